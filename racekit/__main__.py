@@ -1,0 +1,3 @@
+from racekit.cli import main
+
+main()

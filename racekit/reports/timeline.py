@@ -1,0 +1,54 @@
+"""The timeline that every terminal report draws: a lane for each actor, time running down."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from racekit.events import EventKind
+from racekit.findings import Moment
+from racekit.reports.console import plain
+
+_STYLES = {
+    EventKind.BEGIN: "bold",
+    EventKind.COMMIT: "bold green",
+    EventKind.ROLLBACK: "bold magenta",
+    EventKind.ROLLBACK_TO: "bold magenta",
+    EventKind.CRASH: "bold magenta",
+    EventKind.PUBLISHED: "bold yellow",
+    EventKind.SAVEPOINT: "dim",
+    EventKind.RELEASE: "dim",
+    EventKind.EFFECT: "cyan",
+}
+_CULPRIT_MARK = ">>"
+
+
+def timeline(moments: Sequence[Moment], *, show_sites: bool = False) -> Table:
+    lanes = list(dict.fromkeys(moment.lane for moment in moments))
+    show_committed = any(moment.committed for moment in moments)
+    table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, header_style="bold")
+    table.add_column("", justify="right", no_wrap=True)
+    for lane in lanes:
+        table.add_column(plain(lane), overflow="fold")
+    if show_committed:
+        table.add_column("committed", overflow="fold")
+    if show_sites:
+        table.add_column("line", overflow="fold", style="dim")
+
+    committed = None
+    for number, moment in enumerate(moments, 1):
+        style = "bold red" if moment.culprit else moment.kind and _STYLES.get(moment.kind)
+        row = [Text(_CULPRIT_MARK, "bold red") if moment.culprit else Text(str(number), "dim")]
+        row += [plain(moment.text if lane == moment.lane else "", style or "") for lane in lanes]
+        if show_committed:
+            row.append(
+                plain(moment.committed or "", "dim" if moment.committed == committed else "bold")
+            )
+            committed = moment.committed
+        if show_sites:
+            row.append(plain(str(moment.site or "")))
+        table.add_row(*row)
+    return table
