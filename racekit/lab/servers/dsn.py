@@ -31,7 +31,7 @@ def parse_dsn(dsn: str) -> dict[str, str]:
         # libpq's message quotes the text that it could not read.
         raise RacekitError(MALFORMED) from None
     # An unescaped @ or / spills the rest of a password into fields that errors do quote.
-    spilled = re.match(r"postgres(ql)?://[^@/]*(@[^/?]*@|/[^?]*@)", dsn)
+    spilled = re.match(r"postgres(ql)?://[^@/]*[@/][^?]*@", dsn)
     if not params or spilled or not re.fullmatch(r"[\d,]*", params.get("port", "")):
         raise RacekitError(MALFORMED)
     return params

@@ -1,0 +1,37 @@
+"""Under CI, the lack of Docker is the only reason to skip."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SKIPPING_TESTS = """
+import pytest
+
+def test_docker(): pytest.skip("No Docker engine answers")
+def test_other(): pytest.skip("no server")
+
+@pytest.mark.xfail
+def test_known_failure(): assert False
+"""
+
+
+@pytest.mark.parametrize(
+    ("ci", "summary"),
+    [("true", "1 failed, 1 skipped, 1 xfailed, 1 error"), ("", "3 skipped, 1 xfailed")],
+)
+def test_skips(tmp_path, ci, summary):
+    shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
+    (tmp_path / "test_skips.py").write_text(SKIPPING_TESTS)
+    (tmp_path / "test_module.py").write_text("import pytest; pytest.importorskip('absent')")
+    finished = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "--color=no", "--continue-on-collection-errors"],
+        cwd=tmp_path,
+        env=os.environ | {"CI": ci},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.stdout.splitlines()[-1].startswith(summary)
