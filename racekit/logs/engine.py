@@ -1,0 +1,44 @@
+"""DuckDB, kept offline, within a memory limit and out of the working directory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from racekit.errors import RacekitError
+
+Database = duckdb.DuckDBPyConnection
+
+_MEMORY_LIMIT = "1GB"
+
+
+@cache
+def sql(name: str) -> str:
+    return files("racekit.logs").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+
+
+@contextmanager
+def connect() -> Iterator[Database]:
+    with (
+        TemporaryDirectory(prefix="racekit-analyze-") as spill_directory,
+        duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "memory_limit": _MEMORY_LIMIT,
+                "temp_directory": spill_directory,
+            }
+        ) as database,
+    ):
+        database.execute(sql("schema"))
+        try:
+            yield database
+        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            raise RacekitError(
+                f"the analysis ran out of memory or of space in {spill_directory}. "
+                "Give it fewer files at a time, or point TMPDIR at a larger disk."
+            ) from error
