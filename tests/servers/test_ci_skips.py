@@ -30,7 +30,7 @@ def test_skips(tmp_path, ci, summary):
     finished = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--color=no", "--continue-on-collection-errors"],
         cwd=tmp_path,
-        env=os.environ | {"CI": ci},
+        env=os.environ | {"CI": ci, "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )
