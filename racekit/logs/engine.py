@@ -42,3 +42,8 @@ def connect() -> Iterator[Database]:
                 f"the analysis ran out of memory or of space in {spill_directory}. "
                 "Give it fewer files at a time, or point TMPDIR at a larger disk."
             ) from error
+        except RuntimeError as error:
+            # DuckDB wraps a Ctrl-C that arrives during a query.
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise

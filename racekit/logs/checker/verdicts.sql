@@ -1,4 +1,4 @@
--- Each step adds facts by name, since DuckDB plans a chain of aliases within one SELECT slowly.
+-- Each job gets the first kind that applies, or else the doubt that keeps it from being safe.
 CREATE TABLE verdicts AS
 WITH facts AS (
     SELECT
