@@ -43,7 +43,7 @@ def connect() -> Iterator[Database]:
                 "Give it fewer files at a time, or point TMPDIR at a larger disk."
             ) from error
         except RuntimeError as error:
-            # DuckDB wraps a Ctrl-C that arrives during a query.
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
+            # DuckDB's only sign of a Ctrl-C that arrives during a query.
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
             raise

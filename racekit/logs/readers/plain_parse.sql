@@ -1,5 +1,5 @@
 CREATE MACRO field(pairs, names) AS
-    nullif(trim(regexp_extract(pairs, '(?i)(?:^|\s)(?:' || names || ')=("[^"]*"|\S*)', 1), '",;'''), '');
+    nullif(list_filter(pairs, lambda pair: list_contains(names, pair.key))[1].value, '');
 
 CREATE TABLE plain_parsed AS
 WITH cleaned AS (
@@ -20,36 +20,45 @@ split AS (
     ) AS part
     FROM cleaned
 ),
-fields AS (
+-- MATERIALIZED keeps the optimizer from copying the patterns into each filter that uses them.
+paired AS MATERIALIZED (
+    SELECT *, list_transform(
+        regexp_extract_all(part.pairs, '[^ =,;]+=(?:"[^"]*"|[^ ,;]*)'),
+        lambda pair: {
+            'key': lower(split_part(pair, '=', 1)),
+            'value': trim(pair[strpos(pair, '=') + 1:], '"')
+        }
+    ) AS pairs
+    FROM split
+),
+fields AS MATERIALIZED (
     SELECT
         file, line, text,
         part.actor AS actor,
         regexp_replace(lower(part.verb), '[ -]', '_', 'g') AS verb,
-        lower(field(part.pairs, 'transaction')) AS said_transaction,
-        field(part.pairs, 'job_id|jid|task_id') AS job_id,
-        field(part.pairs, 'status|state') AS status,
-        field(part.pairs, 'effect') AS effect,
-        field(part.pairs, 'reason|error') AS detail,
-        try_cast(field(part.pairs, 'attempt') AS INTEGER) AS attempt,
-        list_filter(
-            regexp_extract_all(part.pairs, '[\pL_][\pL\d_.]*=(?:"[^"]*"|[^ ,;]+)'),
-            lambda pair: lower(split_part(pair, '=', 1)) NOT IN (
-                'transaction', 'job_id', 'jid', 'task_id', 'status', 'state', 'effect', 'reason',
-                'error', 'attempt', 'ts', 'time', 'timestamp', 'level', 'request_id', 'pid',
-                'host', 'queue', 'duration'
-            )
-        )[1].replace('"', '') AS entity,
+        lower(field(pairs, ['transaction'])) AS said_transaction,
+        field(pairs, ['job_id', 'jid', 'task_id']) AS job_id,
+        field(pairs, ['status', 'state']) AS status,
+        field(pairs, ['effect']) AS effect,
+        field(pairs, ['reason', 'error']) AS detail,
+        try_cast(field(pairs, ['attempt']) AS INTEGER) AS attempt,
+        list_filter(pairs, lambda pair: pair.value <> '' AND NOT list_contains([
+            'transaction', 'job_id', 'jid', 'task_id', 'status', 'state', 'effect', 'reason',
+            'error', 'attempt', 'ts', 'time', 'timestamp', 'level', 'request_id', 'pid', 'host',
+            'queue', 'duration'
+        ], pair.key))[1] AS subject,
         regexp_extract(
-            concat(part.prefix, ' ', field(part.pairs, 'ts|time|timestamp')),
+            concat(part.prefix, ' ', field(pairs, ['ts', 'time', 'timestamp'])),
             '(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?',
             ['clock', 'zone']
         ) AS stamp
-    FROM split
+    FROM paired
     WHERE part.actor <> ''
 ),
 classified AS (
     SELECT
         *,
+        subject.key || '=' || subject.value AS entity,
         CASE
             WHEN said_transaction IN ('open', 'true') THEN true
             WHEN said_transaction IN ('none', 'closed', 'false') THEN false
