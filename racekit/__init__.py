@@ -1,0 +1,37 @@
+"""Reproduce, catch and fix background jobs that run before their transaction commits."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from racekit.errors import RacekitError
+    from racekit.fixes.deferral import UnknownTransactionError, after_commit, install
+    from racekit.lab.scenario import Change, Row, Scenario, Sent
+
+__all__ = [
+    "Change",
+    "RacekitError",
+    "Row",
+    "Scenario",
+    "Sent",
+    "UnknownTransactionError",
+    "after_commit",
+    "install",
+]
+
+# Loaded on first use: an application that wants one fix pays for no other part of racekit.
+_HOMES = {
+    "errors": ("RacekitError",),
+    "fixes.deferral": ("UnknownTransactionError", "after_commit", "install"),
+    "lab.scenario": ("Change", "Row", "Scenario", "Sent"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"racekit.{module}"), name)
+            return value
+    raise AttributeError(f"module 'racekit' has no attribute {name!r}")

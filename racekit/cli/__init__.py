@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
 
 import typer
 
-from racekit.cli import analyze
+from racekit.cli import analyze, listing, new, run
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
 
@@ -16,11 +17,27 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(run.run)
+app.command("list")(listing.list_all)
+app.command()(new.new)
 app.command()(analyze.analyze)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"racekit {version('racekit')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _options() -> None:
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     pass
 
 

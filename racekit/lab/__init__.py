@@ -1,0 +1,1 @@
+"""Runs a scenario on real PostgreSQL in every order that matters."""

@@ -1,0 +1,1 @@
+"""Probes watch libraries and emit events. They decide nothing."""

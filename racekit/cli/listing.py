@@ -1,0 +1,29 @@
+"""`racekit list`."""
+
+from __future__ import annotations
+
+import json as json_module
+from typing import Annotated
+
+from typer import Option
+
+from racekit.findings import JSON_SCHEMA
+
+
+def list_all(
+    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Describe the bundled scenarios, and the strategies, faults and pause points."""
+    from racekit.lab import faults, holds, scripts, strategies
+    from racekit.reports.listing import show
+
+    sections = {
+        "scenarios": {name: scripts.load(name).summary for name in scripts.bundled()},
+        "strategies": {name: s.__doc__ or "" for name, s in strategies.STRATEGIES.items()},
+        "faults": {name: fault.__doc__ or "" for name, fault in faults.FAULTS.items()},
+        "pause_points": holds.POINTS,
+    }
+    if json:
+        print(json_module.dumps({"schema": JSON_SCHEMA, **sections}))
+    else:
+        show(sections)

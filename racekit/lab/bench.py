@@ -1,0 +1,145 @@
+"""One scenario set up on a server, with the connections and threads that its schedules share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import psycopg
+from psycopg import Connection
+from psycopg.pq import ExecStatus
+
+from racekit.errors import RacekitError
+from racekit.lab import tables
+from racekit.lab.catalog import Catalog, Reach
+from racekit.lab.isolation import Isolation
+from racekit.lab.lanes import Lane
+from racekit.lab.scenario import ScriptError
+from racekit.lab.scripts import Script
+from racekit.lab.servers import Scratch
+from racekit.lab.threads import Threads
+from racekit.lab.watches import Watches
+from racekit.probes import registry
+
+MAX_WORKERS = 32
+REQUEST = "request"
+
+
+class Bench:
+    def __init__(
+        self, script: Script, scratch: Scratch, isolation: Isolation, exits: ExitStack
+    ) -> None:
+        self.script, self.scratch, self.isolation = script, scratch, isolation
+        self.threads = Threads()
+        exits.callback(self.threads.close)
+        self.observer = self._connect(autocommit=True)
+        """Sees only what is committed."""
+        exits.callback(self.observer.close)
+        self._monitor = self._connect(autocommit=True)
+        exits.callback(self._monitor.close)
+        self._lanes: dict[str, Lane] = {}
+        self._busy: set[str] = set()
+        self._lending = threading.Lock()
+        exits.callback(self._close_lanes)
+        self.catalog = Catalog(self.observer, scratch.schema)
+        self._schema_altered = False
+        self.reach(script.scenario.setup)
+        self._build()
+
+    def reach(self, sql: str) -> Reach:
+        reach = self.catalog.reach(sql)
+        if self.scratch.shared and (reach.outside_schema or "search_path" in sql.lower()):
+            raise ScriptError(
+                "racekit is working in a scratch schema of your database, and will not run SQL "
+                f"that reaches outside it ({reach.outside_schema or 'search_path'}). Use plain "
+                "table names, or a role that can create a database."
+            )
+        self._schema_altered |= reach.alters_schema
+        return reach
+
+    def reset(self) -> None:
+        for lane in [lane for lane in list(self._lanes.values()) if lane.name in self._busy]:
+            # A stuck thread may still use the connection, so only the server's end is closed.
+            self._retire(lane)
+        if self._schema_altered:
+            self._close_lanes()
+            self._build()
+        else:
+            self._ask(self.observer, tables.RESET)
+
+    def borrow(self, *, worker: bool) -> Lane:
+        """The request's lane, or the first worker that is free: every job can start at once."""
+        with self._lending:
+            names = (f"worker {n}" for n in range(1, MAX_WORKERS + 1)) if worker else [REQUEST]
+            name = next((name for name in names if name not in self._busy), None)
+            if name is None:
+                raise ScriptError(f"more than {MAX_WORKERS} jobs ran at once. Enqueue fewer.")
+            if name not in self._lanes:
+                self._lanes[name] = Lane(name, self._connect(level=self.isolation), self.isolation)
+            self._busy.add(name)
+            return self._lanes[name]
+
+    def give_back(self, lane: Lane) -> None:
+        if not lane.reusable:
+            self._retire(lane)
+            lane.connection.close()
+        elif self._lanes.get(lane.name) is lane:
+            self._busy.discard(lane.name)
+
+    def blockers(self, backend: int) -> list[int]:
+        query = b"SELECT unnest(pg_blocking_pids(%d))" % backend
+        return [int(pid) for pid in self._ask(self._monitor, query)]
+
+    def cancel(self, backend: int) -> None:
+        self._ask(self._monitor, b"SELECT pg_cancel_backend(%d)" % backend)
+
+    def _retire(self, lane: Lane) -> None:
+        """End the session and wait for it, so that its locks are gone before the next step."""
+        if self._lanes.get(lane.name) is lane:
+            alive = b"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %d"
+            while self._ask(self.observer, alive % lane.backend):
+                pass
+            self._lanes.pop(lane.name, None)
+            self._busy.discard(lane.name)
+
+    def _build(self) -> None:
+        tables.create(self.observer, self.script, self.scratch.schema)
+        self.catalog = Catalog(self.observer, self.scratch.schema)
+        tables.remember(self.observer)
+        self.watches = Watches(self.script, self.observer)
+        self._schema_altered = False
+
+    def _connect(
+        self, *, autocommit: bool = False, level: Isolation = Isolation.READ_COMMITTED
+    ) -> Connection[Any]:
+        spelled = level.replace("-", r"\ ")
+        options = f"-cdefault_transaction_isolation={spelled} -csynchronous_commit=off -cjit=off"
+        return self.scratch.connect(autocommit=autocommit, options=options)
+
+    def _ask(self, connection: Connection[Any], query: bytes) -> list[bytes]:
+        with connection.lock:
+            result = connection.pgconn.exec_(query)
+        if result.status != ExecStatus.TUPLES_OK:
+            raise RacekitError(f"the server failed during the run: {result.get_error_message()}")
+        return [result.get_value(row, 0) or b"" for row in range(result.ntuples)]
+
+    def _close_lanes(self) -> None:
+        # One that is still busy belongs to a stuck thread. The scratch database's drop ends it.
+        for name in self._lanes.keys() - self._busy:
+            self._lanes.pop(name).connection.close()
+
+
+@contextmanager
+def open_bench(
+    script: Script, scratch: Scratch, isolation: Isolation = Isolation.READ_COMMITTED
+) -> Iterator[Bench]:
+    with ExitStack() as exits:
+        exits.enter_context(registry.probing([registry.PSYCOPG]))
+        if registry.PSYCOPG.problem:
+            raise RacekitError(registry.PSYCOPG.problem)
+        try:
+            yield Bench(script, scratch, isolation, exits)
+        except psycopg.OperationalError as error:
+            raise RacekitError(f"the server failed during the run: {error}") from None

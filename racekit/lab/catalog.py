@@ -1,0 +1,115 @@
+"""Which tables a statement can touch, from its words and the server's catalog."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from psycopg import Connection
+
+from racekit.lab.steps import EVERYTHING
+from racekit.probes.sql import DATA_VERBS, Verb, commands, words
+
+_ROW_LOCKS = {("for", "update"), ("for", "share"), ("for", "no"), ("for", "key")}
+_SESSION_WORDS = {"set", "prepare", "listen", "declare", "reset", "discard", "create", "do", "call"}
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    reads: int
+    locks: int
+    opaque: bool
+    """Whether it runs code or takes locks that the catalog does not describe."""
+    names: frozenset[str]
+    """Its words, with those of the views and functions that it uses."""
+    alters_session: bool
+    alters_schema: bool
+    sets_isolation: bool
+    outside_schema: str | None
+    """A schema other than the scenario's own that it names."""
+
+
+class Catalog:
+    def __init__(self, connection: Connection[Any], schema: str) -> None:
+        query = files("racekit.lab").joinpath("catalog.sql").read_text()
+        self._bits: dict[str, int] = {}
+        self._definitions: dict[str, set[str]] = {}
+        self._neighbours: list[tuple[str, str]] = []
+        facts: dict[str, set[str]] = {"opaque": set(), "triggered": set(), "volatile": set()}
+        facts["schema"] = set()
+        for fact, name, detail in connection.execute(query, {"schema": schema}):
+            if fact == "table":
+                self._bits[name] = 1 << len(self._bits)
+            elif fact == "foreign key":
+                self._neighbours.append((name, detail))
+            elif fact == "definition":
+                self._definitions.setdefault(name, set()).update(_names(detail))
+            else:
+                facts[fact].add(name)
+        self._facts = facts
+        self._cache: dict[str, Reach] = {}
+
+    def bit(self, table: str) -> int:
+        return self._bits.get(table, EVERYTHING)
+
+    def reach(self, sql: str) -> Reach:
+        if sql not in self._cache:
+            self._cache[sql] = self._analyse(sql)
+        return self._cache[sql]
+
+    def _analyse(self, sql: str) -> Reach:
+        tokens, parts = _names(sql), commands(sql)
+        pairs = set(itertools.pairwise(tokens))
+        called = {name for name, following in pairs if following == "("}
+        names = self._with_definitions(set(tokens))
+        tables = names & self._bits.keys()
+        writes = any(part.verb is Verb.WRITE for part in parts)
+        locking = writes or bool(pairs & _ROW_LOCKS)
+        if writes:
+            tables = self._with_neighbours(tables)
+        unknown_kind = any(
+            part.verb is Verb.OTHER or (part.verb is Verb.WRITE and not part.counts_rows)
+            for part in parts
+        )
+        opaque = bool(
+            unknown_kind
+            or (len(parts) > 1 and any(part.verb not in DATA_VERBS for part in parts))
+            or names & self._facts["opaque"]
+            or called & self._facts["volatile"]
+            or (writes and tables & self._facts["triggered"])
+            or any(name.startswith("pg_") for name in names if parts[0].verb in DATA_VERBS)
+        )
+        mask = EVERYTHING if opaque else sum(self._bits[table] for table in tables)
+        outside = [name for name, dot in pairs if dot == "." and name in self._facts["schema"]]
+        return Reach(
+            reads=mask,
+            locks=mask if locking or opaque else 0,
+            opaque=opaque,
+            names=frozenset(names),
+            alters_session=opaque
+            and (
+                bool(_SESSION_WORDS & set(tokens[:1]))
+                or len(parts) > 1
+                or any("advisory" in name or name == "set_config" for name in names)
+            ),
+            alters_schema=writes and bool(names & {"create", "alter", "drop", "refresh"}),
+            sets_isolation=("isolation", "level") in pairs,
+            outside_schema=outside[0] if outside else None,
+        )
+
+    def _with_definitions(self, names: set[str]) -> set[str]:
+        while more := set().union(*(self._definitions.get(name, ()) for name in names)) - names:
+            names |= more
+        return names
+
+    def _with_neighbours(self, tables: set[str]) -> set[str]:
+        """Foreign keys lock the rows that they point to, and cascade the other way."""
+        while more := {t for pair in self._neighbours if tables & set(pair) for t in pair} - tables:
+            tables = tables | more
+        return tables
+
+
+def _names(sql: str) -> list[str]:
+    return [word.removeprefix('"') for word in words(sql)]

@@ -1,0 +1,46 @@
+-- One row for each fact about the scenario's schema that decides what a statement can touch.
+WITH here AS (SELECT oid FROM pg_namespace WHERE nspname = %(schema)s),
+relations AS (SELECT c.* FROM pg_class c JOIN here ON c.relnamespace = here.oid),
+functions AS (SELECT p.* FROM pg_proc p JOIN here ON p.pronamespace = here.oid)
+SELECT 'table', relname::text, NULL::text FROM relations WHERE relkind IN ('r', 'p')
+UNION ALL
+SELECT 'foreign key', child.relname, parent.relname
+FROM pg_constraint
+JOIN relations child ON child.oid = conrelid
+JOIN relations parent ON parent.oid = confrelid
+UNION ALL
+SELECT 'definition', relname, pg_get_viewdef(oid) FROM relations WHERE relkind = 'v'
+UNION ALL
+SELECT 'definition', proname, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
+FROM functions
+UNION ALL
+SELECT 'definition', child.relname, quote_ident(parent.relname)
+FROM pg_inherits
+JOIN relations child ON child.oid = inhrelid
+JOIN relations parent ON parent.oid = inhparent
+UNION ALL
+SELECT 'opaque', proname, NULL FROM functions
+UNION ALL
+SELECT 'opaque', relname, NULL FROM relations
+WHERE relkind IN ('v', 'm', 'S', 'f') OR relhassubclass OR relispartition OR relrowsecurity
+UNION ALL
+-- Writes that run the script's own code, or draw from a sequence that another table may share.
+SELECT 'triggered', relname, NULL FROM relations r
+WHERE relhasrules
+   OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = r.oid AND NOT tgisinternal)
+   OR EXISTS (
+       SELECT FROM pg_depend d
+       WHERE d.objid IN (
+               SELECT oid FROM pg_attrdef WHERE adrelid = r.oid
+               UNION ALL SELECT oid FROM pg_constraint WHERE conrelid = r.oid)
+         AND (d.refobjid IN (SELECT oid FROM functions)
+              OR d.refobjid IN (
+                  SELECT s.oid FROM relations s
+                  WHERE s.relkind = 'S'
+                    AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = s.oid AND refobjid = r.oid))))
+UNION ALL
+SELECT DISTINCT 'volatile', proname::text, NULL FROM pg_proc
+WHERE provolatile = 'v' AND proname NOT IN ('random', 'gen_random_uuid', 'clock_timestamp')
+UNION ALL
+SELECT 'schema', nspname, NULL FROM pg_namespace
+WHERE nspname NOT IN (%(schema)s, 'pg_catalog', 'information_schema')

@@ -1,0 +1,136 @@
+"""What really happened to each job, from committed rows and counted effects.
+
+It never reads the trace, so that it and the log checker can test each other.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from racekit.events import Site
+from racekit.findings import Kind
+from racekit.lab.bench import Bench
+from racekit.lab.scenario import PRESENT, Job, Row
+from racekit.lab.watches import Watch, Write
+from racekit.probes.transactions import Level
+
+
+@dataclass(eq=False)
+class Record:
+    """One enqueue call and all that came of it."""
+
+    id: str
+    job: Job
+    args: tuple[object, ...]
+    watch: Watch
+    key: str
+    requested_in: Level | None
+    enqueued_at: Site | None
+    opened_at: Site | None
+    committed: bool = False
+    old_states: set[str] = field(default_factory=set)
+    published: bool = False
+    published_uncommitted: bool = False
+    started: bool = False
+    saw_needed: bool = False
+    saw_old: str | None = None
+    read_at: Site | None = None
+    read_across_commit: bool = False
+    """An unsteered read that differs from the reference run's, with the commit close behind."""
+    sent_anything: bool = False
+    effects: Counter[str] = field(default_factory=Counter)
+    error: BaseException | None = None
+    kind: Kind | None = None
+    missing: tuple[str, ...] = ()
+    repeated: tuple[str, ...] = ()
+
+    @property
+    def entity(self) -> str:
+        return self.watch.entity(self.key)
+
+    @property
+    def effect_lost(self) -> bool:
+        return self.committed and bool(self.missing)
+
+
+class Ledger:
+    def __init__(self, bench: Bench) -> None:
+        self.records: list[Record] = []
+        self._bench = bench
+        self._written: dict[tuple[Watch, str], list[Level | None]] = {}
+
+    def add(self, record: Record) -> None:
+        self.records.append(record)
+        self._look_at(record)
+
+    def note_write(self, write: Write, level: Level | None) -> None:
+        if write.state == write.watch.needed:
+            self._written.setdefault((write.watch, write.key), []).append(level)
+
+    def was_written(self, record: Record) -> bool:
+        return (record.watch, record.key) in self._written
+
+    def note_commit(self) -> None:
+        for record in self.records:
+            if not record.committed:
+                self._look_at(record)
+
+    def note_published(self, record: Record) -> None:
+        if not record.published:
+            record.published, record.published_uncommitted = True, not record.committed
+
+    def note_read(self, record: Record, state: str, site: Site | None) -> bool:
+        """Returns whether that was the old state."""
+        if state == record.watch.needed:
+            record.saw_needed = True
+        elif not record.saw_needed and (
+            state in record.old_states or not (record.committed or self.was_written(record))
+        ):
+            if record.saw_old is None:
+                record.saw_old, record.read_at = state, site
+            return True
+        return False
+
+    def judge(self) -> None:
+        self.note_commit()
+        for record in self.records:
+            self._count_effects(record)
+            record.kind = self._kind(record)
+
+    def _look_at(self, record: Record) -> None:
+        with self._bench.observer.lock:
+            state = record.watch.state(self._bench.observer, record.key)
+        # The row can pass through the needed state on its way to a later one.
+        levels = self._written.get((record.watch, record.key), ())
+        passed = state not in record.old_states and any(not x or x.committed for x in levels)
+        if state == record.watch.needed or passed:
+            record.committed = True
+        else:
+            record.old_states.add(state)
+
+    def _count_effects(self, record: Record) -> None:
+        twins = sum(r.job is record.job and r.key == record.key for r in self.records)
+        for effect in record.job.effects:
+            allowed = 1
+            if isinstance(effect, Row):
+                states = self._bench.watches.rows[effect].states(self._bench.observer, record.key)
+                record.effects[effect.label], allowed = states.count(PRESENT), twins
+            if record.effects[effect.label] == 0:
+                record.missing += (effect.label,)
+            elif record.effects[effect.label] > allowed:
+                record.repeated += (effect.label,)
+
+    def _kind(self, record: Record) -> Kind | None:
+        call_undone = record.requested_in is not None and record.requested_in.undone
+        if not record.committed:
+            rolled_back = call_undone or self.was_written(record)
+            escaped = record.published or record.sent_anything
+            return Kind.PHANTOM if rolled_back and escaped else None
+        if not record.started:
+            return None if call_undone else Kind.LOST
+        if record.saw_old is not None or (record.read_across_commit and record.effect_lost):
+            return Kind.EARLY
+        if record.repeated:
+            return Kind.DUPLICATE
+        return Kind.LATENT if record.published_uncommitted else None

@@ -1,0 +1,190 @@
+"""Writes one schedule down twice: as a causal log, and as a timeline for people."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from racekit.events import Event, EventKind
+from racekit.findings import Moment
+from racekit.lab import phrases
+from racekit.lab.bench import Bench
+from racekit.lab.ledger import Record
+from racekit.lab.players import Player
+from racekit.lab.scenario import MISSING, PRESENT, Row
+from racekit.lab.scheduler import Actor
+from racekit.lab.scripts import describe
+from racekit.lab.strategies import Retry
+from racekit.lab.watches import Watch, Write
+from racekit.probes.links import Statement
+from racekit.probes.sql import DATA_VERBS
+
+
+class Narrator:
+    def __init__(self, process: str) -> None:
+        self.events: list[Event] = []
+        self.moments: list[Moment] = []
+        self._process = process
+        self._committed: dict[Watch, dict[str, str]] = {}
+        self._committed_at: list[dict[Watch, dict[str, str]]] = []
+        self._marks: dict[tuple[str, str], int] = {}
+        self._sending: dict[Actor, tuple[Player, Statement]] = {}
+        self._transactions: dict[object, str] = {}
+        self._clock = 0.0
+        self._due: dict[tuple[str, int], float] = {}
+
+    def begin(self, bench: Bench) -> None:
+        self._bench = bench
+        self._look()
+
+    def end(self) -> None:
+        self.events.append(Event(EventKind.END_OF_RUN, self._process, len(self.events) + 1))
+
+    def timeline(self, subject: Record | None, mark: str = "") -> list[Moment]:
+        """The moments, with the committed state of one job's row and one moment marked."""
+        if subject is None:
+            return self.moments
+        culprit = self._marks.get((subject.id, mark))
+        return [
+            replace(
+                moment,
+                committed=committed[subject.watch].get(subject.key, MISSING),
+                culprit=index == culprit,
+            )
+            for index, (moment, committed) in enumerate(
+                zip(self.moments, self._committed_at, strict=True)
+            )
+        ]
+
+    def sending(self, player: Player, statement: Statement) -> None:
+        self._sending[player.actor] = player, statement
+
+    def blocked(self, actor: Actor, holders: list[Actor]) -> None:
+        if actor in self._sending:
+            player, statement = self._sending.pop(actor)
+            text = f"{phrases.statement(statement)}\nwaits for a lock of {holders[0].title}"
+            self._say(player, EventKind.READ, text)
+
+    def returned(self, player: Player, statement: Statement) -> None:
+        waited = self._sending.pop(player.actor, None) is None
+        if statement.error or any(command.verb in DATA_VERBS for command in statement.commands):
+            text = "gets the lock" if waited else phrases.statement(statement)
+            self._say(player, EventKind.READ, text + phrases.result(statement))
+            if phrases.is_read(statement):
+                self._log(player, EventKind.READ, detail=phrases.statement(statement))
+
+    def database_event(self, player: Player, kind: EventKind, name: str | None) -> None:
+        if kind is EventKind.WRITE:
+            self._log(player, kind, table=name)
+            self._look_if_committed(player)
+            return
+        self._log(player, kind, savepoint=name)
+        if kind is EventKind.COMMIT:
+            self._look()
+        # A worker's implicit BEGIN, and the end of a transaction that only read, are noise.
+        if not player.record or player.lane.locks or not (player.closing or player.statement):
+            self._say(player, kind, phrases.control(kind, name))
+
+    def wrote(self, player: Player, write: Write) -> None:
+        declared, record = write.watch.declared, player.record
+        if not isinstance(declared, Row):
+            entity = write.watch.entity(write.key)
+            self._log(
+                player, EventKind.WRITE, table=declared.table, entity=entity, state=write.state
+            )
+        else:
+            self._log(player, EventKind.WRITE, table=declared.table)
+            expected = record and declared in record.job.effects and write.key == record.key
+            if expected and write.state == PRESENT:
+                self._log(player, EventKind.EFFECT, record, effect=declared.label)
+        self._look_if_committed(player)
+
+    def requested(self, player: Player, record: Record) -> None:
+        expects = tuple(effect.label for effect in record.job.effects)
+        self._log(
+            player,
+            EventKind.ENQUEUE_REQUESTED,
+            record,
+            attempt=None,
+            entity=record.entity,
+            state=record.watch.needed,
+            expects=expects,
+        )
+        self._say(player, EventKind.ENQUEUE_REQUESTED, f"enqueue {phrases.call(record)}", record)
+
+    def published(self, player: Player, record: Record, attempt: int, delay: float) -> None:
+        self._log(player, EventKind.PUBLISHED, record, attempt=attempt)
+        self._due[record.id, attempt] = self._clock + delay
+        text = f"publish {phrases.call(record)}" + (f" in {delay:g} s" if delay else "")
+        if self._marks.get((record.id, EventKind.ENQUEUE_REQUESTED)) == len(self.moments) - 1:
+            text = self.moments.pop().text + (f" in {delay:g} s" if delay else "")
+            self._committed_at.pop()
+        self._say(player, EventKind.PUBLISHED, text, record)
+
+    def started(self, player: Player) -> None:
+        record = player.record
+        assert record is not None
+        self._log(player, EventKind.START, record)
+        text = f"start {phrases.call(record)}"
+        if player.attempt > 1:
+            text += f", attempt {player.attempt}"
+        if (due := self._due.get((record.id, player.attempt), 0)) > self._clock:
+            self._clock, text = due, f"at {due:g} s: {text}"
+        self._say(player, EventKind.START, text, record)
+
+    def observed(self, player: Player, state: str, old: bool) -> None:
+        record = player.record
+        assert record is not None
+        self._log(player, EventKind.OBSERVED, record, entity=record.entity, state=state)
+        if old:
+            self._marks.setdefault((record.id, EventKind.OBSERVED), len(self.moments) - 1)
+
+    def sent(
+        self, player: Player, labels: list[str], channel: str, message: dict[str, Any]
+    ) -> None:
+        for label in labels:
+            self._log(player, EventKind.EFFECT, player.record, effect=label, transaction=None)
+        self._say(player, EventKind.EFFECT, phrases.message(channel, message), player.record)
+
+    def finished(self, player: Player, record: Record, error: BaseException | None) -> None:
+        outcome, text = "done", "job succeeds"
+        if isinstance(error, Retry):
+            outcome, text = "retry", "job asks for a retry"
+        elif error:
+            outcome, text = "raised", f"job raises {describe(error)}"
+        self._log(player, EventKind.FINISH, record, outcome=outcome)
+        self._say(player, EventKind.FINISH, text)
+
+    def request_failed(self, player: Player, error: BaseException) -> None:
+        self._say(player, None, f"request raises {describe(error)}")
+
+    def _look(self) -> None:
+        watches = set(self._bench.watches.changes.values())
+        self._committed = {watch: watch.snapshot(self._bench.observer) for watch in watches}
+
+    def _look_if_committed(self, player: Player) -> None:
+        if player.lane.link.transaction is None and self._committed_at:
+            self._look()
+            self._committed_at[-1] = self._committed
+
+    def _say(
+        self, player: Player, kind: EventKind | None, text: str, about: Record | None = None
+    ) -> None:
+        if about and kind:
+            self._marks.setdefault((about.id, kind), len(self.moments))
+        site = self._bench.script.current_site()
+        self.moments.append(Moment(player.lane.name, kind, text, site=site))
+        self._committed_at.append(self._committed)
+
+    def _log(
+        self, player: Player, kind: EventKind, about: Record | None = None, **fields: Any
+    ) -> None:
+        known: dict[str, Any] = {"actor": player.actor.name, "connection": player.lane.name}
+        if transaction := player.lane.link.transaction:
+            name = f"t{len(self._transactions) + 1}"
+            known["transaction"] = self._transactions.setdefault(transaction, name)
+        if about:
+            known |= {"job": about.job.name, "job_id": about.id, "attempt": player.attempt}
+        if site := self._bench.script.current_site():
+            known["site"] = replace(site, file=self._bench.script.path.name)
+        self.events.append(Event(kind, self._process, len(self.events) + 1, **known | fields))

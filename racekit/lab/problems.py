@@ -1,0 +1,40 @@
+"""The ways in which a schedule can fail to reach its end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+
+class Problem(Exception):
+    """No verdict for this schedule. The message is for the script's author."""
+
+    name = ""
+
+
+class Deadlock(Problem):
+    name = "deadlock"
+
+
+class Hang(Problem):
+    name = "hang"
+
+
+class Nondeterminism(Problem):
+    name = "nondeterministic"
+
+    @classmethod
+    def between(
+        cls, step: int, first: Mapping[str, str], second: Mapping[str, str]
+    ) -> Nondeterminism:
+        actor = next(name for name in {**first, **second} if first.get(name) != second.get(name))
+        return cls.because(
+            f"after the same {step} steps, the next one was once "
+            f"{first.get(actor, 'nothing')} and once {second.get(actor, 'nothing')}"
+        )
+
+    @classmethod
+    def because(cls, difference: str) -> Nondeterminism:
+        return cls(
+            f"The script is nondeterministic: {difference}. Remove what differs between runs, "
+            "such as a branch on a random number, the clock or a global variable."
+        )

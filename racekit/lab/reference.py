@@ -1,0 +1,47 @@
+"""The reference run: each job after its enqueuer has ended. A script must be right there first."""
+
+from __future__ import annotations
+
+from racekit.lab.bench import Bench
+from racekit.lab.faults import Fault
+from racekit.lab.ledger import Record
+from racekit.lab.scenario import ScriptError
+from racekit.lab.scripts import failure
+from racekit.lab.search import one_at_a_time
+from racekit.lab.strategies import Strategy
+from racekit.lab.trial import Conditions, Results, Trial
+
+
+def reference_results(bench: Bench, timeout: float) -> Results:
+    trial = Trial(bench, Conditions(Strategy(), timeout), Fault(), one_at_a_time)
+    trial.run()
+    path = bench.script.path
+    if trial.request_error:
+        raise failure(path, "the request failed", trial.request_error)
+    if not trial.ledger.records:
+        raise ScriptError(
+            f"{path.name}: the request enqueued no job, so there is nothing to race. Call "
+            "enqueue(job, key) where the application hands the job to its queue."
+        )
+    for record in trial.ledger.records:
+        if record.error and record.committed:
+            raise failure(path, f"{record.job.name} failed even after the commit", record.error)
+        if complaint := _mismatch(record, written=trial.ledger.was_written(record)):
+            raise ScriptError(f"{path.name}: {complaint}")
+    return trial.results
+
+
+def _mismatch(record: Record, *, written: bool) -> str | None:
+    name, entity = record.job.name, record.entity
+    if not record.committed and not written:
+        return (
+            f"{name} depends on {entity} becoming {record.watch.needed}, but that row stayed "
+            f"{' and '.join(sorted(record.old_states))}. Check depends_on, and that the job's "
+            "first argument is the row's key."
+        )
+    if record.effect_lost:
+        return (
+            f"even when it runs after the commit, {name} for {entity} does not have the effect "
+            f'"{record.missing[0]}". Check the job and its effects.'
+        )
+    return None

@@ -1,0 +1,117 @@
+"""What a scenario script declares: tables, a request, its jobs and what they should achieve."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from racekit.errors import RacekitError
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+PRESENT, MISSING = "present", "missing"
+
+
+class ScriptError(RacekitError):
+    """A scenario script cannot be run as it is."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """The change that a job depends on, in the row whose `key` is the job's first argument.
+
+    `Change("orders", "status", to="paid")` is an update, `Change("users")` an insert, and
+    `Change("users", deleted=True)` a delete.
+    """
+
+    table: str
+    column: str | None = None
+    _: KW_ONLY
+    to: object = None
+    key: str = "id"
+    deleted: bool = False
+
+
+class Row:
+    """An effect in the database: one row of `table` with the job's `key` and these values."""
+
+    def __init__(self, table: str, /, key: str = "id", **values: object) -> None:
+        self.table, self.key, self.values = table, key, values
+        self.label = " ".join([f"{table} row", *(f"{k}={v}" for k, v in values.items())])
+
+
+class Sent:
+    """An effect outside the database: one `job.send(channel, ...)` with these values."""
+
+    def __init__(self, channel: str, /, **values: object) -> None:
+        self.channel, self.values = channel, values
+        self.label = self.label_of(values)
+
+    def label_of(self, message: dict[str, object]) -> str:
+        return " ".join([self.channel, *(f"{name}={message.get(name)}" for name in self.values)])
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    function: Callable[..., object]
+    change: Change
+    effects: tuple[Row | Sent, ...]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """A job's first parameter. Its transaction commits when it returns, unless it raises."""
+
+    read: Connection[Any]
+    write: Connection[Any]
+    send: Callable[..., None]
+    """`send(channel, **message)` stands for mail, HTTP or anything that cannot be rolled back."""
+    enqueue: Callable[..., None]
+
+
+class Scenario:
+    """`setup` is the SQL that creates the tables and their first rows."""
+
+    def __init__(self, setup: str) -> None:
+        self.setup = setup
+        self.request_function: Callable[..., object] | None = None
+        self.jobs: dict[object, Job] = {}
+
+    def request(self, function: Function) -> Function:
+        """Mark `function(db, enqueue)` as the request."""
+        if self.request_function is not None:
+            raise ScriptError("a scenario has one @scenario.request, and this is its second")
+        self.request_function = _plain(function)
+        return function
+
+    def job(
+        self, *, depends_on: Change, effects: Sequence[Row | Sent]
+    ) -> Callable[[Function], Function]:
+        """Mark `function(job, key, ...)` as a job that `enqueue(function, key, ...)` runs."""
+        if not isinstance(depends_on, Change):
+            raise ScriptError('depends_on needs a Change, as in Change("orders", "status", to="x")')
+        if not isinstance(effects, list | tuple) or not all(
+            isinstance(effect, Row | Sent) for effect in effects
+        ):
+            raise ScriptError('effects needs a list of Row and Sent, as in [Sent("mail")]')
+
+        def register(function: Function) -> Function:
+            self.jobs[function] = Job(_plain(function), depends_on, tuple(effects))
+            return function
+
+        return register
+
+
+def _plain(function: Function) -> Function:
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise ScriptError(f"{function.__name__} must be a plain function, with no async or yield")
+    return function

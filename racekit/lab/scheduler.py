@@ -1,0 +1,225 @@
+"""Runs actors on threads, one step at a time, and asks the server who waits for a lock."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from queue import Empty, SimpleQueue
+from types import FrameType
+from typing import Protocol
+
+from racekit.lab.problems import Deadlock, Hang
+from racekit.lab.search import Chooser
+from racekit.lab.steps import Footprint, Step
+from racekit.lab.threads import Threads
+
+MAX_STEPS = 2_000
+_UNWIND_PATIENCE = 0.5
+_FIRST_LOOK, _IDLE_LOOK = 0.0002, 0.02
+
+
+class Abandoned(BaseException):
+    """Unwinds an actor whose schedule cannot go on."""
+
+
+class State(Enum):
+    READY = auto()
+    RUNNING = auto()
+    BLOCKED = auto()
+    UNBLOCKED = auto()
+    DONE = auto()
+
+
+@dataclass(eq=False)
+class Actor:
+    name: str
+    title: str
+    body: Callable[[], None]
+    step: Step
+    state: State = State.READY
+    thread: int | None = None
+    backend: int | None = None
+    enabled_by: int | None = None
+    turn: SimpleQueue[None] = field(default_factory=SimpleQueue)
+
+
+class Host(Protocol):
+    """What a scheduler needs from the run that it steers."""
+
+    def blockers(self, backend: int) -> list[int]: ...
+    def cancel(self, backend: int) -> None: ...
+    def locate(self, frame: FrameType | None) -> str: ...
+    def on_blocked(self, actor: Actor, holders: list[Actor]) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, host: Host, threads: Threads, choose: Chooser, timeout: float) -> None:
+        self.taken: list[Step] = []
+        self._host, self._threads, self._choose, self._timeout = host, threads, choose, timeout
+        self._actors: dict[str, Actor] = {}
+        self._stopped: SimpleQueue[None] = SimpleQueue()
+        self._transition = threading.Lock()
+        self._abandoned = False
+
+    def spawn(self, actor: Actor, delay: float = 0) -> None:
+        """A delay orders nothing: any transaction can outlast a timer."""
+        actor.enabled_by = len(self.taken) - 1 if self.taken else None
+        self._actors[actor.name] = actor
+
+    def pause(self, actor: Actor, step: Step, *, cleanup: bool = False) -> None:
+        """On the actor's thread: return when it is this step's turn."""
+        self.returned(actor)
+        if not self._abandoned:
+            actor.step = step
+            self._stop(actor, State.READY)
+        if self._abandoned and not cleanup:
+            raise Abandoned
+
+    def returned(self, actor: Actor) -> None:
+        """On the actor's thread, after a statement: if others ran meanwhile, wait for them."""
+        with self._transition:
+            if actor.state is not State.BLOCKED or self._abandoned:
+                return
+            actor.state = State.UNBLOCKED
+        actor.turn.get()
+
+    def widen(self, footprint: Footprint) -> None:
+        """The step in progress has done more than could be foreseen."""
+        step = self.taken[-1]
+        self.taken[-1] = step._replace(footprint=step.footprint.union(footprint))
+
+    def run(self) -> None:
+        try:
+            while self._actors:
+                if ready := {a.name: a.step for a in self._in(State.READY)}:
+                    self._resume(self._take(ready))
+                self._wake_blocked()
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _in(self, *states: State) -> list[Actor]:
+        return [actor for actor in self._actors.values() if actor.state in states]
+
+    def _take(self, ready: dict[str, Step]) -> Actor:
+        if len(self.taken) >= MAX_STEPS:
+            last = self._actors.get(self.taken[-1].actor) or self._actors[next(iter(ready))]
+            raise Hang(
+                f"The scenario hangs: it has not ended after {MAX_STEPS:,} steps, with "
+                f"{self._where(last)}. A loop that polls never ends in an order where the other "
+                "side does not move: give it a limit."
+            )
+        actor = self._actors[self._choose(ready, self.taken)]
+        self.taken.append(actor.step._replace(enabled_by=actor.enabled_by))
+        actor.enabled_by = None
+        return actor
+
+    def _stop(self, actor: Actor, state: State) -> None:
+        with self._transition:
+            actor.state = state
+        self._stopped.put(None)
+        if state is not State.DONE:
+            actor.turn.get()
+
+    def _live(self, actor: Actor) -> None:
+        actor.thread = threading.get_ident()
+        try:
+            with suppress(Abandoned):
+                actor.body()
+        finally:
+            self.returned(actor)
+            self._stop(actor, State.DONE)
+
+    def _resume(self, actor: Actor) -> None:
+        """Let the actor run until it pauses, ends, or waits for another actor's lock."""
+        may_wait = actor.step.footprint.locks and len(self._actors) > 1
+        interval = _FIRST_LOOK if may_wait and actor.state is State.READY else _IDLE_LOOK
+        actor.state = State.RUNNING
+        if actor.thread is None:
+            self._threads.run(lambda: self._live(actor))
+        else:
+            actor.turn.put(None)
+        since = time.monotonic()
+        while not self._has_stopped(interval):
+            if holders := self._holders(actor):
+                with self._transition:
+                    if actor.state is not State.RUNNING:
+                        continue
+                    actor.state = State.BLOCKED
+                self._host.on_blocked(actor, holders)
+                return
+            self._check_patience(actor, since)
+            interval = min(interval * 1.5, _IDLE_LOOK)
+        if actor.state is State.DONE:
+            del self._actors[actor.name]
+
+    def _has_stopped(self, timeout: float) -> bool:
+        try:
+            self._stopped.get(timeout=timeout)
+        except Empty:
+            return False
+        return True
+
+    def _wake_blocked(self) -> None:
+        """Statements that the last step set free finish as part of that step."""
+        since = time.monotonic()
+        while waiting := self._in(State.BLOCKED, State.UNBLOCKED):
+            waits = {actor: self._holders(actor) for actor in waiting}
+            free = next((actor for actor in waiting if not waits[actor]), None)
+            if free is None:
+                self._check_deadlock(waits)
+                return
+            if free.state is State.UNBLOCKED:
+                self.widen(free.step.footprint)
+                free.enabled_by = len(self.taken) - 1
+                self._resume(free)
+                since = time.monotonic()
+            else:
+                self._check_patience(free, since)
+
+    def _holders(self, actor: Actor) -> list[Actor]:
+        if actor.backend is None or len(self._actors) == 1:
+            return []
+        backends = self._host.blockers(actor.backend)
+        return [other for other in list(self._actors.values()) if other.backend in backends]
+
+    def _check_deadlock(self, waits: dict[Actor, list[Actor]]) -> None:
+        stuck = set(waits)
+        while loose := {actor for actor in stuck if not stuck.intersection(waits[actor])}:
+            stuck -= loose
+        if stuck:
+            cycle = "; ".join(
+                f"{self._where(actor)} waits for a lock that {waits[actor][0].title} holds"
+                for actor in waits
+                if actor in stuck
+            )
+            raise Deadlock(f"Deadlock: {cycle}. Take the locks in the same order on both sides.")
+
+    def _check_patience(self, actor: Actor, since: float) -> None:
+        if time.monotonic() - since > self._timeout:
+            raise Hang(
+                f"The scenario hangs: {self._where(actor)} has not finished its step in "
+                f"{self._timeout:g} s. Only one actor runs at a time, so none may wait for another "
+                "outside the database. If the step is just slow, raise --timeout."
+            )
+
+    def _where(self, actor: Actor) -> str:
+        frame = sys._current_frames().get(actor.thread or 0)
+        return f"{actor.title}{self._host.locate(frame)}"
+
+    def _abandon(self) -> None:
+        with self._transition:
+            self._abandoned = True
+        started = [actor for actor in list(self._actors.values()) if actor.thread]
+        for actor in started:
+            if actor.backend and actor.state in (State.BLOCKED, State.RUNNING):
+                self._host.cancel(actor.backend)
+            actor.turn.put(None)
+        deadline = time.monotonic() + _UNWIND_PATIENCE
+        while any(a.state is not State.DONE for a in started) and time.monotonic() < deadline:
+            self._has_stopped(_IDLE_LOOK)

@@ -1,0 +1,92 @@
+"""Finds and loads scenario scripts, bundled or the user's own."""
+
+from __future__ import annotations
+
+import difflib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from racekit.errors import RacekitError
+from racekit.events import Site
+from racekit.lab.scenario import Scenario, ScriptError
+
+_BUNDLED = Path(__file__).parent.parent / "scenarios"
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    """As it is typed on the command line."""
+    path: Path
+    summary: str
+    scenario: Scenario
+
+    def current_site(self) -> Site | None:
+        return self.site_of(sys._getframe(1))
+
+    def site_of(self, frame: FrameType | None) -> Site | None:
+        """The innermost line of this script on the stack."""
+        file = str(self.path)
+        while frame and frame.f_code.co_filename != file:
+            frame = frame.f_back
+        return Site(file, frame.f_lineno) if frame else None
+
+
+def bundled() -> dict[str, Path]:
+    return {path.stem.replace("_", "-"): path for path in sorted(_BUNDLED.glob("*.py"))}
+
+
+def load(name: str) -> Script:
+    path = bundled().get(name) or Path(name).absolute()
+    if not path.is_file():
+        if name.endswith(".py") or Path(name).name != name:
+            raise ScriptError(f"there is no file {name}. `racekit new FILE` writes a scenario.")
+        raise unknown("scenario", name, bundled())
+    # As when Python runs a script: it can import its neighbours.
+    if name not in bundled() and str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        namespace = runpy.run_path(str(path), run_name="racekit_scenario")
+    except SyntaxError as error:
+        where = f"{name}:{error.lineno}" if error.filename == str(path) else name
+        line = f"\n    {error.text.strip()}" if error.text else ""
+        raise ScriptError(f"{where}: syntax error: {error.msg}{line}") from None
+    except (Exception, SystemExit) as error:
+        raise failure(path, "the script failed while loading", error) from None
+    scenarios = {value for value in namespace.values() if isinstance(value, Scenario)}
+    if len(scenarios) != 1:
+        raise ScriptError(
+            f"{name} must create one Scenario, and creates {len(scenarios)}. "
+            "`racekit new FILE` writes a script to start from."
+        )
+    scenario = scenarios.pop()
+    if scenario.request_function is None:
+        raise ScriptError(f"{name} has no request: mark a function with @scenario.request.")
+    return Script(name, path, " ".join((namespace.get("__doc__") or "").split()), scenario)
+
+
+def failure(path: Path, what: str, error: BaseException) -> ScriptError:
+    """An exception from a script, as a message that shows the script's own line."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    where = f"{path.name}:{frames[-1].lineno}" if frames else path.name
+    cause = error if isinstance(error, RacekitError) else f"{what}: {describe(error)}"
+    return ScriptError(f"{where}: {cause}" + (f"\n    {frames[-1].line}" if frames else ""))
+
+
+def describe(error: BaseException) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> RacekitError:
+    names = list(known)
+    close = difflib.get_close_matches(name.lower(), names, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return RacekitError(
+        f"there is no {what} named {name!r}.{hint} Choose from: {', '.join(names)}."
+    )

@@ -1,0 +1,162 @@
+"""Turns the probe's events into pause points, and tells the ledger what each one did."""
+
+from __future__ import annotations
+
+from racekit.events import EventKind
+from racekit.lab import players
+from racekit.lab.bench import REQUEST
+from racekit.lab.catalog import Reach
+from racekit.lab.players import Player
+from racekit.lab.scenario import ScriptError
+from racekit.lab.steps import Footprint, Step
+from racekit.probes.links import Link, Statement
+from racekit.probes.sql import DATA_VERBS, Verb
+from racekit.probes.stream import Listener
+
+_COMPARED_ROWS = 1_000
+
+
+class Steering(Listener):
+    def before_statement(self, statement: Statement) -> None:
+        player = _player_on(statement.link)
+        # A BEGIN that psycopg sends by itself belongs to the statement that needed it.
+        if player is None or player.statement is not None or not statement.commands:
+            return
+        trial, lane, verb = player.trial, player.lane, statement.commands[0].verb
+        if lane.connection._pipeline and lane.connection._pipeline._lock is lane.connection.lock:
+            raise ScriptError("the lab cannot steer a pipeline: send the statements one by one.")
+        reach = trial.bench.reach(statement.sql)
+        self._note_writes(player)
+        if player.actor.name == REQUEST and not player.enqueuing and not player.record:
+            trial.fault.before_statement(lane, statement)
+        if verb is Verb.COMMIT and player.enqueues:
+            trial.conditions.holds.at("before-commit")
+        elif _reads_dependency(player, reach):
+            trial.conditions.holds.at("before-read")
+        footprint = lane.footprint(statement, reach)
+        # Nobody can tell when a transaction that only read was ended.
+        if not player.closing or lane.locks or player.enqueues:
+            site = trial.bench.script.current_site()
+            label = f"{verb.name} on line {site.line}" if site else verb.name
+            step = Step(player.actor.name, label, footprint)
+            trial.scheduler.pause(
+                player.actor, step, cleanup=verb not in (*DATA_VERBS, Verb.COMMIT)
+            )
+        player.statement = statement
+        player.began_uncommitted = bool(player.record and not player.record.committed)
+        if trial.narrator:
+            trial.narrator.sending(player, statement)
+
+    def after_statement(self, statement: Statement) -> None:
+        player = _player_on(statement.link)
+        if player is None or player.statement is not statement:
+            return
+        trial, lane = player.trial, player.lane
+        trial.scheduler.returned(player.actor)
+        player.statement = None
+        if trial.narrator:
+            trial.narrator.returned(player, statement)
+        reach = trial.bench.reach(statement.sql)
+        if statement.error:
+            lane.notices.clear()
+            # An error gives up the transaction's locks at once.
+            trial.scheduler.widen(Footprint(locks=lane.locks))
+            if _reads_dependency(player, reach) and _had_old_snapshot(player, statement):
+                assert player.record is not None
+                self._note_state(player, min(player.record.old_states))
+            return
+        if all(command.verb is not Verb.WRITE for command in statement.commands):
+            self._note_writes(player)
+        if _reads_dependency(player, reach):
+            self._note_read(player, statement, reach)
+            trial.conditions.holds.at("after-read")
+
+    def on_database_event(self, kind: EventKind, link: Link, name: str | None) -> None:
+        if (player := _player_on(link)) is None:
+            return
+        trial = player.trial
+        if kind is EventKind.BEGIN:
+            player.lane.opened_at = trial.bench.script.current_site()
+        reported = kind is EventKind.WRITE and self._note_writes(player)
+        if kind is EventKind.COMMIT or (kind is EventKind.WRITE and link.transaction is None):
+            trial.ledger.note_commit()
+        if trial.narrator and not reported:
+            trial.narrator.database_event(player, kind, name)
+        if kind is EventKind.COMMIT or kind is EventKind.ROLLBACK:
+            player.lane.locks = 0
+        if kind is EventKind.COMMIT and player.enqueues:
+            trial.conditions.holds.at("after-commit")
+
+    def _note_writes(self, player: Player) -> bool:
+        trial, lane = player.trial, player.lane
+        if not lane.notices:
+            return False
+        transaction = lane.link.transaction
+        for write in map(trial.bench.watches.read_notice, lane.notices):
+            trial.ledger.note_write(write, lane.link.level)
+            if trial.narrator:
+                trial.narrator.wrote(player, write)
+        lane.notices.clear()
+        if transaction is None:
+            trial.ledger.note_commit()
+        return True
+
+    def _note_read(self, player: Player, statement: Statement, reach: Reach) -> None:
+        """Find out which state of its row the job's statement can have seen."""
+        trial, record = player.trial, player.record
+        assert record is not None
+        question, answer = (record.id, statement.sql, repr(statement.params)), _answer(statement)
+        trial.results[question] = answer
+        if record.saw_needed:
+            return
+        connection = player.lane.connection if player.lane.can_query else trial.bench.observer
+        state = record.watch.state(connection, record.key)
+        expected = trial.conditions.reference.get(question)
+        if state == record.watch.needed:
+            differs = expected is not None and expected != answer
+            record.read_across_commit |= differs and player.began_uncommitted and record.committed
+        elif answer is not None and answer == expected and not _may_copy(player, statement, reach):
+            # It got what it gets after the commit, so it read another row or column.
+            return
+        self._note_state(player, state)
+
+    def _note_state(self, player: Player, state: str) -> None:
+        trial, record = player.trial, player.record
+        assert record is not None
+        was_old = trial.ledger.note_read(record, state, trial.bench.script.current_site())
+        if trial.narrator:
+            trial.narrator.observed(player, state, was_old)
+
+
+def _player_on(link: Link) -> Player | None:
+    player = players.current.get()
+    return player if player and player.lane.link is link else None
+
+
+def _reads_dependency(player: Player, reach: Reach) -> bool:
+    return bool(player.record and not player.enqueuing and player.record.watch.table in reach.names)
+
+
+def _had_old_snapshot(player: Player, statement: Statement) -> bool:
+    """Whether the server refused the statement because the awaited commit came after it began."""
+    refused = getattr(statement.error, "sqlstate", None) == "40001"
+    return refused and player.began_uncommitted and bool(player.record and player.record.committed)
+
+
+def _may_copy(player: Player, statement: Statement, reach: Reach) -> bool:
+    """Whether the statement can have put the old value somewhere other than its result."""
+    assert player.record is not None
+    column = player.record.job.change.column
+    writes = reach.opaque or any(command.verb is Verb.WRITE for command in statement.commands)
+    return writes and (column in reach.names or "*" in reach.names)
+
+
+def _answer(statement: Statement) -> object:
+    """The statement's result, or None where it is yet to be fetched."""
+    result = statement.cursor and statement.cursor.pgresult
+    if not result or not result.command_status or result.command_status.startswith(b"DECLARE"):
+        return None
+    rows, columns = range(min(result.ntuples, _COMPARED_ROWS)), range(result.nfields)
+    return result.command_status, sorted(
+        [repr(result.get_value(row, column)) for column in columns] for row in rows
+    )

@@ -1,0 +1,94 @@
+"""Creates a scenario's tables, and puts their rows back before each schedule."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import psycopg
+from psycopg import Connection
+from psycopg.sql import SQL, Composable, Identifier, Literal
+
+from racekit.lab.scenario import ScriptError
+from racekit.lab.scripts import Script
+
+_TABLES = """
+    SELECT relname,
+           array(SELECT attname::text FROM pg_attribute
+                 WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
+           array(SELECT tgname::text FROM pg_trigger
+                 WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled = 'O')
+    FROM pg_class c WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
+    ORDER BY oid
+"""
+_SEQUENCES = """
+    SELECT relname FROM pg_class
+    WHERE relnamespace = current_schema()::regnamespace AND relkind = 'S'
+"""
+RESET = b"SELECT racekit_reset()"
+
+
+def create(connection: Connection[Any], script: Script, schema: str) -> None:
+    """Run the script's setup in an emptied schema."""
+    empty(connection)
+    try:
+        connection.execute(script.scenario.setup.encode())
+    except psycopg.Error as error:
+        raise ScriptError(f"{script.path.name}: the setup SQL failed: {error}") from None
+    connection.commit()
+    if connection.execute("SELECT current_schema()").fetchone() != (schema,):
+        raise ScriptError(f"{script.path.name}: the setup SQL must leave search_path alone.")
+
+
+def empty(connection: Connection[Any]) -> None:
+    """The schema itself stays, as it bears the mark by which racekit knows its own."""
+    connection.execute("""
+        DO $$ DECLARE object record; BEGIN LOOP
+            SELECT type, identity INTO object
+            FROM pg_depend, pg_identify_object(classid, objid, 0)
+            WHERE refclassid = 'pg_namespace'::regclass
+              AND refobjid = current_schema()::regnamespace
+            ORDER BY type <> 'extension', type <> 'table' LIMIT 1;
+            EXIT WHEN NOT FOUND;
+            EXECUTE format('DROP %s %s CASCADE', CASE object.type
+                WHEN 'statistics object' THEN 'statistics' ELSE object.type END, object.identity);
+        END LOOP; END $$
+    """)
+
+
+def remember(connection: Connection[Any]) -> None:
+    """Define `racekit_reset()`. DELETE and INSERT are several times faster than TRUNCATE."""
+    disable: list[Composable] = []
+    enable: list[Composable] = []
+    deletes: list[Composable] = []
+    inserts: list[Composable] = []
+    for number, (name, columns, triggers) in enumerate(connection.execute(_TABLES).fetchall()):
+        table, copy = Identifier(name), Identifier(f"racekit_rows_{number}")
+        fields = SQL(", ").join(map(Identifier, columns))
+        for trigger in map(Identifier, triggers):
+            disable.append(SQL("ALTER TABLE {} DISABLE TRIGGER {}").format(table, trigger))
+            enable.append(SQL("ALTER TABLE {} ENABLE TRIGGER {}").format(table, trigger))
+        deletes.append(SQL("DELETE FROM ONLY {}").format(table))
+        save = SQL("CREATE TABLE {} AS SELECT {} FROM ONLY {}").format(copy, fields, table)
+        if connection.execute(save).rowcount:
+            restore = SQL("INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE TABLE {}")
+            inserts.append(restore.format(table, fields, copy))
+    steps = [*disable, *_together(deletes), *_together(inserts)]
+    if enable:
+        # A table cannot be altered while checks of deferred constraints are pending.
+        steps += [SQL("SET CONSTRAINTS ALL IMMEDIATE"), *enable]
+    for (name,) in connection.execute(_SEQUENCES).fetchall():
+        position = SQL("SELECT last_value, is_called FROM {}").format(Identifier(name))
+        for value, called in connection.execute(position):
+            quoted = Identifier(name).as_string(connection)
+            steps.append(SQL("PERFORM setval({}, {}, {})").format(quoted, value, called))
+    body = SQL("BEGIN {}; END").format(SQL("; ").join(steps or [SQL("NULL")]))
+    define = SQL("CREATE FUNCTION racekit_reset() RETURNS void LANGUAGE plpgsql AS {}")
+    connection.execute(define.format(Literal(body.as_string(connection))))
+
+
+def _together(writes: list[Composable]) -> list[Composable]:
+    """One statement, so that foreign keys, even cyclic ones, are checked only at its end."""
+    if len(writes) < 2:
+        return writes
+    named = (SQL("{} AS ({})").format(Identifier(f"w{n}"), w) for n, w in enumerate(writes[1:]))
+    return [SQL("WITH {} {}").format(SQL(", ").join(named), writes[0])]

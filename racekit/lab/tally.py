@@ -1,0 +1,79 @@
+"""Sums finished trials up into an outcome."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from racekit.findings import Kind
+from racekit.lab import tokens
+from racekit.lab.ledger import Record
+from racekit.lab.outcomes import Outcome, Verdict, Witness, severity
+from racekit.lab.problems import Problem
+from racekit.lab.scripts import describe
+from racekit.lab.tokens import Token
+from racekit.lab.trial import Trial
+
+
+class Tally:
+    """Counts schedules, and keeps the shortest for each verdict."""
+
+    def __init__(self) -> None:
+        self.outcome = Outcome()
+        self._shortest: dict[tuple[Kind | None, bool], tuple[tuple[int, int], Witness]] = {}
+
+    def add(self, trial: Trial) -> None:
+        outcome, steps = self.outcome, trial.scheduler.taken
+        kinds = {record.kind for record in trial.ledger.records if record.kind}
+        outcome.schedules += 1
+        outcome.tally.update(kinds)
+        outcome.harmful += bool(kinds - {Kind.LATENT})
+        outcome.example = outcome.example or token_of(trial)
+        length = len(steps), sum(a.actor != b.actor for a, b in itertools.pairwise(steps))
+        for record in trial.ledger.records:
+            key = record.kind, record.effect_lost
+            if any(key) and (key not in self._shortest or length < self._shortest[key][0]):
+                self._shortest[key] = length, Witness(verdict_of(record), token_of(trial))
+                witnesses = (witness for _, witness in self._shortest.values())
+                outcome.witnesses = sorted(witnesses, key=lambda w: severity(w.verdict))
+
+    @contextmanager
+    def catching_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except Problem as problem:
+            self.outcome.problem, self.outcome.exhausted = problem, False
+
+
+def verdict_of(record: Record) -> Verdict:
+    return Verdict(
+        kind=record.kind,
+        job=record.job.name,
+        job_id=record.id,
+        entity=record.entity,
+        effect_lost=record.effect_lost,
+        needed=record.watch.needed,
+        saw=record.saw_old,
+        missing=record.missing,
+        repeated=record.repeated,
+        happened=tuple(+record.effects),
+        raised=describe(record.error) if record.error else None,
+        opened_at=record.opened_at,
+        enqueued_at=record.enqueued_at,
+        read_at=record.read_at,
+    )
+
+
+def token_of(trial: Trial) -> Token | None:
+    steps, fault = trial.scheduler.taken, trial.fault
+    if not steps:
+        return None
+    return Token(
+        trial.conditions.strategy.name,
+        fault.name,
+        fault.point if fault.struck else None,
+        trial.bench.isolation,
+        tokens.turns(steps, trial.actors),
+        tokens.digest(steps),
+    )

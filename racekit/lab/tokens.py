@@ -1,0 +1,93 @@
+"""A replay token: all that is needed, besides the script, to repeat one schedule."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from racekit.errors import RacekitError
+from racekit.lab.isolation import Isolation
+from racekit.lab.scheduler import MAX_STEPS
+from racekit.lab.search import Ready
+from racekit.lab.steps import Step
+
+_VERSION = "1"
+_TOKEN = re.compile(
+    r"(?P<strategy>[\w-]+)\.(?P<fault>[\w-]+?)(?:@(?P<point>\d{1,6}))?"
+    r"\.(?P<isolation>rc|rr|s)\.(?P<turns>(?:[a-z]+\d{1,4})+)\.(?P<digest>[0-9a-f]{6})"
+)
+_ISOLATIONS = {"".join(word[0] for word in level.split("-")): level for level in Isolation}
+
+
+class WrongToken(RacekitError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the replay token does not fit this scenario. It is from another script, or the "
+            "script has changed since: run again without --replay to get a new token."
+        )
+
+
+@dataclass(frozen=True)
+class Token:
+    strategy: str
+    fault: str
+    point: int | None
+    isolation: Isolation
+    turns: tuple[int, ...]
+    """For each step, which actor took it, counted in the order that they became ready."""
+    digest: str
+
+    def __str__(self) -> str:
+        level = next(short for short, level in _ISOLATIONS.items() if level is self.isolation)
+        runs = "".join(
+            "z" * (turn // 25) + chr(ord("a") + turn % 25) + str(len(list(run)))
+            for turn, run in itertools.groupby(self.turns)
+        )
+        fault = self.fault if self.point is None else f"{self.fault}@{self.point}"
+        return ".".join([_VERSION, self.strategy, fault, level, runs, self.digest])
+
+    @classmethod
+    def parse(cls, text: str) -> Token:
+        version, _, rest = text.strip().partition(".")
+        match = _TOKEN.fullmatch(rest)
+        runs = re.findall(r"(z*)([a-y])(\d+)", match["turns"]) if match else []
+        if version != _VERSION or not match or sum(int(n) for *_, n in runs) > MAX_STEPS:
+            raise RacekitError(
+                f"{text!r} is not a replay token. Copy one whole from the end of a run's output."
+            )
+        turns = [25 * len(z) + ord(c) - ord("a") for z, c, n in runs for _ in range(int(n))]
+        point = None if match["point"] is None else int(match["point"])
+        level = _ISOLATIONS[match["isolation"]]
+        return cls(match["strategy"], match["fault"], point, level, tuple(turns), match["digest"])
+
+
+def digest(steps: Sequence[Step]) -> str:
+    """Of the operations and not their lines, so that a token survives moved code."""
+    operations = " ".join(f"{step.actor}:{step.label.split()[0]}" for step in steps)
+    return f"{zlib.crc32(operations.encode()) >> 8:06x}"
+
+
+def turns(steps: Sequence[Step], actors: Sequence[str]) -> tuple[int, ...]:
+    numbers = {actor: number for number, actor in enumerate(actors)}
+    return tuple(numbers[step.actor] for step in steps)
+
+
+class Replay:
+    """The chooser that follows a token."""
+
+    def __init__(self, token: Token) -> None:
+        self._turns = token.turns
+        self._actors: list[str] = []
+
+    def __call__(self, ready: Ready, taken: Sequence[Step]) -> str:
+        self._actors += [actor for actor in ready if actor not in self._actors]
+        try:
+            actor = self._actors[self._turns[len(taken)]]
+        except IndexError:
+            raise WrongToken from None
+        if actor not in ready:
+            raise WrongToken
+        return actor

@@ -1,0 +1,199 @@
+"""psycopg 3, sync and async.
+
+Both kinds of connection run the same generators, and every BEGIN, SAVEPOINT and COMMIT that
+psycopg sends passes through one of them, so those are what is wrapped.
+"""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Generator
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from racekit.probes.callbacks import run_all
+from racekit.probes.links import Link, Statement, Status
+from racekit.probes.patches import Function, Patches
+from racekit.probes.sql import DATA_VERBS, Verb, commands
+
+Steps = Generator[Any, Any, Any]
+
+_STATUSES = {
+    TransactionStatus.IDLE: Status.IDLE,
+    TransactionStatus.UNKNOWN: Status.IDLE,
+    TransactionStatus.INTRANS: Status.OPEN,
+    TransactionStatus.INERROR: Status.ABORTED,
+    TransactionStatus.ACTIVE: Status.BUSY,
+}
+
+
+class PsycopgLink(Link):
+    def __init__(self, connection: Any) -> None:
+        super().__init__()
+        self._connection = weakref.ref(connection)
+        self.unsynced: list[Statement] = []
+        """Statements in a pipeline, whose outcome is known only at the next sync."""
+        self.implicit = False
+        """Whether the transaction is the one that a pipeline forms under autocommit."""
+
+    def status(self) -> Status:
+        if (connection := self._connection()) is None:
+            return Status.IDLE
+        if (self.unsynced or self.implicit) and not connection.closed:
+            return Status.BUSY
+        return _STATUSES[connection.pgconn.transaction_status]
+
+    def prepare_callbacks(self) -> None:
+        connection = self._connection()
+        if connection and not isinstance(connection.lock, _CallingLock):
+            lock, connection.lock = connection.lock, _CallingLock(connection.lock, self)
+            if getattr(connection._pipeline, "_lock", None) is lock:
+                connection._pipeline._lock = connection.lock
+
+
+class _CallingLock:
+    """psycopg holds a lock around each operation; its release is the first safe moment."""
+
+    def __init__(self, lock: Any, link: Link) -> None:
+        self._lock, self._link = lock, link
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lock, name)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        if self._link.ready:
+            run_all(self._link.ready)
+
+    async def __aenter__(self) -> None:
+        await self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+
+def link_of(connection: Any) -> PsycopgLink:
+    try:
+        return connection._racekit_link  # type: ignore[no-any-return]
+    except AttributeError:
+        link = connection._racekit_link = PsycopgLink(connection)
+        return link
+
+
+def connections() -> list[Any]:
+    """Every live connection, found by asking the garbage collector."""
+    classes: list[type] = [psycopg.BaseConnection]
+    for cls in classes:
+        classes.extend(cls.__subclasses__())
+    return [item for item in gc.get_referrers(*classes) if type(item) in classes]
+
+
+def attach(patches: Patches) -> None:
+    def defining(name: str, cls: type) -> type:
+        getattr(cls, name)
+        return next(base for base in cls.__mro__ if name in vars(base))
+
+    for name in (
+        "_execute_gen",
+        "_executemany_gen_pipeline",
+        "_executemany_gen_no_pipeline",
+        "_stream_send_gen",
+        "_start_copy_gen",
+    ):
+        patches.wrap(defining(name, psycopg.Cursor), name, _observe_query)
+    patches.wrap(defining("_declare_gen", psycopg.ServerCursor), "_declare_gen", _observe_query)
+    patches.wrap(psycopg.BaseConnection, "_exec_command", _observe_control)
+    for name in ("_sync_gen", "_exit_gen"):
+        patches.wrap(defining(name, psycopg.Pipeline), name, _observe_sync)
+
+
+def _observe_query(original: Function) -> Function:
+    def observed(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
+        steps = original(cursor, query, *args, **kwargs)
+        return _observe(
+            cursor._conn, steps, _text(query, cursor), args[0] if args else None, cursor
+        )
+
+    return observed
+
+
+def _observe_control(original: Function) -> Function:
+    def observed(connection: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
+        steps = original(connection, command, *args, **kwargs)
+        sql = _text(command, connection)
+        if all(part.verb in DATA_VERBS for part in commands(sql)):
+            return steps
+        return _observe(connection, steps, sql, None, None)
+
+    return observed
+
+
+def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) -> Steps:
+    link = link_of(connection)
+    statement = link.before(sql, params, cursor)
+    try:
+        result = yield from steps
+    except BaseException as error:
+        statement.error = error
+        raise
+    finally:
+        if connection._pipeline:
+            _hold_until_sync(link, statement)
+        else:
+            link.after(statement, rows=cursor.rowcount if cursor else -1)
+    return result
+
+
+def _hold_until_sync(link: PsycopgLink, statement: Statement) -> None:
+    link.unsynced.append(statement)
+    if link.transaction is None and any(c.verb is Verb.WRITE for c in statement.commands):
+        link.implicit = True
+        link.begin()
+
+
+def _observe_sync(original: Function) -> Function:
+    def observed(pipeline: Any) -> Steps:
+        link = link_of(pipeline._conn)
+        failure = None
+        try:
+            return (yield from original(pipeline))
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            _settle(link, failure)
+
+    return observed
+
+
+def _settle(link: PsycopgLink, failure: BaseException | None) -> None:
+    # One error aborts everything up to the sync, whenever psycopg got to raise it.
+    failure = failure or next((held.error for held in link.unsynced if held.error), None)
+    for statement in tuple(link.unsynced):
+        statement.error = failure
+        link.after(statement)
+    link.unsynced.clear()
+    implicit, link.implicit = link.implicit, False
+    if implicit and link.status() is Status.IDLE:
+        link.end(committed=failure is None)
+    link.open_transaction()
+
+
+def _text(query: Any, adapt_context: Any) -> str:
+    if isinstance(query, str):
+        return query
+    if isinstance(query, bytes):
+        return query.decode(errors="replace")
+    try:
+        if isinstance(query, psycopg.sql.Composable):
+            return query.as_string(adapt_context)
+        return "?".join(query.strings)
+    except Exception:
+        # psycopg is about to raise its own error for this query.
+        return ""

@@ -1,0 +1,77 @@
+"""Attaches each probe when its library is imported, and removes it with its last user."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from racekit.probes.imports import ImportWatcher
+from racekit.probes.patches import Patches
+
+
+@dataclass(eq=False)
+class Probe:
+    library: str
+    """The name that users know."""
+    trigger: str
+    """The module whose import attaches the probe."""
+    module: str
+    """The module under `racekit.probes` that has `attach(patches)`."""
+    attached: bool = False
+    problem: str | None = None
+    """Why this version of the library cannot be observed."""
+    _users: int = 0
+    _kept: bool = False
+    _patches: Patches = field(default_factory=Patches)
+    _watcher: ImportWatcher = field(default_factory=ImportWatcher)
+
+    def acquire(self) -> None:
+        with _lock:
+            self._users += 1
+            if self._users == 1:
+                self._watcher.when_imported(self.trigger, self._attach)
+
+    def keep(self) -> None:
+        """Acquire for the rest of the process. Further calls do nothing."""
+        with _lock:
+            if not self._kept:
+                self._kept = True
+                self.acquire()
+
+    def release(self) -> None:
+        with _lock:
+            self._users -= 1
+            if self._users == 0:
+                self._watcher.stop()
+                self._patches.undo()
+                self.attached, self.problem = False, None
+
+    def _attach(self) -> None:
+        try:
+            importlib.import_module(f"racekit.probes.{self.module}").attach(self._patches)
+        except (AttributeError, ImportError) as error:
+            self._patches.undo()
+            self.problem = f"this version of {self.library} cannot be observed: {error}"
+        else:
+            self.attached = True
+
+
+_lock = threading.RLock()
+
+PSYCOPG = Probe("psycopg", "psycopg", "databases.psycopg")
+DATABASES = (PSYCOPG,)
+
+
+@contextmanager
+def probing(probes: Iterable[Probe]) -> Iterator[None]:
+    acquired = tuple(probes)
+    for probe in acquired:
+        probe.acquire()
+    try:
+        yield
+    finally:
+        for probe in reversed(acquired):
+            probe.release()

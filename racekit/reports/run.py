@@ -1,0 +1,157 @@
+"""The result of `racekit run`, for the terminal and as JSON."""
+
+from __future__ import annotations
+
+import linecache
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from racekit.events import Site
+from racekit.findings import JSON_SCHEMA, Certainty, Kind
+from racekit.lab.faults import Fault
+from racekit.lab.isolation import Isolation
+from racekit.lab.outcomes import Outcome, Story, Verdict
+from racekit.lab.scripts import Script
+from racekit.lab.strategies import Strategy
+from racekit.reports import explanations
+from racekit.reports.console import count, plain
+from racekit.reports.timeline import timeline
+
+
+@dataclass(frozen=True)
+class RunReport:
+    script: Script
+    strategy: Strategy
+    fault: type[Fault]
+    isolation: Isolation
+    server: str
+    mode: str
+    """`search`, `replay` or `free`."""
+    outcome: Outcome
+    story: Story | None
+
+
+def as_json(report: RunReport) -> dict[str, object]:
+    outcome, story = report.outcome, report.story
+    return {
+        "schema": JSON_SCHEMA,
+        "scenario": report.script.name,
+        "strategy": report.strategy.name,
+        "fault": report.fault.name,
+        "isolation": report.isolation,
+        "mode": report.mode,
+        "applies": outcome.applies,
+        "schedules": outcome.schedules,
+        "exhausted": outcome.exhausted and report.mode == "search",
+        "anomalies": outcome.anomalies,
+        "counts": outcome.tally,
+        "findings": [
+            {
+                "kind": witness.verdict.kind,
+                "certainty": Certainty.PROVEN,
+                "effect_lost": witness.verdict.effect_lost,
+                "replay": witness.token and str(witness.token),
+                "job": witness.verdict.job,
+                "job_id": witness.verdict.job_id,
+                "entity": witness.verdict.entity,
+            }
+            for witness in outcome.witnesses
+            if witness.verdict.kind
+        ],
+        "inconclusive": _doubts(report),
+        "timeline": [
+            {"lane": m.lane, "text": m.text, "committed": m.committed, "culprit": m.culprit}
+            for m in (story.moments if story else ())
+        ],
+    }
+
+
+def show(report: RunReport, console: Console) -> None:
+    outcome, story = report.outcome, report.story
+    settings = [f"strategy {report.strategy.name}", f"fault {report.fault.name}"]
+    if report.isolation is not Isolation.READ_COMMITTED:
+        settings.append(report.isolation)
+    console.print(plain(report.script.name, "bold") + f": {', '.join(settings)} ({report.server})")
+    if story:
+        console.print()
+        console.print(timeline(story.moments))
+    console.print()
+    worst = story.subject if story else outcome.witnesses[0].verdict if outcome.witnesses else None
+    if worst and worst.kind and not worst.unexplained:
+        _show_finding(report, worst, console)
+    elif not _doubts(report):
+        console.print(Text("clean", "bold green") + ": " + explanations.clean(report.fault, worst))
+    for doubt in _doubts(report):
+        console.print(Text("inconclusive", "bold yellow") + ": " + plain(doubt))
+    if outcome.schedules:
+        console.print(_coverage(report))
+    if story:
+        console.print(
+            Text("Replay: ", "bold") + _command(report, "--replay", story.token), soft_wrap=True
+        )
+
+
+def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None:
+    harmless = verdict.kind is Kind.LATENT
+    title = f"{verdict.kind}, effect lost" if verdict.effect_lost else f"{verdict.kind}"
+    sentences = explanations.what_happened(verdict)
+    if not harmless:
+        sentences += f" {report.strategy.why_it_fails}"
+    console.print(Text(title, "bold yellow" if harmless else "bold red") + ": " + plain(sentences))
+    console.print()
+    sites = {"begin": verdict.opened_at, "enqueue": verdict.enqueued_at, "read": verdict.read_at}
+    for label, site in sites.items():
+        if site:
+            console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
+    console.print()
+    console.print(Text("Fix: ", "bold") + plain(explanations.fix(verdict)))
+    if verdict.opened_at and report.strategy.name != "after-commit":
+        fault = () if report.fault is Fault else ("--fault", report.fault.name)
+        command = _command(report, "--strategy", "after-commit", *fault)
+        console.print(Text("See it hold: ", "bold") + command, soft_wrap=True)
+
+
+def _source_line(label: str, site: Site) -> Text:
+    code = linecache.getline(site.file, site.line).strip()
+    where = f"{Path(site.file).name}:{site.line}"
+    return Text(f"  {label:8}", "bold") + plain(where, "cyan") + "  " + plain(code)
+
+
+def _doubts(report: RunReport) -> list[str]:
+    outcome, doubts = report.outcome, []
+    if outcome.problem:
+        doubts.append(str(outcome.problem))
+    elif not outcome.applies:
+        doubts.append(f"The fault {report.fault.name} never struck: it needs {report.fault.needs}.")
+    elif not outcome.exhausted and not outcome.anomalies:
+        doubts.append(
+            "No harm showed, but unsteered runs prove nothing: leave out --free to try every order."
+            if report.mode == "free"
+            else "No harm showed before the search reached its limit. Raise --max-schedules."
+        )
+    unexplained = (w.verdict for w in outcome.witnesses if w.verdict.unexplained)
+    if not outcome.anomalies and (verdict := next(unexplained, None)):
+        doubts.append(explanations.unexplained(verdict))
+    return doubts
+
+
+def _coverage(report: RunReport) -> str:
+    outcome = report.outcome
+    if report.mode == "replay":
+        return "This is one schedule, replayed."
+    kinds = ", ".join(f"{kind} in {outcome.tally[kind]:,}" for kind in Kind if outcome.tally[kind])
+    if report.mode == "free":
+        rate = f"{outcome.harmful:,} of {count(outcome.schedules, 'unsteered run')}"
+        share = outcome.harmful / outcome.schedules
+        return f"The bug showed in {rate} ({share:.0%})" + (f": {kinds}." if kinds else ".")
+    tried = count(outcome.schedules, "distinct order")
+    extent = f"Exhaustive search, {tried}" if outcome.exhausted else f"Not exhaustive, {tried}"
+    return f"{extent}: {kinds or 'all clean'}."
+
+
+def _command(report: RunReport, *options: object) -> Text:
+    return plain(shlex.join(["racekit", "run", report.script.name, *map(str, options)]))

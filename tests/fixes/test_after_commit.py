@@ -1,0 +1,169 @@
+import asyncio
+import subprocess
+import sys
+import textwrap
+from contextlib import suppress
+
+import psycopg
+import pytest
+
+from racekit import after_commit
+
+
+@pytest.fixture
+def db(scratch):
+    with scratch.connect() as connection:
+        connection.execute("CREATE TABLE t (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+        connection.commit()
+        yield connection
+
+
+@pytest.fixture
+def calls():
+    return []
+
+
+def test_runs_at_once_with_no_transaction(db, calls):
+    after_commit(calls.append, 1, using=db)
+    assert calls == [1]
+
+
+def test_waits_for_the_outermost_commit_and_sees_it(db, scratch, calls):
+    def count():
+        with scratch.connect() as other:
+            calls.append(other.execute("SELECT count(*) FROM t").fetchone()[0])
+
+    db.execute("SELECT 1")
+    with db.transaction():
+        db.execute("INSERT INTO t VALUES (1)")
+        after_commit(count, using=db)
+    assert calls == []
+    db.commit()
+    assert calls == [1]
+
+
+def test_only_the_savepoint_that_rolls_back_drops_its_callbacks(db, calls):
+    with db.transaction():
+        after_commit(calls.append, "outer", using=db)
+        with db.transaction(force_rollback=True), db.transaction():
+            after_commit(calls.append, "released, then undone", using=db)
+        db.execute('SAVEPOINT "A"')
+        after_commit(calls.append, "undone by hand", using=db)
+        db.execute('ROLLBACK TO SAVEPOINT "A"')
+        after_commit(calls.append, "after", using=db)
+    assert calls == ["outer", "after"]
+
+
+@pytest.mark.parametrize("ending", ["rollback", "close", "swallowed error", "failed commit"])
+def test_is_dropped_unless_the_write_commits(db, calls, ending):
+    db.execute("INSERT INTO t VALUES (1)")
+    after_commit(calls.append, 1, using=db)
+    with suppress(psycopg.Error):
+        db.execute("SELECT 1/0" if ending == "swallowed error" else "INSERT INTO t VALUES (1)")
+    with suppress(psycopg.IntegrityError):
+        getattr(db, ending, db.commit)()
+    if not db.closed:
+        db.execute("INSERT INTO t VALUES (2)")
+        db.commit()
+    assert calls == []
+
+
+def test_a_failing_callback_is_reported_and_stops_no_other(db, calls):
+    db.execute("INSERT INTO t VALUES (1)")
+    after_commit(lambda: 1 / 0, using=db)
+    after_commit(lambda: calls.append(db.execute("TABLE t").fetchall()), using=db)
+    with pytest.raises(ZeroDivisionError):
+        db.commit()
+    assert calls == [[(1,)]]
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+@pytest.mark.parametrize("fails", [False, True])
+def test_pipelines(db, calls, autocommit, fails):
+    after_commit(len, "", using=db)
+    db.autocommit = autocommit
+    with suppress(psycopg.Error), db.pipeline():
+        db.execute("INSERT INTO t VALUES (1)")
+        after_commit(calls.append, 1, using=db)
+        assert calls == []
+        db.execute("SELECT 1/0" if fails else "SELECT 1")
+    db.commit()
+    assert calls == ([] if fails else [1])
+
+
+def test_async_connections(db, scratch, calls):
+    async def main():
+        async with await psycopg.AsyncConnection.connect(scratch.conninfo) as connection:
+            async with connection.transaction():
+                after_commit(calls.append, 1, using=connection)
+                assert calls == []
+            assert calls == [1]
+
+    asyncio.run(main())
+
+
+def test_a_call_in_place_of_a_function_is_explained(db):
+    with pytest.raises(TypeError, match=r"not after_commit\(task.delay\(order_id\)\)"):
+        after_commit(None, using=db)
+
+
+def in_new_process(scratch, code):
+    prelude = "import asyncio, sys, racekit\nconnect = lambda: psycopg.connect(sys.argv[1])\n"
+    command = [sys.executable, "-c", prelude + textwrap.dedent(code), scratch.conninfo]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.stdout.split() + done.stderr.splitlines()[-1:]
+
+
+def test_using_needs_no_install_even_inside_an_unseen_savepoint(scratch):
+    code = """
+        import psycopg
+        with connect() as db, db.transaction():
+            with db.transaction(force_rollback=True):
+                racekit.after_commit(print, "dropped", using=db)
+            racekit.after_commit(print, "kept", using=db)
+            print("inside")
+    """
+    assert in_new_process(scratch, code) == ["inside", "kept"]
+
+
+def test_without_using_or_install_it_refuses_to_guess(scratch):
+    (error,) = in_new_process(scratch, "racekit.after_commit(print, 'ran')")
+    assert "UnknownTransactionError" in error
+    assert "racekit.install()" in error
+
+
+def test_a_transaction_older_than_install_is_not_guessed_at(scratch):
+    code = """
+        import psycopg
+        with connect() as db, db.transaction():
+            racekit.install()
+            racekit.after_commit(print, "ran")
+    """
+    (error,) = in_new_process(scratch, code)
+    assert "already open" in error
+
+
+def test_install_waits_for_all_of_this_tasks_transactions_and_no_others(scratch):
+    code = """
+        racekit.install()
+        assert "psycopg" not in sys.modules
+        import psycopg
+
+        async def bystander(opened):
+            await opened.wait()
+            racekit.after_commit(print, "bystander")
+
+        async def main():
+            opened = asyncio.Event()
+            other = asyncio.create_task(bystander(opened))
+            with connect() as first, connect() as second:
+                first.execute("SELECT 1"), second.execute("SELECT 1")
+                racekit.after_commit(print, "both")
+                opened.set()
+                await other
+                first.commit()
+                print("one")
+
+        asyncio.run(main())
+    """
+    assert in_new_process(scratch, code) == ["bystander", "one", "both"]

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import pytest
+
+from racekit.lab.faults import FAULTS
+from racekit.lab.scripts import bundled
+from racekit.lab.strategies import STRATEGIES
+from racekit.lab.tally import token_of
+from racekit.lab.tokens import Token, WrongToken
+
+
+def fates(experiment, strategy, fault, *, reduce):
+    """Every distinct combination of what the jobs saw and did."""
+    seen = set()
+
+    def note(trial):
+        records = trial.ledger.records
+        seen.add(frozenset((r.id, r.kind, r.saw_old, r.missing, r.repeated) for r in records))
+
+    outcome = experiment.explore(STRATEGIES[strategy], FAULTS[fault], reduce=reduce, progress=note)
+    assert outcome.exhausted
+    return seen, outcome.schedules
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_the_reduced_search_finds_all_that_the_full_one_does(experiment, name):
+    scenario = experiment(name)
+    cells = [("direct", "none"), ("direct", "rollback"), ("after-commit", "none")]
+    if name != "bulk-import":
+        cells += [("retry", "none"), ("row-lock", "savepoint-rollback")]
+    for strategy, fault in cells:
+        reduced, fewer = fates(scenario, strategy, fault, reduce=True)
+        full, more = fates(scenario, strategy, fault, reduce=False)
+        assert reduced == full
+        assert fewer < more or strategy == "after-commit"
+
+
+def test_independent_jobs_cost_one_order_for_each_outcome(experiment):
+    seen, schedules = fates(experiment("bulk-import"), "direct", "none", reduce=True)
+    assert len(seen) == schedules == 2**3
+
+
+def test_a_limit_makes_the_search_inconclusive(experiment):
+    outcome = experiment("bulk-import").explore(STRATEGIES["direct"], limit=1)
+    assert (outcome.schedules, outcome.exhausted, outcome.status) == (1, False, 3)
+
+
+@pytest.fixture
+def busy_cores():
+    spin = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
+    spinners = [subprocess.Popen(spin, stdout=subprocess.PIPE) for _ in range(2)]
+    for spinner in spinners:
+        spinner.stdout.readline()
+    yield
+    for spinner in spinners:
+        spinner.kill()
+        spinner.communicate()
+
+
+@pytest.mark.parametrize("name", ["checkout", "job-chain"])
+def test_a_token_replays_one_timeline_a_hundred_times(experiment, busy_cores, name):
+    scenario = experiment(name)
+    token = Token.parse(str(scenario.explore(STRATEGIES["direct"]).witnesses[0].token))
+    stories = [scenario.replay(token)[1] for _ in range(100)]
+    assert all(story.moments == stories[0].moments for story in stories)
+    assert {(story.subject.kind, story.subject.effect_lost) for story in stories} == {
+        ("early", True)
+    }
+
+
+def test_a_lock_wait_is_a_step_of_its_own_order(experiment):
+    scenario, tokens = experiment("locking-worker"), []
+    scenario.explore(STRATEGIES["direct"], progress=lambda trial: tokens.append(token_of(trial)))
+    texts = ["|".join(m.text for m in scenario.replay(token)[1].moments) for token in tokens]
+    assert sum("waits for a lock of the request|COMMIT|gets the lock" in t for t in texts) == 1
+
+
+def test_a_token_from_another_script_is_refused(experiment):
+    token = experiment("checkout").explore(STRATEGIES["direct"]).witnesses[0].token
+    with pytest.raises(WrongToken):
+        experiment("signup").replay(token)
