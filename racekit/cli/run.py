@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from racekit.findings import Kind
 from racekit.lab.isolation import Isolation
-
-
-class Postgres(StrEnum):
-    LOCAL = "local"
-    DOCKER = "docker"
-    EMBEDDED = "embedded"
 
 
 def run(
@@ -57,7 +50,8 @@ def run(
         str | None, Option(metavar="URL", help="Use this server, in a scratch database.")
     ] = None,
     postgres: Annotated[
-        Postgres | None, Option(case_sensitive=False, help="Where a throwaway server comes from.")
+        Literal["local", "docker", "embedded"] | None,
+        Option(case_sensitive=False, help="Where a throwaway server comes from."),
     ] = None,
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:

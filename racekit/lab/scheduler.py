@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Protocol
 
 from racekit.lab.problems import Deadlock, Hang
-from racekit.lab.search import Chooser
+from racekit.lab.search import Chooser, Search
 from racekit.lab.steps import Footprint, Step
 from racekit.lab.threads import Threads
 
@@ -45,6 +45,8 @@ class Actor:
     thread: int | None = None
     backend: int | None = None
     enabled_by: int | None = None
+    locks: int = 0
+    """Every table that it has locked so far."""
     turn: SimpleQueue[None] = field(default_factory=SimpleQueue)
 
 
@@ -65,6 +67,9 @@ class Scheduler:
         self._stopped: SimpleQueue[None] = SimpleQueue()
         self._transition = threading.Lock()
         self._abandoned = False
+        self._chosen: Actor | Exception | None = None
+        # Any other chooser may wait for a person, which only the caller's thread can do.
+        self._supervised = not isinstance(choose, Search)
 
     def spawn(self, actor: Actor, delay: float = 0) -> None:
         """A delay orders nothing: any transaction can outlast a timer."""
@@ -76,6 +81,8 @@ class Scheduler:
         self.returned(actor)
         if not self._abandoned:
             actor.step = step
+            if self._carries_on(actor):
+                return
             self._stop(actor, State.READY)
         if self._abandoned and not cleanup:
             raise Abandoned
@@ -96,8 +103,11 @@ class Scheduler:
     def run(self) -> None:
         try:
             while self._actors:
-                if ready := {a.name: a.step for a in self._in(State.READY)}:
-                    self._resume(self._take(ready))
+                chosen, self._chosen = self._chosen, None
+                if isinstance(chosen, Exception):
+                    raise chosen
+                if chosen or self._in(State.READY):
+                    self._resume(chosen or self._take())
                 self._wake_blocked()
         except BaseException:
             self._abandon()
@@ -106,7 +116,25 @@ class Scheduler:
     def _in(self, *states: State) -> list[Actor]:
         return [actor for actor in self._actors.values() if actor.state in states]
 
-    def _take(self, ready: dict[str, Step]) -> Actor:
+    def _carries_on(self, actor: Actor) -> bool:
+        """Choose on the actor's own thread, which saves two thread switches if it is chosen."""
+        if self._supervised or self._in(State.BLOCKED, State.UNBLOCKED):
+            return False
+        try:
+            self._chosen = self._take()
+        except Exception as error:
+            self._chosen = error
+        if self._chosen is not actor or self._may_wait(actor):
+            return False
+        self._chosen = None
+        return True
+
+    def _may_wait(self, actor: Actor) -> bool:
+        others = (other for other in self._actors.values() if other is not actor)
+        return any(actor.step.footprint.locks & other.locks for other in others)
+
+    def _take(self) -> Actor:
+        ready = {actor.name: actor.step for actor in self._in(State.READY, State.RUNNING)}
         if len(self.taken) >= MAX_STEPS:
             last = self._actors.get(self.taken[-1].actor) or self._actors[next(iter(ready))]
             raise Hang(
@@ -117,6 +145,7 @@ class Scheduler:
         actor = self._actors[self._choose(ready, self.taken)]
         self.taken.append(actor.step._replace(enabled_by=actor.enabled_by))
         actor.enabled_by = None
+        actor.locks |= actor.step.footprint.locks
         return actor
 
     def _stop(self, actor: Actor, state: State) -> None:
@@ -137,14 +166,13 @@ class Scheduler:
 
     def _resume(self, actor: Actor) -> None:
         """Let the actor run until it pauses, ends, or waits for another actor's lock."""
-        may_wait = actor.step.footprint.locks and len(self._actors) > 1
-        interval = _FIRST_LOOK if may_wait and actor.state is State.READY else _IDLE_LOOK
+        interval = _FIRST_LOOK if self._may_wait(actor) else _IDLE_LOOK
         actor.state = State.RUNNING
         if actor.thread is None:
             self._threads.run(lambda: self._live(actor))
         else:
             actor.turn.put(None)
-        since = time.monotonic()
+        since, steps = time.monotonic(), len(self.taken)
         while not self._has_stopped(interval):
             if holders := self._holders(actor):
                 with self._transition:
@@ -153,6 +181,8 @@ class Scheduler:
                     actor.state = State.BLOCKED
                 self._host.on_blocked(actor, holders)
                 return
+            if steps != len(self.taken):
+                since, steps = time.monotonic(), len(self.taken)
             self._check_patience(actor, since)
             interval = min(interval * 1.5, _IDLE_LOOK)
         if actor.state is State.DONE:

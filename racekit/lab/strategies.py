@@ -39,7 +39,7 @@ class Strategy:
     """Enqueues inside the transaction: the bug."""
 
     name = "direct"
-    why_it_fails = "The broker is not part of the transaction, so a worker can win the race."
+    why_it_fails = "The broker is not part of the transaction."
 
     def enqueue(self, call: Call) -> None:
         call.publish()

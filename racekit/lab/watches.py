@@ -6,6 +6,7 @@ round trip, takes no lock, and works whatever SQL made the write.
 
 from __future__ import annotations
 
+import itertools
 import json
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from racekit.lab.scenario import MISSING, PRESENT, Change, Job, Row, ScriptError
 from racekit.lab.scripts import Script
 
 NOTICE_CODE = "RK000"
+_serials = itertools.count()
 
 _TRIGGER = """
     CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS {body};
@@ -47,9 +49,10 @@ class Watch:
         table, key = Identifier(declared.table), Identifier(declared.key)
         state = self._state("t")
         self.query = SQL("SELECT {} FROM {} t WHERE {} = %s").format(state, table, key)
-        self._one = SQL("SELECT {} FROM {} t WHERE {} = $1").format(state, table, key)
+        one = SQL("SELECT {} FROM {} t WHERE {} = $1").format(state, table, key)
         self._all = SQL("SELECT {}::text, {} FROM {} t").format(key, state, table)
-        self._one_bytes = self._one.as_bytes(connection)
+        self._one, self._observer = one.as_bytes(connection), connection
+        self._prepared = f"racekit_look_{next(_serials)}".encode()
         connection.execute(self._all + SQL(" LIMIT 0"))
         self.needed = self._needed(connection)
         body = SQL(_BODY).format(
@@ -58,13 +61,17 @@ class Watch:
         name = Identifier(f"racekit_watch_{number}")
         source = Literal(body.as_string(connection))
         connection.execute(SQL(_TRIGGER).format(name=name, body=source, table=table))
+        connection.pgconn.prepare(self._prepared, self._one)
 
     def entity(self, key: str) -> str:
         return f"{self.table}={key}"
 
     def states(self, connection: Connection[Any], key: str) -> list[str]:
         """Through libpq itself, which no probe sees and which begins no transaction."""
-        result = connection.pgconn.exec_params(self._one_bytes, [key.encode()])
+        if connection is self._observer:
+            result = connection.pgconn.exec_prepared(self._prepared, [key.encode()])
+        else:
+            result = connection.pgconn.exec_params(self._one, [key.encode()])
         if result.status != ExecStatus.TUPLES_OK:
             raise ScriptError(
                 f"cannot look up {self.declared.key} = {key!r} in {self.table}. A job's first "

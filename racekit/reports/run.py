@@ -75,10 +75,10 @@ def show(report: RunReport, console: Console) -> None:
     settings = [f"strategy {report.strategy.name}", f"fault {report.fault.name}"]
     if report.isolation is not Isolation.READ_COMMITTED:
         settings.append(report.isolation)
-    console.print(plain(report.script.name, "bold") + f": {', '.join(settings)} ({report.server})")
+    console.print(plain(report.script.name, "bold") + f": {', '.join(settings)}")
     if story:
         console.print()
-        console.print(timeline(story.moments))
+        console.print(timeline(story.moments, entity=story.subject.entity if story.subject else ""))
     console.print()
     worst = story.subject if story else outcome.witnesses[0].verdict if outcome.witnesses else None
     if worst and worst.kind and not worst.unexplained:
@@ -89,6 +89,7 @@ def show(report: RunReport, console: Console) -> None:
         console.print(Text("inconclusive", "bold yellow") + ": " + plain(doubt))
     if outcome.schedules:
         console.print(_coverage(report))
+        console.print(plain(f"Server: {report.server}."))
     if story:
         console.print(
             Text("Replay: ", "bold") + _command(report, "--replay", story.token), soft_wrap=True
@@ -147,7 +148,7 @@ def _coverage(report: RunReport) -> str:
     if report.mode == "free":
         rate = f"{outcome.harmful:,} of {count(outcome.schedules, 'unsteered run')}"
         share = outcome.harmful / outcome.schedules
-        return f"The bug showed in {rate} ({share:.0%})" + (f": {kinds}." if kinds else ".")
+        return f"The bug showed in {rate} ({share:.1%})" + (f": {kinds}." if kinds else ".")
     tried = count(outcome.schedules, "distinct order")
     extent = f"Exhaustive search, {tried}" if outcome.exhausted else f"Not exhaustive, {tried}"
     return f"{extent}: {kinds or 'all clean'}."

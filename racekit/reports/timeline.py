@@ -26,7 +26,7 @@ _STYLES = {
 _CULPRIT_MARK = ">>"
 
 
-def timeline(moments: Sequence[Moment], *, show_sites: bool = False) -> Table:
+def timeline(moments: Sequence[Moment], *, show_sites: bool = False, entity: str = "") -> Table:
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
     show_committed = any(moment.committed for moment in moments)
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, header_style="bold")
@@ -34,7 +34,7 @@ def timeline(moments: Sequence[Moment], *, show_sites: bool = False) -> Table:
     for lane in lanes:
         table.add_column(plain(lane), overflow="fold")
     if show_committed:
-        table.add_column("committed", overflow="fold")
+        table.add_column(plain(f"committed\n{entity}".strip()), overflow="fold")
     if show_sites:
         table.add_column("line", overflow="fold", style="dim")
 

@@ -6,7 +6,7 @@ def test_the_report_fits_one_narrow_screen_and_names_both_ends(racekit):
     assert done.returncode == 1
     lines = done.stdout.splitlines()
     assert max(map(len, lines)) <= 80
-    assert len(lines) <= 36
+    assert len(lines) <= 38
     assert "\x1b" not in done.stdout
     assert "SELECT status" in next(line for line in lines if line.startswith(">>"))
     for part in "early, effect lost", "checkout.py:15", "checkout.py:23", "Exhaustive search":
