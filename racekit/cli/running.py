@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class Request:
 
 
 def carry_out(request: Request) -> ExitStatus:
+    # After Ctrl-C, psycopg would warn of each rollback that the stopping server cuts short.
+    logging.getLogger("psycopg").addHandler(logging.NullHandler())
     # Whatever a script prints must stay out of the JSON.
     with redirect_stdout(sys.stderr):
         report = _run(request)

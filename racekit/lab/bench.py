@@ -14,13 +14,14 @@ from psycopg.pq import ExecStatus
 from racekit.errors import RacekitError
 from racekit.lab import tables
 from racekit.lab.catalog import Catalog, Reach
+from racekit.lab.fence import Fence
 from racekit.lab.isolation import Isolation
 from racekit.lab.lanes import Lane
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scripts import Script
 from racekit.lab.servers import Scratch
 from racekit.lab.threads import Threads
-from racekit.lab.watches import Watches
+from racekit.lab.watches import MUTE, Watches
 from racekit.probes import registry
 
 MAX_WORKERS = 32
@@ -37,6 +38,8 @@ class Bench:
         self.observer = self._connect(autocommit=True)
         """Sees only what is committed."""
         exits.callback(self.observer.close)
+        # A notice calls back into Python, and a Ctrl-C that lands in that callback is dropped.
+        self.observer.execute(MUTE)
         self._monitor = self._connect(autocommit=True)
         exits.callback(self._monitor.close)
         self._lanes: dict[str, Lane] = {}
@@ -45,17 +48,14 @@ class Bench:
         exits.callback(self._close_lanes)
         self.catalog = Catalog(self.observer, scratch.schema)
         self._schema_altered = False
+        self._fence = Fence(self.catalog.other_schemas) if scratch.shared else None
         self.reach(script.scenario.setup)
         self._build()
 
     def reach(self, sql: str) -> Reach:
+        if self._fence:
+            self._fence.check(sql)
         reach = self.catalog.reach(sql)
-        if self.scratch.shared and (reach.outside_schema or "search_path" in sql.lower()):
-            raise ScriptError(
-                "racekit is working in a scratch schema of your database, and will not run SQL "
-                f"that reaches outside it ({reach.outside_schema or 'search_path'}). Use plain "
-                "table names, or a role that can create a database."
-            )
         self._schema_altered |= reach.alters_schema
         return reach
 
@@ -106,6 +106,8 @@ class Bench:
 
     def _build(self) -> None:
         tables.create(self.observer, self.script, self.scratch.schema)
+        if not self.scratch.shared:
+            tables.refuse_strays(self.observer, self.script)
         self.catalog = Catalog(self.observer, self.scratch.schema)
         tables.remember(self.observer)
         self.watches = Watches(self.script, self.observer)

@@ -27,8 +27,8 @@ class Reach:
     alters_session: bool
     alters_schema: bool
     sets_isolation: bool
-    outside_schema: str | None
-    """A schema other than the scenario's own that it names."""
+    checks: frozenset[str]
+    """The tables that a foreign key can make it look at."""
 
 
 class Catalog:
@@ -49,6 +49,7 @@ class Catalog:
             else:
                 facts[fact].add(name)
         self._facts = facts
+        self.other_schemas = facts["schema"]
         self._cache: dict[str, Reach] = {}
 
     def bit(self, table: str) -> int:
@@ -82,7 +83,6 @@ class Catalog:
             or any(name.startswith("pg_") for name in names if parts[0].verb in DATA_VERBS)
         )
         mask = EVERYTHING if opaque else sum(self._bits[table] for table in tables)
-        outside = [name for name, dot in pairs if dot == "." and name in self._facts["schema"]]
         return Reach(
             reads=mask,
             locks=mask if locking or opaque else 0,
@@ -96,7 +96,7 @@ class Catalog:
             ),
             alters_schema=writes and bool(names & {"create", "alter", "drop", "refresh"}),
             sets_isolation=("isolation", "level") in pairs,
-            outside_schema=outside[0] if outside else None,
+            checks=frozenset(tables),
         )
 
     def _with_definitions(self, names: set[str]) -> set[str]:

@@ -39,7 +39,8 @@ def result(sent: Statement) -> str:
         return f"\n-> {rows.ntuples} rows" if rows.ntuples else "\n-> no row"
     values = (rows.get_value(0, column) for column in range(rows.nfields))
     texts = ("NULL" if value is None else value.decode(errors="replace") for value in values)
-    return f"\n-> {_short(', '.join(texts))}"
+    shown = _short(", ".join(texts))
+    return f"\n-> {shown}" if shown else ""
 
 
 def control(kind: EventKind, savepoint: str | None) -> str:

@@ -19,6 +19,10 @@ class Hang(Problem):
     name = "hang"
 
 
+class BrokenRequest(Problem):
+    name = "broken-request"
+
+
 class Nondeterminism(Problem):
     name = "nondeterministic"
 

@@ -28,6 +28,14 @@ def reference_results(bench: Bench, timeout: float) -> Results:
             raise failure(path, f"{record.job.name} failed even after the commit", record.error)
         if complaint := _mismatch(record, written=trial.ledger.was_written(record)):
             raise ScriptError(f"{path.name}: {complaint}")
+    # No job could read an old state, so every order would pass for clean.
+    if not any(map(trial.ledger.was_written, trial.ledger.records)):
+        first = trial.ledger.records[0]
+        raise ScriptError(
+            f"{path.name}: {first.job.name} depends on {first.entity} becoming "
+            f"{first.watch.needed}, but it is so from the start, and nothing is left to "
+            "race. Name in depends_on what the request changes."
+        )
     return trial.results
 
 

@@ -14,6 +14,9 @@ from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.stream import Listener
 
 _COMPARED_ROWS = 1_000
+_FOREIGN_KEY_VIOLATION = "23503"
+_DATA_ERRORS = ("21", "22", "23", "P0")
+"""SQLSTATE classes: cardinality, data, constraints, and what a function raises."""
 
 
 class Steering(Listener):
@@ -64,6 +67,8 @@ class Steering(Listener):
             if _reads_dependency(player, reach) and _had_old_snapshot(player, statement):
                 assert player.record is not None
                 self._note_state(player, min(player.record.old_states))
+            elif _may_have_tripped(player, statement, reach):
+                self._note_read(player, statement, reach)
             return
         if all(command.verb is not Verb.WRITE for command in statement.commands):
             self._note_writes(player)
@@ -107,7 +112,8 @@ class Steering(Listener):
         assert record is not None
         question, answer = (record.id, statement.sql, repr(statement.params)), _answer(statement)
         trial.results[question] = answer
-        if record.saw_needed:
+        # The observer's answer says nothing of a failed statement's older snapshot.
+        if record.saw_needed or (statement.error and record.committed):
             return
         connection = player.lane.connection if player.lane.can_query else trial.bench.observer
         state = record.watch.state(connection, record.key)
@@ -143,6 +149,19 @@ def _had_old_snapshot(player: Player, statement: Statement) -> bool:
     return refused and player.began_uncommitted and bool(player.record and player.record.committed)
 
 
+def _may_have_tripped(player: Player, statement: Statement, reach: Reach) -> bool:
+    """Whether the old state can be what the statement failed on, as when a parent is missing."""
+    code = getattr(statement.error, "sqlstate", None) or ""
+    if player.record is None or player.enqueuing:
+        return False
+    # After an error only the observer can look, and it cannot see an inline caller's writes.
+    if player.actor.name != f"{player.record.id}#{player.attempt}":
+        return False
+    if code == _FOREIGN_KEY_VIOLATION:
+        return player.record.watch.table in reach.checks
+    return code.startswith(_DATA_ERRORS) and _reads_dependency(player, reach)
+
+
 def _may_copy(player: Player, statement: Statement, reach: Reach) -> bool:
     """Whether the statement can have put the old value somewhere other than its result."""
     assert player.record is not None
@@ -153,6 +172,8 @@ def _may_copy(player: Player, statement: Statement, reach: Reach) -> bool:
 
 def _answer(statement: Statement) -> object:
     """The statement's result, or None where it is yet to be fetched."""
+    if statement.error:
+        return getattr(statement.error, "sqlstate", None)
     result = statement.cursor and statement.cursor.pgresult
     if not result or not result.command_status or result.command_status.startswith(b"DECLARE"):
         return None

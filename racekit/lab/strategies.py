@@ -19,7 +19,7 @@ class Call(Protocol):
     db: Connection[Any]
     """The caller's connection."""
     change: Change
-    key: object
+    key: str
 
     def publish(self, *, delay: float = 0) -> None:
         """Hand the job to the broker."""
@@ -70,9 +70,7 @@ class RowLock(Strategy):
 
     def enqueue(self, call: Call) -> None:
         table, key = Identifier(call.change.table), Identifier(call.change.key)
-        call.db.execute(
-            SQL("SELECT FROM {} WHERE {} = %s FOR UPDATE").format(table, key), [call.key]
-        )
+        call.db.execute(SQL("SELECT FROM {} WHERE {} = {} FOR UPDATE").format(table, key, call.key))
         call.publish()
 
 
@@ -111,7 +109,7 @@ class AfterCommit(Strategy):
     """Publishes from racekit.after_commit(...), called anywhere below the transaction."""
 
     name = "after-commit"
-    why_it_fails = "It waits only for the transaction that is open when it is called."
+    why_it_fails = "after_commit waits only for the transaction that is open when it is called."
 
     def enqueue(self, call: Call) -> None:
         after_commit(call.publish, using=call.db)

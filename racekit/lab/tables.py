@@ -24,6 +24,14 @@ _SEQUENCES = """
     SELECT relname FROM pg_class
     WHERE relnamespace = current_schema()::regnamespace AND relkind = 'S'
 """
+_STRAYS = """
+    SELECT oid::regclass::text FROM pg_class c
+    WHERE relkind IN ('r', 'p', 'S') AND relpersistence <> 't'
+      AND relnamespace NOT IN (current_schema()::regnamespace, 'pg_catalog'::regnamespace,
+                               'information_schema'::regnamespace)
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
+    ORDER BY relkind = 'S', oid LIMIT 1
+"""
 RESET = b"SELECT racekit_reset()"
 
 
@@ -37,6 +45,15 @@ def create(connection: Connection[Any], script: Script, schema: str) -> None:
     connection.commit()
     if connection.execute("SELECT current_schema()").fetchone() != (schema,):
         raise ScriptError(f"{script.path.name}: the setup SQL must leave search_path alone.")
+
+
+def refuse_strays(connection: Connection[Any], script: Script) -> None:
+    """A table that is not reset would carry one schedule's rows into the next one's verdict."""
+    for (name,) in connection.execute(_STRAYS).fetchall():
+        raise ScriptError(
+            f"{script.path.name}: the setup SQL creates {name}, but only tables with plain names "
+            "are reset between schedules. Leave out the schema, here and in the queries."
+        )
 
 
 def empty(connection: Connection[Any]) -> None:

@@ -10,8 +10,8 @@ from racekit.findings import Kind
 from racekit.lab import tokens
 from racekit.lab.ledger import Record
 from racekit.lab.outcomes import Outcome, Verdict, Witness, severity
-from racekit.lab.problems import Problem
-from racekit.lab.scripts import describe
+from racekit.lab.problems import BrokenRequest, Problem
+from racekit.lab.scripts import describe, failure
 from racekit.lab.tokens import Token
 from racekit.lab.trial import Trial
 
@@ -21,12 +21,18 @@ class Tally:
 
     def __init__(self) -> None:
         self.outcome = Outcome()
+        self._request_failure: str | None = None
+        self._request_ended = False
         self._shortest: dict[tuple[Kind | None, bool], tuple[tuple[int, int], Witness]] = {}
 
     def add(self, trial: Trial) -> None:
         outcome, steps = self.outcome, trial.scheduler.taken
         kinds = {record.kind for record in trial.ledger.records if record.kind}
         outcome.schedules += 1
+        if isinstance(trial.request_error, Exception) and not self._request_failure:
+            path = trial.bench.script.path
+            self._request_failure = str(failure(path, "the request failed", trial.request_error))
+        self._request_ended |= not isinstance(trial.request_error, Exception)
         outcome.tally.update(kinds)
         outcome.harmful += bool(kinds - {Kind.LATENT})
         outcome.example = outcome.example or token_of(trial)
@@ -44,6 +50,17 @@ class Tally:
             yield
         except Problem as problem:
             self.outcome.problem, self.outcome.exhausted = problem, False
+        else:
+            self._check_request()
+
+    def _check_request(self) -> None:
+        """A request that always fails commits nothing, which must not pass for clean."""
+        if self._request_failure and not self._request_ended and not self.outcome.anomalies:
+            self.outcome.exhausted = False
+            self.outcome.problem = BrokenRequest(
+                "The request never reached its end under these settings, so nothing was tested. "
+                + self._request_failure
+            )
 
 
 def verdict_of(record: Record) -> Verdict:

@@ -170,13 +170,13 @@ class Trial:
             return error
         return None
 
-    def _enqueue(self, function: object, *args: object) -> None:
+    def _enqueue(self, function: object = None, /, *args: object, **named: object) -> None:
         player, script = _playing(), self.bench.script
         job = script.scenario.jobs.get(function) if callable(function) else None
-        if job is None or not args:
+        if job is None or not args or named:
             raise ScriptError(
                 "enqueue needs a function marked with @scenario.job and then its row's key, "
-                "as in enqueue(send_receipt, order_id)."
+                "all by position, as in enqueue(send_receipt, order_id)."
             )
         lane, by_request = player.lane, player.actor.name == REQUEST and not player.record
         player.enqueuing = True
@@ -191,7 +191,7 @@ class Trial:
                 job=job,
                 args=args,
                 watch=self.bench.watches.changes[job],
-                key=str(args[0]),
+                key=self.bench.watches.changes[job].spell(args[0]),
                 requested_in=lane.link.level,
                 enqueued_at=script.current_site(),
                 opened_at=lane.opened_at if transaction else None,
@@ -220,7 +220,7 @@ class Trial:
 class _Call:
     def __init__(self, trial: Trial, record: Record, db: Connection[Any]) -> None:
         self._trial, self._record = trial, record
-        self.db, self.change, self.key = db, record.job.change, record.args[0]
+        self.db, self.change, self.key = db, record.job.change, record.key
 
     def publish(self, *, delay: float = 0) -> None:
         self._trial.publish(self._record, delay=delay)
@@ -232,7 +232,7 @@ class _Call:
 
     def is_ready(self, db: Connection[Any]) -> bool:
         watch = self._record.watch
-        states = [state for (state,) in db.execute(watch.query, [self._record.key])]
+        states = [state for (state,) in db.execute(watch.query(self._record.key))]
         return watch.combine(states) == watch.needed
 
 

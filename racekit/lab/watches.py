@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import itertools
 import json
+from enum import Enum
 from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import Connection
 from psycopg.pq import ExecStatus
-from psycopg.sql import SQL, Composable, Identifier, Literal
+from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
 
 from racekit.lab.scenario import MISSING, PRESENT, Change, Job, Row, ScriptError
 from racekit.lab.scripts import Script
 
 NOTICE_CODE = "RK000"
+MUTE = b"SET racekit.muted = on; SET client_min_messages = error"
 _serials = itertools.count()
 
 _TRIGGER = """
@@ -32,7 +34,7 @@ _BODY = """
         was text := CASE TG_OP WHEN 'INSERT' THEN 'missing' ELSE {old} END;
         becomes text := CASE TG_OP WHEN 'DELETE' THEN 'missing' ELSE {new} END;
     BEGIN
-        IF was <> becomes THEN
+        IF was <> becomes AND current_setting('racekit.muted', true) IS DISTINCT FROM 'on' THEN
             RAISE INFO USING ERRCODE = {code},
                 MESSAGE = json_build_array({number}, coalesce(NEW.{key}, OLD.{key})::text, becomes);
         END IF;
@@ -48,13 +50,16 @@ class Watch:
         self.declared, self.table = declared, declared.table
         table, key = Identifier(declared.table), Identifier(declared.key)
         state = self._state("t")
-        self.query = SQL("SELECT {} FROM {} t WHERE {} = %s").format(state, table, key)
-        one = SQL("SELECT {} FROM {} t WHERE {} = $1").format(state, table, key)
+        self._select = SQL("SELECT {} FROM {} t WHERE {} = ").format(state, table, key)
+        one = self._select + SQL("$1")
         self._all = SQL("SELECT {}::text, {} FROM {} t").format(key, state, table)
         self._one, self._observer = one.as_bytes(connection), connection
         self._prepared = f"racekit_look_{next(_serials)}".encode()
         connection.execute(self._all + SQL(" LIMIT 0"))
         self.needed = self._needed(connection)
+        spell = SQL("SELECT CAST($1 AS {})::text").format(self._type(connection, declared.key))
+        self._spell = spell.as_bytes(connection)
+        self._spellings: dict[str, str] = {}
         body = SQL(_BODY).format(
             old=self._state("OLD"), new=self._state("NEW"), code=NOTICE_CODE, number=number, key=key
         )
@@ -62,6 +67,21 @@ class Watch:
         source = Literal(body.as_string(connection))
         connection.execute(SQL(_TRIGGER).format(name=name, body=source, table=table))
         connection.pgconn.prepare(self._prepared, self._one)
+
+    def query(self, key: str) -> Composed:
+        """With no parameters, as psycopg would take a % in a name or a value for one."""
+        return self._select + Literal(key)
+
+    def spell(self, key: object) -> str:
+        """The key as the server prints it, which is how writes name their row."""
+        text = str(key.value if isinstance(key, Enum) else key)
+        if text not in self._spellings:
+            with self._observer.lock:
+                result = self._observer.pgconn.exec_params(self._spell, [text.encode()])
+            # A key that does not fit the column gets its message from `states`.
+            spelled = result.get_value(0, 0) if result.ntuples else None
+            self._spellings[text] = spelled.decode() if spelled else text
+        return self._spellings[text]
 
     def entity(self, key: str) -> str:
         return f"{self.table}={key}"
@@ -111,15 +131,19 @@ class Watch:
         if isinstance(declared, Row) or declared.column is None:
             return MISSING if isinstance(declared, Change) and declared.deleted else PRESENT
         # Through the column's type, so that 80 and 80.00 are one state.
-        (type_name,) = connection.execute(
-            "SELECT format_type(atttypid, atttypmod) FROM pg_attribute "
-            "WHERE attrelid = quote_ident(%s)::regclass AND attname = %s",
-            [declared.table, declared.column],
-        ).fetchall()[0]
+        type_name = self._type(connection, declared.column)
         spell = SQL("SELECT {} FROM (SELECT CAST({} AS {}) AS {}) t").format(
-            self._state("t"), declared.to, SQL(type_name), Identifier(declared.column)
+            self._state("t"), declared.to, type_name, Identifier(declared.column)
         )
         return str(connection.execute(spell).fetchall()[0][0])
+
+    def _type(self, connection: Connection[Any], column: str) -> SQL:
+        (name,) = connection.execute(
+            "SELECT format_type(atttypid, atttypmod) FROM pg_attribute "
+            "WHERE attrelid = quote_ident(%s)::regclass AND attname = %s",
+            [self.table, column],
+        ).fetchall()[0]
+        return SQL(name)
 
 
 class Write(NamedTuple):

@@ -52,11 +52,14 @@ def fix(verdict: Verdict) -> str:
 
 
 def _saw(verdict: Verdict) -> str:
+    # An unsteered read that overlaps the commit leaves no record of the state.
+    if verdict.saw is None:
+        return "saw the old state"
     if verdict.saw == MISSING:
         return "found no such row"
     if verdict.saw == PRESENT:
         return "found the row still there"
-    return f"saw {verdict.saw or 'the old state'} instead of {verdict.needed}"
+    return f"saw {verdict.saw} instead of {verdict.needed}"
 
 
 def _consequence(verdict: Verdict) -> str:

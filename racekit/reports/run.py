@@ -81,7 +81,9 @@ def show(report: RunReport, console: Console) -> None:
         console.print(timeline(story.moments, entity=story.subject.entity if story.subject else ""))
     console.print()
     worst = story.subject if story else outcome.witnesses[0].verdict if outcome.witnesses else None
-    if worst and worst.kind and not worst.unexplained:
+    # A harmless verdict from a search that broke off would bury the reason.
+    buries = outcome.problem and not outcome.anomalies
+    if worst and worst.kind and not worst.unexplained and not buries:
         _show_finding(report, worst, console)
     elif not _doubts(report):
         console.print(Text("clean", "bold green") + ": " + explanations.clean(report.fault, worst))
@@ -100,7 +102,9 @@ def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None
     harmless = verdict.kind is Kind.LATENT
     title = f"{verdict.kind}, effect lost" if verdict.effect_lost else f"{verdict.kind}"
     sentences = explanations.what_happened(verdict)
-    if not harmless:
+    if verdict.kind is Kind.PHANTOM and report.strategy.name != "inline":
+        sentences += " A rollback cannot take a job back from the broker."
+    elif not harmless:
         sentences += f" {report.strategy.why_it_fails}"
     console.print(Text(title, "bold yellow" if harmless else "bold red") + ": " + plain(sentences))
     console.print()
@@ -151,7 +155,7 @@ def _coverage(report: RunReport) -> str:
         return f"The bug showed in {rate} ({share:.1%})" + (f": {kinds}." if kinds else ".")
     tried = count(outcome.schedules, "distinct order")
     extent = f"Exhaustive search, {tried}" if outcome.exhausted else f"Not exhaustive, {tried}"
-    return f"{extent}: {kinds or 'all clean'}."
+    return f"{extent}: {kinds or ('no finding' if _doubts(report) else 'all clean')}."
 
 
 def _command(report: RunReport, *options: object) -> Text:
