@@ -11,7 +11,7 @@ from typing import Any
 from racekit.errors import RacekitError
 from racekit.probes import context, registry
 from racekit.probes.links import Link, Status
-from racekit.probes.transactions import Transaction
+from racekit.probes.transactions import UNSEEN, Transaction
 
 
 class UnknownTransactionError(RacekitError):
@@ -27,14 +27,14 @@ def install() -> None:
     global _installed
     if _installed:
         return
-    for probe in registry.DATABASES:
+    for probe in (*registry.DATABASES, *registry.THREAD_HOPS):
         probe.keep()
     if registry.PSYCOPG.attached:
         from racekit.probes.databases import psycopg
 
         for link in map(psycopg.link_of, psycopg.connections()):
             if link.transaction is None and link.status() is not Status.IDLE:
-                link.transaction = Transaction(link)
+                link.transaction = Transaction(link, UNSEEN)
                 _older_than_install.append(link.transaction)
     _installed = True
 

@@ -76,7 +76,13 @@ class Steering(Listener):
             self._note_read(player, statement, reach)
             trial.conditions.holds.at("after-read")
 
-    def on_database_event(self, kind: EventKind, link: Link, name: str | None) -> None:
+    def on_write(self, statement: Statement, table: str | None) -> None:
+        self._on_event(EventKind.WRITE, statement.link, table)
+
+    def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
+        self._on_event(kind, link, savepoint)
+
+    def _on_event(self, kind: EventKind, link: Link, name: str | None) -> None:
         if (player := _player_on(link)) is None:
             return
         trial = player.trial

@@ -11,10 +11,11 @@ from typing import Any
 
 from racekit.events import EventKind
 from racekit.probes import context, stream
-from racekit.probes.sql import Command, Verb, commands
-from racekit.probes.transactions import Level, Transaction
+from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, UNSEEN, Level, Origin, Transaction
 
 _numbers = itertools.count(1)
+_BEGIN_IMPLICITLY = DATA_VERBS | {Verb.SAVEPOINT}
 
 
 class Status(Enum):
@@ -40,10 +41,20 @@ class Statement:
 class Link:
     """A probe's view of one connection. Whether it is in a transaction is the driver's word."""
 
+    library = ""
+    physical = True
+    """False for an ORM session, whose statements are reported by the connections under it."""
+    alias: str | None = None
+
     def __init__(self) -> None:
         self.number = next(_numbers)
         self.transaction: Transaction | None = None
         self.ready: deque[Callable[[], object]] = deque()
+        self.running = 0
+        """How many statements are in progress. A driver's own BEGIN makes it two."""
+        self.next_origin = EXPLICIT
+        self.session: Link | None = None
+        """The ORM session that is using this connection."""
 
     @property
     def level(self) -> Level | None:
@@ -52,38 +63,72 @@ class Link:
     def status(self) -> Status:
         raise NotImplementedError
 
+    def unflushed(self) -> list[tuple[str, str]]:
+        """An ORM's changes that are not yet SQL: each one's table, and words for it."""
+        return []
+
     def prepare_callbacks(self) -> None:
         """See to it that `ready` is run as soon as the application could use the connection."""
 
     def open_transaction(self) -> Transaction | None:
-        self._follow(self.status())
+        self._follow(self.status(), UNSEEN)
         return self.transaction
 
     def before(self, sql: str, params: Any = None, cursor: Any = None) -> Statement:
+        """Call this before a statement is sent, and `after` once it has returned or failed."""
         status = self.status()
-        self._follow(status)
+        self._follow(status, UNSEEN)
         if self.transaction:
             context.claim(self.transaction)
         statement = Statement(self, sql, commands(sql), params, cursor, status is Status.ABORTED)
         for listener in stream.listeners:
             listener.before_statement(statement)
+        self.running += 1
         return statement
 
     def after(self, statement: Statement, *, rows: int = -1) -> None:
+        """`rows` is how many rows the statement changed, or -1 if that is not known."""
+        self.running -= 1
         for listener in stream.listeners:
             listener.after_statement(statement)
-        status = self.status()
+        status, parts = self.status(), statement.commands
         if statement.error is None:
+            if self.transaction is None and parts and parts[0].verb in _BEGIN_IMPLICITLY:
+                self._follow(status, IMPLICIT)
             aborted = statement.aborted_before
-            for command in statement.commands:
+            for command in parts:
                 aborted = aborted and command.verb is not Verb.ROLLBACK_TO
-                self._apply(command, aborted, rows if len(statement.commands) == 1 else -1)
-        self._follow(status)
+                self._apply(command, statement, aborted, rows if len(parts) == 1 else -1)
+        self._follow(status, IMPLICIT)
 
-    def begin(self) -> None:
-        self.transaction = Transaction(self)
+    def begin(self, origin: Origin) -> None:
+        self.transaction = Transaction(self, origin)
         context.claim(self.transaction)
         self._emit(EventKind.BEGIN)
+
+    def savepoint(self, name: str, origin: Origin) -> None:
+        if self.transaction:
+            self.transaction.savepoint(name, origin)
+            context.claim(self.transaction)
+            self._emit(EventKind.SAVEPOINT, name)
+
+    def release(self, name: str) -> None:
+        if self.transaction:
+            self.transaction.release(name)
+            self._emit(EventKind.RELEASE, name)
+
+    def rollback_to(self, name: str) -> None:
+        if self.transaction:
+            self.transaction.rollback_to(name)
+            self._emit(EventKind.ROLLBACK_TO, name)
+
+    def wrote(self, table: str | None, statement: Statement) -> None:
+        if self.transaction:
+            self.transaction.level.written[table] = None
+            if self.session and (level := self.session.level):
+                level.written[table] = None
+        for listener in stream.listeners:
+            listener.on_write(statement, table)
 
     def end(self, *, committed: bool) -> None:
         if (transaction := self.transaction) is None:
@@ -97,41 +142,36 @@ class Link:
             callback()
         transaction.on_end.clear()
 
-    def _follow(self, status: Status) -> None:
-        """Catch up with what no statement showed: a lost connection, an earlier BEGIN."""
+    def _follow(self, status: Status, origin: Origin) -> None:
+        """Catch up with what no statement showed: a driver's own BEGIN, a lost connection."""
         if self.transaction is None:
             if status is Status.OPEN or status is Status.ABORTED:
-                self.begin()
+                self.begin(origin)
         elif status is Status.IDLE and not self.transaction.prepared:
             self.end(committed=False)
 
-    def _apply(self, command: Command, aborted: bool, rows: int) -> None:
-        verb, transaction = command.verb, self.transaction
+    def _apply(self, command: Command, statement: Statement, aborted: bool, rows: int) -> None:
+        verb = command.verb
         if verb is Verb.READ or verb is Verb.OTHER:
             return
         if verb is Verb.WRITE:
             if rows != 0 or not command.counts_rows:
                 for table in command.tables or (None,):
-                    if transaction:
-                        transaction.level.written[table] = None
-                    self._emit(EventKind.WRITE, table)
-        elif transaction is None:
+                    self.wrote(table, statement)
+        elif self.transaction is None:
             if verb is Verb.BEGIN:
-                self.begin()
+                self.begin(IMPLICIT if self.running else self.next_origin)
         elif verb is Verb.PREPARE and not aborted:
-            transaction.prepared = True
+            self.transaction.prepared = True
         elif verb is Verb.COMMIT or verb is Verb.ROLLBACK:
             self.end(committed=verb is Verb.COMMIT and not aborted)
         elif verb is Verb.SAVEPOINT:
-            transaction.savepoint(command.savepoint)
-            self._emit(EventKind.SAVEPOINT, command.savepoint)
+            self.savepoint(command.savepoint, self.next_origin)
         elif verb is Verb.RELEASE:
-            transaction.release(command.savepoint)
-            self._emit(EventKind.RELEASE, command.savepoint)
+            self.release(command.savepoint)
         elif verb is Verb.ROLLBACK_TO:
-            transaction.rollback_to(command.savepoint)
-            self._emit(EventKind.ROLLBACK_TO, command.savepoint)
+            self.rollback_to(command.savepoint)
 
-    def _emit(self, kind: EventKind, name: str | None = None) -> None:
+    def _emit(self, kind: EventKind, savepoint: str | None = None) -> None:
         for listener in stream.listeners:
-            listener.on_database_event(kind, self, name)
+            listener.on_boundary(kind, self, savepoint)

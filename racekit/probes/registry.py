@@ -62,7 +62,25 @@ class Probe:
 _lock = threading.RLock()
 
 PSYCOPG = Probe("psycopg", "psycopg", "databases.psycopg")
-DATABASES = (PSYCOPG,)
+DATABASES = (
+    PSYCOPG,
+    Probe("psycopg2", "psycopg2", "databases.psycopg2"),
+    Probe("asyncpg", "asyncpg", "databases.asyncpg"),
+    Probe("sqlite3", "sqlite3", "databases.sqlite3"),
+    Probe("Django", "django.db.backends.base.base", "databases.django"),
+    Probe("SQLAlchemy", "sqlalchemy", "databases.sqlalchemy_core"),
+    Probe("SQLAlchemy", "sqlalchemy.orm", "databases.sqlalchemy_orm"),
+)
+THREAD_HOPS = (
+    Probe("asyncio", "asyncio", "entries.asyncio"),
+    Probe("AnyIO", "anyio._backends._asyncio", "entries.anyio"),
+)
+REQUESTS = (
+    Probe("Django", "django.core.handlers.base", "entries.django"),
+    Probe("Starlette", "starlette.middleware.errors", "entries.starlette"),
+    Probe("Flask", "flask.app", "entries.flask"),
+)
+TEST_HOOKS = (Probe("Django", "django.test.testcases", "databases.django_tests"),)
 
 
 @contextmanager

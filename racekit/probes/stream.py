@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 from racekit.events import EventKind
 
 if TYPE_CHECKING:
+    from racekit.probes.hooks import CommitHook
     from racekit.probes.links import Link, Statement
+    from racekit.probes.publications import Publication
+    from racekit.probes.units import Unit
 
 
 class Listener:
@@ -19,8 +22,37 @@ class Listener:
     def after_statement(self, statement: Statement) -> None:
         """The statement has returned or failed. Its events follow."""
 
-    def on_database_event(self, kind: EventKind, link: Link, name: str | None) -> None:
-        """`name` is the savepoint, or the table of a write. `link.transaction` is still set."""
+    def on_write(self, statement: Statement, table: str | None) -> None:
+        """The statement changed rows of `table`, or of tables that its text does not name."""
+
+    def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
+        """A transaction or savepoint began or ended. `link.transaction` is still set."""
+
+    def on_staged(self, link: Link, table: str) -> None:
+        """An ORM session was given a change, which it will write later."""
+
+    def before_publish(self, publication: Publication) -> None:
+        """A job is about to be handed to its queue."""
+
+    def after_publish(self, publication: Publication) -> None:
+        """The queue has taken the job, or raised."""
+
+    def on_start(self, unit: Unit) -> None:
+        """A request or a job began."""
+
+    def on_finish(self, unit: Unit) -> None:
+        pass
+
+    def on_commit_hook(self, hook: CommitHook) -> None:
+        """A callback was registered to run after a commit."""
+
+    def on_blind_spot(self, what: str) -> None:
+        """A probe met something that it cannot observe."""
+
+
+def blind_spot(what: str) -> None:
+    for listener in listeners:
+        listener.on_blind_spot(what)
 
 
 # Replaced, never changed, so that other threads can loop over it without a lock.

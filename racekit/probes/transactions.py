@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from racekit.probes.links import Link
@@ -12,17 +12,57 @@ if TYPE_CHECKING:
 _numbers = itertools.count(1)
 
 
+class Origin(NamedTuple):
+    """How a transaction or savepoint came to be open, as far as its probe can tell."""
+
+    explicit: bool = True
+    """A block or a BEGIN, as opposed to a transaction that the first statement started."""
+    unseen: bool = False
+    """It was already open when the probe first looked."""
+    test_case: bool = False
+    """The framework marks it as a test's wrapper."""
+    name: str | None = None
+    """The setting that opened it."""
+    decorated: Callable[..., object] | None = None
+    """The function that it is a decorator of."""
+
+
+EXPLICIT, IMPLICIT, UNSEEN = Origin(), Origin(explicit=False), Origin(explicit=False, unseen=True)
+
+
 class Level:
     """The stretch of a transaction that one rollback would undo: all of it, or a savepoint."""
 
-    __slots__ = ("name", "parent", "rolled_back", "transaction", "written")
+    __slots__ = (
+        "closed",
+        "name",
+        "note",
+        "origin",
+        "parent",
+        "rolled_back",
+        "transaction",
+        "written",
+    )
 
-    def __init__(self, transaction: Transaction, parent: Level | None, name: str | None) -> None:
+    def __init__(
+        self, transaction: Transaction, parent: Level | None, name: str | None, origin: Origin
+    ) -> None:
         self.transaction = transaction
         self.parent = parent
         self.name = name
         self.written: dict[str | None, None] = {}
         self.rolled_back = False
+        self.closed = False
+        self.origin = origin
+        self.note: Any = None
+        """What the guard saw when the level was opened."""
+
+    def chain(self) -> list[Level]:
+        """From the transaction's root down to this level."""
+        levels = [self]
+        while parent := levels[-1].parent:
+            levels.append(parent)
+        return levels[::-1]
 
     @property
     def undone(self) -> bool:
@@ -37,22 +77,25 @@ class Level:
 
 
 class Transaction:
-    __slots__ = ("ended", "level", "link", "number", "on_end", "prepared", "root")
+    __slots__ = ("ended", "level", "link", "number", "on_end", "prepared", "root", "task")
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, origin: Origin) -> None:
         self.link = link
         self.number = next(_numbers)
-        self.root = self.level = Level(self, None, None)
+        self.root = self.level = Level(self, None, None, origin)
         self.ended = False
         self.prepared = False
         self.on_end: list[Callable[[], None]] = []
+        self.task: Any = None
+        """The asyncio task that used it last."""
 
-    def savepoint(self, name: str) -> None:
-        self.level = Level(self, self.level, name)
+    def savepoint(self, name: str, origin: Origin) -> None:
+        self.level = Level(self, self.level, name, origin)
 
     def release(self, name: str) -> None:
         while self.level.parent:
             released, self.level = self.level, self.level.parent
+            released.closed = True
             self.level.written.update(released.written)
             if released.name == name:
                 return
@@ -60,13 +103,16 @@ class Transaction:
     def rollback_to(self, name: str) -> None:
         level = self.level
         while level.parent and level.name != name:
-            level = level.parent
-        level.rolled_back = True
+            level.closed, level = True, level.parent
+        level.rolled_back = level.closed = True
         if level.parent is None:
             # The savepoint is older than the tracking, so it encloses all that was seen.
-            self.root = level = Level(self, None, None)
-        self.level = Level(self, level.parent or level, name)
+            self.root = Level(self, None, None, UNSEEN)
+        self.level = Level(self, level.parent or self.root, name, level.origin)
+        self.level.note = level.note
 
     def end(self, *, committed: bool) -> None:
-        self.ended = True
+        self.ended, self.task = True, None
         self.root.rolled_back = not committed
+        for level in self.level.chain():
+            level.closed = True

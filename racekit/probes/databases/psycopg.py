@@ -14,10 +14,12 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from racekit.probes import layers
 from racekit.probes.callbacks import run_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import DATA_VERBS, Verb, commands
+from racekit.probes.transactions import IMPLICIT
 
 Steps = Generator[Any, Any, Any]
 
@@ -31,6 +33,8 @@ _STATUSES = {
 
 
 class PsycopgLink(Link):
+    library = "psycopg"
+
     def __init__(self, connection: Any) -> None:
         super().__init__()
         self._connection = weakref.ref(connection)
@@ -116,6 +120,8 @@ def attach(patches: Patches) -> None:
 def _observe_query(original: Function) -> Function:
     def observed(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
         steps = original(cursor, query, *args, **kwargs)
+        if layers.is_silent(cursor._conn):
+            return steps  # type: ignore[no-any-return]
         return _observe(
             cursor._conn, steps, _text(query, cursor), args[0] if args else None, cursor
         )
@@ -126,6 +132,8 @@ def _observe_query(original: Function) -> Function:
 def _observe_control(original: Function) -> Function:
     def observed(connection: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
         steps = original(connection, command, *args, **kwargs)
+        if layers.is_owned(connection):
+            return steps
         sql = _text(command, connection)
         if all(part.verb in DATA_VERBS for part in commands(sql)):
             return steps
@@ -135,7 +143,7 @@ def _observe_control(original: Function) -> Function:
 
 
 def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) -> Steps:
-    link = link_of(connection)
+    link = layers.owner_of(connection) or link_of(connection)
     statement = link.before(sql, params, cursor)
     try:
         result = yield from steps
@@ -143,7 +151,7 @@ def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) 
         statement.error = error
         raise
     finally:
-        if connection._pipeline:
+        if connection._pipeline and isinstance(link, PsycopgLink):
             _hold_until_sync(link, statement)
         else:
             link.after(statement, rows=cursor.rowcount if cursor else -1)
@@ -154,11 +162,13 @@ def _hold_until_sync(link: PsycopgLink, statement: Statement) -> None:
     link.unsynced.append(statement)
     if link.transaction is None and any(c.verb is Verb.WRITE for c in statement.commands):
         link.implicit = True
-        link.begin()
+        link.begin(IMPLICIT)
 
 
 def _observe_sync(original: Function) -> Function:
     def observed(pipeline: Any) -> Steps:
+        if layers.is_owned(pipeline._conn):
+            return (yield from original(pipeline))
         link = link_of(pipeline._conn)
         failure = None
         try:

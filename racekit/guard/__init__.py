@@ -1,0 +1,1 @@
+"""The rule that no job is published inside a transaction that writes."""

@@ -1,0 +1,84 @@
+"""What a queue's probe reports: a job handed over, and a job run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from racekit.probes import stream, units
+from racekit.probes.links import Link
+from racekit.probes.units import Unit
+
+
+@dataclass(eq=False, slots=True)
+class Publication:
+    """One call that makes work visible to a worker. A batch or a canvas is one publication."""
+
+    library: str
+    job: str
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    function: Callable[..., Any] | None = None
+    """The job's body, if this process has it."""
+    task: object = None
+    """The library's own object for the job, by which a test may name it."""
+    job_id: str | None = None
+    """Set before the `publishing` block ends, if the library gives one."""
+    result: object = None
+    """What the enqueue call returned."""
+    parts: list[Publication] = field(default_factory=list)
+    """The single jobs of a batch or a canvas."""
+    category: Literal["job", "mail", "http"] = "job"
+    delayed: bool = False
+    mocked: bool = False
+    stand_in: bool = False
+    """A backend for tests took it, so production's may store it in the database instead."""
+    stored_by: Literal["write", "statement"] | None = None
+    """For a queue that may be a table: whether a write, or any statement, inside the call is
+    the job's INSERT. The connection that carries it decides whether the job commits with it."""
+    would_use: Callable[[Link], bool] | None = None
+    """For such a queue behind a mock: whether the real call would have used this connection."""
+    error: BaseException | None = None
+
+
+_in_progress: ContextVar[Publication | None] = ContextVar("racekit_publication", default=None)
+
+
+def in_progress() -> Publication | None:
+    return _in_progress.get()
+
+
+@contextmanager
+def publishing(publication: Publication) -> Iterator[Publication]:
+    """Wrap the library's enqueue call. Calls below it are part of the same publication."""
+    if outer := _in_progress.get():
+        if publication.category == "job":
+            outer.parts.append(publication)
+        yield publication
+        return
+    for listener in stream.listeners:
+        listener.before_publish(publication)
+    token = _in_progress.set(publication)
+    try:
+        yield publication
+    except BaseException as error:
+        publication.error = error
+        raise
+    finally:
+        _in_progress.reset(token)
+        for listener in stream.listeners:
+            listener.after_publish(publication)
+
+
+@contextmanager
+def running_job(job: Publication, attempt: int = 1) -> Iterator[Unit]:
+    """Wrap a job's body, on a worker or in an eager mode: it is no part of its enqueuer's work."""
+    token = _in_progress.set(None)
+    try:
+        with units.running(Unit("job", job, attempt)) as unit:
+            yield unit
+    finally:
+        _in_progress.reset(token)

@@ -1,0 +1,1 @@
+"""The pytest plugin, its fixtures, and the Django test runner."""
