@@ -67,6 +67,7 @@ DATABASES = (
     Probe("psycopg2", "psycopg2", "databases.psycopg2"),
     Probe("asyncpg", "asyncpg", "databases.asyncpg"),
     Probe("sqlite3", "sqlite3", "databases.sqlite3"),
+    Probe("aiosqlite", "aiosqlite", "databases.aiosqlite"),
     Probe("Django", "django.db.backends.base.base", "databases.django"),
     Probe("SQLAlchemy", "sqlalchemy", "databases.sqlalchemy_core"),
     Probe("SQLAlchemy", "sqlalchemy.orm", "databases.sqlalchemy_orm"),

@@ -1,0 +1,52 @@
+"""aiosqlite runs sqlite3 on a thread of its own. This ties that work to the task that asked."""
+
+from __future__ import annotations
+
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+import aiosqlite
+
+from racekit.probes import context, layers
+from racekit.probes.callbacks import run_all
+from racekit.probes.databases import sqlite3
+from racekit.probes.databases.sqlite3_links import SqliteLink
+from racekit.probes.links import Link
+from racekit.probes.patches import Function, Patches
+
+
+def link_of(connection: Any) -> Link | None:
+    return layers.owner_of(connection) or sqlite3.link_of(connection._connection)
+
+
+def attach(patches: Patches) -> None:
+    patches.wrap(aiosqlite.Connection, "_connect", _connect_in_context)
+    patches.wrap(aiosqlite.Connection, "_execute", _execute_as_errand)
+
+
+def _connect_in_context(original: Function) -> Function:
+    async def observed(connection: Any) -> Any:
+        if layers.connecting.get():
+            connection._connector = partial(copy_context().run, connection._connector)
+        return await original(connection)
+
+    return observed
+
+
+def _execute_as_errand(original: Function) -> Function:
+    async def observed(connection: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        link = sqlite3.link_of(connection._connection)
+        if not isinstance(link, SqliteLink):
+            return await original(connection, function, *args, **kwargs)
+        link.runs_callbacks = False
+        errand = context.as_errand(partial(function, *args, **kwargs))
+        try:
+            return await original(connection, copy_context().run, errand)
+        finally:
+            if link.transaction:
+                context.claim(link.transaction)
+            if link.ready:
+                run_all(link.ready)
+
+    return observed

@@ -1,0 +1,91 @@
+"""Observes drivers written in C, whose classes cannot be patched, through their factories.
+
+A probe has an empty subclass of each C class, and patches that. Once the probe is removed, the
+connections that it leaves behind behave as the driver's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from racekit.probes import stream
+from racekit.probes.links import Link
+from racekit.probes.namespaces import module_namespaces
+from racekit.probes.patches import Function
+
+
+def observed_factory(factory: Any, observer: type) -> Any:
+    """A factory that makes what `factory` does, with `observer` just above the C class."""
+    if isinstance(factory, type):
+        return _combine(factory, observer)
+    if not callable(factory):
+        return factory
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        made = factory(*args, **kwargs)
+        try:
+            cls: type = type(made)
+            made.__class__ = _combine(cls, observer)
+        except TypeError:
+            if not isinstance(made, observer):
+                stream.blind_spot(
+                    f"a {observer.__module__} {observer.__name__.lower()} was made by a factory "
+                    "that is not a class, so its statements are not seen"
+                )
+        return made
+
+    return make
+
+
+@lru_cache(maxsize=256)
+def _combine(cls: type, observer: type) -> type:
+    if cls is observer.__base__:
+        return observer
+    if issubclass(cls, observer) or not issubclass(cls, observer.__bases__):
+        return cls
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    return type(cls.__name__, (cls, observer), names)
+
+
+def report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], int]) -> None:
+    """Report one statement. `send` runs it, and returns how many rows it changed."""
+    statement, rows = link.before(sql, params, cursor), -1
+    try:
+        rows = send()
+    except BaseException as error:
+        statement.error = error
+        raise
+    finally:
+        link.after(statement, rows=rows)
+        # Its error refers to this frame, and that cycle would keep the connection open.
+        del statement
+
+
+def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function], Function]:
+    """For a method that may discard the transaction without a statement."""
+
+    def decorate(original: Function) -> Function:
+        def observed(connection: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(connection, *args, **kwargs)
+            if (link := link_of(connection)) and link.transaction:
+                link.open_transaction()
+            return result
+
+        return observed
+
+    return decorate
+
+
+def report_older_connections(observer: type) -> None:
+    """Only globals are searched: that is quick, and no framework keeps its connections there."""
+    plain = observer.__bases__[0]
+    identities = {id(plain), *map(id, plain.__subclasses__())} - {id(observer)}
+    for namespace in module_namespaces():
+        for name, value in namespace.copy().items():
+            if id(type(value)) in identities:
+                stream.blind_spot(
+                    f"the connection {namespace.get('__name__')}.{name} was opened before "
+                    "racekit started, so its transactions are not seen"
+                )

@@ -1,0 +1,151 @@
+"""psycopg2, through connection and cursor factories."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import psycopg2
+import psycopg2.extensions
+
+from racekit.probes import layers, stream
+from racekit.probes.callbacks import run_all
+from racekit.probes.databases import factories
+from racekit.probes.links import Link, Status
+from racekit.probes.patches import Function, Patches
+
+_NAMED_AS_PSYCOPG2 = {"__module__": "psycopg2.extensions"}
+_Connection = type("connection", (psycopg2.extensions.connection,), _NAMED_AS_PSYCOPG2)
+_Cursor = type("cursor", (psycopg2.extensions.cursor,), _NAMED_AS_PSYCOPG2)
+
+_CONTROLS = {
+    "commit": "COMMIT",
+    "rollback": "ROLLBACK",
+    "tpc_begin": "BEGIN",
+    "tpc_prepare": "PREPARE TRANSACTION",
+    "tpc_commit": "COMMIT",
+    "tpc_rollback": "ROLLBACK",
+}
+# Each takes the method's arguments, and gives the statement and its parameters.
+_QUERIES: dict[str, Any] = {
+    "execute": lambda query, vars=None: (query, vars),
+    "executemany": lambda query, vars_list: (query, vars_list),
+    "callproc": lambda name, params=None: (f"SELECT * FROM {name}()", params),
+    "copy_expert": lambda sql, *_, **__: (sql, None),
+    "copy_from": lambda file, table, *_, **__: (f'COPY "{table}" FROM STDIN', None),
+    "copy_to": lambda file, table, *_, **__: (f'COPY "{table}" TO STDOUT', None),
+}
+
+
+class Psycopg2Link(Link):
+    library = "psycopg2"
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__()
+        self._connection = weakref.ref(connection)
+
+    def status(self) -> Status:
+        return layers.driver_status(self._connection())
+
+
+def link_of(connection: Any) -> Link | None:
+    if not isinstance(connection, _Connection):
+        return None
+    attributes = vars(connection)
+    if (link := layers.owner_of(connection) or attributes.get("_racekit_link")) is None:
+        link = attributes["_racekit_link"] = Psycopg2Link(connection)
+    return link
+
+
+def attach(patches: Patches) -> None:
+    # Below connect(), so that `from psycopg2 import connect` is covered whenever it ran.
+    patches.wrap(psycopg2, "_connect", _inject_connection_factory)
+    patches.wrap(_Connection, "cursor", _inject_cursor_factory)
+    for name, sql in _CONTROLS.items():
+        patches.wrap(_Connection, name, _observe_control(sql))
+    for name in ("close", "reset", "set_isolation_level"):
+        patches.wrap(_Connection, name, factories.following_close(link_of))
+    for name, describe in _QUERIES.items():
+        patches.wrap(_Cursor, name, _observe_query(describe))
+    factories.report_older_connections(_Connection)
+
+
+def _inject_connection_factory(original: Function) -> Function:
+    def connect(dsn: Any, connection_factory: Any = None, **options: Any) -> Any:
+        factory = connection_factory
+        if options.get("async") or options.get("async_"):
+            stream.blind_spot("psycopg2's asynchronous connections are not observed")
+        elif not layers.connecting.get():
+            factory = factories.observed_factory(factory or _Connection, _Connection)
+        return original(dsn, connection_factory=factory, **options)
+
+    return connect
+
+
+def _inject_cursor_factory(original: Function) -> Function:
+    def cursor(
+        connection: Any, name: Any = None, cursor_factory: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        factory = cursor_factory or connection.cursor_factory or _Cursor
+        factory = factories.observed_factory(factory, _Cursor)
+        return original(connection, name, factory, *args, **kwargs)
+
+    return cursor
+
+
+def _observe_control(sql: str) -> Callable[[Function], Function]:
+    def decorate(original: Function) -> Function:
+        def observed(connection: Any, *args: Any) -> None:
+            def send() -> int:
+                original(connection, *args)
+                return -1
+
+            link = None if layers.is_owned(connection) else link_of(connection)
+            if link and (sql == "BEGIN" or link.open_transaction()):
+                _report(link, sql, None, None, send)
+            else:
+                send()
+
+        return observed
+
+    return decorate
+
+
+def _observe_query(describe: Callable[..., tuple[Any, Any]]) -> Callable[[Function], Function]:
+    def decorate(original: Function) -> Function:
+        def observed(cursor: Any, *args: Any, **kwargs: Any) -> Any:
+            result = None
+
+            def send() -> int:
+                nonlocal result
+                result = original(cursor, *args, **kwargs)
+                return cursor.rowcount  # type: ignore[no-any-return]
+
+            connection = cursor.connection
+            if layers.is_silent(connection) or (link := link_of(connection)) is None:
+                return original(cursor, *args, **kwargs)
+            try:
+                query, params = describe(*args, **kwargs)
+                sql = _text(query, cursor)
+            except Exception:
+                # psycopg2 is about to raise its own error for these arguments.
+                sql, params = "", None
+            _report(link, sql, params, cursor, send)
+            return result
+
+        return observed
+
+    return decorate
+
+
+def _report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], int]) -> None:
+    factories.report(link, sql, params, cursor, send)
+    if link.ready:
+        run_all(link.ready)
+
+
+def _text(query: Any, cursor: Any) -> str:
+    if isinstance(query, bytes):
+        return query.decode(errors="replace")
+    return query if isinstance(query, str) else query.as_string(cursor)

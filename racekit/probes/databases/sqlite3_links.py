@@ -1,0 +1,64 @@
+"""When a SQLite connection is in a transaction, and how many rows a statement changed."""
+
+from __future__ import annotations
+
+import gc
+import sqlite3
+import weakref
+from typing import Any
+
+from racekit.probes.links import Link, Statement, Status
+
+
+class SqliteLink(Link):
+    library = "sqlite3"
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__()
+        self._connection = weakref.ref(connection)
+        self._used = False
+        self.runs_callbacks = True
+        """False under aiosqlite, whose probe runs them on the event loop."""
+
+    def status(self) -> Status:
+        connection = self._connection()
+        try:
+            if connection is None or not connection.in_transaction:
+                return Status.IDLE
+        except sqlite3.ProgrammingError:
+            return Status.IDLE
+        # autocommit=False begins again at every commit: count that from its first statement.
+        return Status.OPEN if self._used or autocommit(connection) is not False else Status.IDLE
+
+    def after(self, statement: Statement, *, rows: int = -1) -> None:
+        self._used = True
+        super().after(statement, rows=rows)
+
+    def release(self, name: str) -> None:
+        super().release(name)
+        # A savepoint outside any transaction starts one, and releasing it is the commit.
+        outermost = (level := self.level) and not level.parent and not level.origin.explicit
+        if outermost and self.status() is Status.IDLE:
+            self.end(committed=True)
+
+    def end(self, *, committed: bool) -> None:
+        self._used = False
+        super().end(committed=committed)
+
+
+def autocommit(connection: Any) -> bool | None:
+    """The setting of Python 3.12 and later, or None where `isolation_level` is in control."""
+    setting = getattr(connection, "autocommit", None) if _HAS_AUTOCOMMIT else None
+    return setting if isinstance(setting, bool) else None
+
+
+_HAS_AUTOCOMMIT = hasattr(sqlite3.Connection, "autocommit")
+
+
+def has_unread_rows(cursor: sqlite3.Cursor) -> bool:
+    """SQLite counts the changes of `... RETURNING` only once its last row has been read.
+
+    Fetching a row would take it from the application. But a cursor keeps its statement only
+    while rows remain, and the garbage collector can see that.
+    """
+    return any(type(part).__name__ == "Statement" for part in gc.get_referents(cursor))
