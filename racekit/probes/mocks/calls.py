@@ -1,0 +1,50 @@
+"""Reports the call of a replacement as what the original would have done."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from racekit.probes.mocks import fakes
+from racekit.probes.publications import Publication
+from racekit.probes.queues import meanings
+from racekit.probes.queues.announcing import announcing, returned, running
+from racekit.probes.queues.meanings import Builder, Enqueue
+from racekit.probes.queues.replacements import reveal
+
+
+@contextmanager
+def standing_in(
+    replacement: object, body: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[Callable[[Any], Any]]:
+    """`body` is what the replacement runs. Pass its result through the function yielded."""
+    meaning = publication = None
+    with suppress(Exception):
+        meaning = meanings.meaning_of(reveal(replacement))
+        if isinstance(meaning, Enqueue) and not (
+            meaning.deferred and meaning.deferred(*args, **kwargs)
+        ):
+            publication = meaning.describe(*args, **kwargs)
+
+    def note(result: Any) -> Any:
+        if isinstance(meaning, Builder):
+            with suppress(Exception):
+                fakes.cover(result, meaning.build(*args, **kwargs))
+        return returned(publication, result)
+
+    with ExitStack() as stack:
+        if publication:
+            publication.mocked = True
+            stack.enter_context(announcing(publication))
+            if _is_job_itself(body, publication):
+                stack.enter_context(running(publication))
+        yield note
+
+
+def _is_job_itself(body: object, publication: Publication) -> bool:
+    """A test may run the job inline, as an eager mode does."""
+    body = meanings.unproxied(body)
+    if body is None or meanings.method(body, "__call__"):
+        return False
+    return body is publication.task or body is publication.function

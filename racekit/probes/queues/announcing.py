@@ -1,0 +1,103 @@
+"""Wraps a library's enqueue calls, so that each outermost one is a single publication."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from racekit.probes import stream
+from racekit.probes.patches import Function, Patches
+from racekit.probes.publications import Publication, in_progress, publishing, running_job
+from racekit.probes.queues import meanings
+from racekit.probes.queues.batches import Batch
+from racekit.probes.queues.meanings import Describe, Enqueue
+from racekit.probes.units import Unit
+
+IdOf = Callable[[Any], object]
+
+
+def observe(
+    patches: Patches, owner: type, name: str, describe: Describe, id_of: IdOf | None = None
+) -> None:
+    """`describe` takes the method's own arguments, and `id_of` what the method returned."""
+
+    def decorate(original: Function) -> Function:
+        def enqueue(*args: Any, **kwargs: Any) -> Any:
+            with _describing(describe, args, kwargs, f"{owner.__name__}.{name}") as publication:
+                return returned(publication, original(*args, **kwargs), id_of)
+
+        async def enqueue_async(*args: Any, **kwargs: Any) -> Any:
+            with _describing(describe, args, kwargs, f"{owner.__name__}.{name}") as publication:
+                return returned(publication, await original(*args, **kwargs), id_of)
+
+        return enqueue_async if inspect.iscoroutinefunction(original) else enqueue
+
+    patches.wrap(owner, name, decorate)
+    meanings.declare(patches, owner, {name: Enqueue(describe)})
+
+
+def returned(publication: Publication | None, result: Any, id_of: IdOf | None = None) -> Any:
+    if publication:
+        publication.result = result
+        with suppress(Exception):
+            if id_of and (job_id := id_of(result)) is not None:
+                publication.job_id = str(job_id)
+    return result
+
+
+@contextmanager
+def announcing(publication: Publication | None) -> Iterator[None]:
+    """Like `publishing`, but a library's calls to itself only add to what is known."""
+    outer = in_progress()
+    if publication is None:
+        yield
+    elif outer and outer.category == "job" == publication.category:
+        try:
+            yield
+        finally:
+            _merge(outer, publication)
+    else:
+        with publishing(publication):
+            yield
+
+
+@contextmanager
+def running(job: Publication | None, attempt: int = 1) -> Iterator[Unit | None]:
+    if job is None:
+        yield None
+        return
+    if outer := in_progress():
+        _merge(outer, job)
+    with running_job(job, attempt) as unit:
+        yield unit
+
+
+@contextmanager
+def _describing(
+    describe: Describe, args: tuple[Any, ...], kwargs: dict[str, Any], call: str
+) -> Iterator[Publication | None]:
+    publication, understood = None, False
+    with suppress(Exception):
+        publication, understood = describe(*args, **kwargs), True
+    with announcing(publication):
+        yield publication
+    # Only reached if the library accepted the arguments.
+    if not understood and in_progress() is None:
+        stream.blind_spot(f"a call of {call} whose arguments were not understood")
+
+
+def _merge(outer: Publication, inner: Publication) -> None:
+    if inner.mocked:
+        outer.mocked = True
+        outer.would_use = outer.would_use or inner.would_use
+    elif inner.stored_by:
+        outer.stored_by = outer.stored_by or inner.stored_by
+        outer.stand_in = outer.stand_in or inner.stand_in
+    if isinstance(inner, Batch):
+        return
+    if not isinstance(outer, Batch):
+        outer.job_id = outer.job_id or inner.job_id
+    elif inner.library == outer.library:
+        outer.add(inner)

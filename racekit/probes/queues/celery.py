@@ -1,0 +1,92 @@
+"""Celery: tasks, `send_task` and canvases, with a broker or in eager mode."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from celery import signals
+from celery.app.base import Celery
+from celery.app.task import Task
+
+from racekit.probes import units
+from racekit.probes.patches import Patches
+from racekit.probes.publications import Publication, in_progress
+from racekit.probes.queues import celery_canvas, meanings
+from racekit.probes.queues.announcing import observe, running
+from racekit.probes.queues.celery_jobs import LIBRARY, job, waits_for_commit
+from racekit.probes.queues.meanings import Enqueue
+
+_running: dict[int, tuple[ExitStack, units.Unit | None]] = {}
+
+
+def attach(patches: Patches) -> None:
+    observe(patches, Task, "apply_async", _apply_async, lambda result: result.id)
+    observe(patches, Celery, "send_task", _send_task, lambda result: result.id)
+    meanings.declare(
+        patches,
+        Task,
+        {
+            "delay": Enqueue(_delay, waits_for_commit),
+            "apply_async": Enqueue(_apply_async, waits_for_commit),
+        },
+    )
+    celery_canvas.attach(patches)
+    # A worker builds its tracers once, perhaps before this runs. They still send the signals.
+    signals.task_prerun.connect(_start, weak=False)
+    patches.on_undo(lambda: signals.task_prerun.disconnect(_start))
+    signals.task_postrun.connect(_finish, weak=False)
+    patches.on_undo(lambda: signals.task_postrun.disconnect(_finish))
+
+
+def _delay(task: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
+    return job(task.name, task, args, kwargs, {})
+
+
+def _apply_async(
+    task: Any, /, args: Any = None, kwargs: Any = None, *_: Any, **options: Any
+) -> Publication | None:
+    return job(task.name, task, args, kwargs, options)
+
+
+def _send_task(
+    app: Any,
+    /,
+    name: str,
+    args: Any = None,
+    kwargs: Any = None,
+    countdown: Any = None,
+    eta: Any = None,
+    *_: Any,
+    **options: Any,
+) -> Publication | None:
+    # `app.tasks` would finalize the app.
+    task = vars(app).get("_tasks", {}).get(name)
+    return job(name, task, args, kwargs, {**options, "countdown": countdown, "eta": eta})
+
+
+def _start(task: Any = None, task_id: Any = None, **sent: Any) -> None:
+    with suppress(Exception):
+        request, enqueued = task.request, in_progress()
+        # An explicit apply() is part of its caller's work, in production too.
+        if request.is_eager and not (enqueued and enqueued.category == "job"):
+            return
+        started = job(task.name, task, sent["args"], sent["kwargs"], {})
+        started = started or Publication(LIBRARY, task.name, task=task)
+        started.job_id = task_id
+        stack = ExitStack()
+        unit = stack.enter_context(running(started, (request.retries or 0) + 1))
+        _running[id(request)] = stack, unit
+
+
+def _finish(task: Any = None, retval: Any = None, state: Any = None, **_: Any) -> None:
+    if entry := _running.pop(id(getattr(task, "request", None)), None):
+        stack, unit = entry
+        # There is no state when the exception is on its way to an eager caller.
+        error = sys.exception() if state is None else retval
+        if state != "SUCCESS" and type(error).__name__ == "ExceptionWithTraceback":
+            error = retval.exc
+        if unit and state != "SUCCESS" and isinstance(error, BaseException):
+            unit.error = error
+        stack.close()
