@@ -1,0 +1,113 @@
+"""Picks out the calls that enqueue."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from racekit.guard.sources import libraries
+from racekit.guard.sources.project import Project
+from racekit.guard.sources.scopes import FUNCTIONS, Scope
+from racekit.guard.sources.values import Resolver
+
+_TASK_DECORATOR = re.compile(rb"task\(")
+_CALLS_ITS_ARGUMENT = ("partial", "on_commit", "after_commit", "add_task", "sync_to_async")
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class EnqueueCall:
+    file: Path
+    line: int
+    end_line: int
+    text: str
+
+
+def enqueue_calls(files: Iterable[Path], named: Sequence[str] = ()) -> list[EnqueueCall]:
+    """Sorted. A call on an object whose origin the source does not show is left out."""
+    project = Project(files)
+    finder = _Finder(project, named)
+    own_names = {re.split("[.:]", name)[-1] for name in named} | finder.huey_tasks()
+    words = (*libraries.WORDS, *(name.encode() for name in own_names))
+    calls: list[EnqueueCall] = []
+    for file, text in project.texts.items():
+        promising = libraries.MAY_ENQUEUE.search(text) or any(word in text for word in words)
+        if promising and (scope := project.scope(file)):
+            with suppress(RecursionError):
+                calls.extend(finder.calls(scope))
+    return sorted(calls)
+
+
+class _Finder:
+    def __init__(self, project: Project, named: Sequence[str]) -> None:
+        self._project = project
+        self._resolver = Resolver(project)
+        self._named = {
+            value
+            for name in named
+            if isinstance(value := self._resolver.dotted(name), Scope)
+            or value == name.replace(":", ".")
+        }
+        self._unmistakable = {
+            method
+            for method, library in libraries.UNMISTAKABLE_METHODS.items()
+            if self._imports(library)
+        }
+
+    def _imports(self, library: bytes) -> bool:
+        statement = re.compile(rb"(?:from|import) \w*?" + library)
+        texts = self._project.texts.values()
+        return any(library in text and statement.search(text) for text in texts)
+
+    def huey_tasks(self) -> set[str]:
+        """A plain call enqueues these, so only their names mark the files that do."""
+        if not self._imports(b"huey"):
+            return set()
+        return {
+            node.name
+            for file, text in self._project.texts.items()
+            if _TASK_DECORATOR.search(text) and (scope := self._project.scope(file))
+            for node in scope.nodes
+            if isinstance(node, FUNCTIONS)
+            and libraries.HUEY_TASK.fullmatch(str(self._resolver.value(node, scope)))
+        }
+
+    def calls(self, scope: Scope) -> Iterator[EnqueueCall]:
+        # What a named function does inside is part of its caller's enqueue.
+        if scope in self._named:
+            return
+        for node in scope.nodes:
+            if isinstance(node, ast.Call) and self._enqueues(node, scope):
+                end_line = node.end_lineno or node.lineno
+                yield EnqueueCall(scope.file, node.lineno, end_line, ast.unparse(node))
+        for inner in scope.inner_scopes():
+            yield from self.calls(inner)
+
+    def _enqueues(self, call: ast.Call, scope: Scope) -> bool:
+        if self._is_method(call.func, scope) or self._is_callable_job(call.func, scope):
+            return True
+        arguments = (*call.args, *(keyword.value for keyword in call.keywords))
+        if any(self._is_method(argument, scope) for argument in arguments):
+            return True
+        # A job is passed around for many reasons, such as to revoke it.
+        callee = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+        return callee in _CALLS_ITS_ARGUMENT and any(
+            self._is_callable_job(argument, scope) for argument in call.args[:1]
+        )
+
+    def _is_method(self, node: ast.expr, scope: Scope) -> bool:
+        if not isinstance(node, ast.Name | ast.Attribute):
+            return False
+        value = self._resolver.value(node, scope)
+        if value in self._named or (
+            isinstance(value, str) and libraries.ENQUEUE_METHOD.fullmatch(value)
+        ):
+            return True
+        return getattr(node, "attr", None) in self._unmistakable and not isinstance(value, Scope)
+
+    def _is_callable_job(self, node: ast.expr, scope: Scope) -> bool:
+        value = self._resolver.value(node, scope)
+        return isinstance(value, str) and bool(libraries.ENQUEUES_WHEN_CALLED.fullmatch(value))
