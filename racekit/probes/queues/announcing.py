@@ -42,7 +42,10 @@ def returned(publication: Publication | None, result: Any, id_of: IdOf | None = 
     if publication:
         publication.result = result
         with suppress(Exception):
-            if id_of and (job_id := id_of(result)) is not None:
+            if isinstance(publication, Batch) and id_of and type(result) is list:
+                for part, single in zip(publication.parts, result, strict=True):
+                    returned(part, single, id_of)
+            elif id_of and (job_id := id_of(result)) is not None:
                 publication.job_id = str(job_id)
     return result
 
@@ -72,6 +75,13 @@ def running(job: Publication | None, attempt: int = 1) -> Iterator[Unit | None]:
         _merge(outer, job)
     with running_job(job, attempt) as unit:
         yield unit
+
+
+def attempted(describe: Describe, /, *args: Any) -> Publication | None:
+    """For a job about to run, which must run even if it cannot be described."""
+    with suppress(Exception):
+        return describe(*args)
+    return None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Celery: tasks, `send_task` and canvases, with a broker or in eager mode."""
+"""Celery's tasks, with a broker or in eager mode."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from celery import signals
-from celery.app.base import Celery
 from celery.app.task import Task
 
 from racekit.probes import units
@@ -23,7 +22,6 @@ _running: dict[int, tuple[ExitStack, units.Unit | None]] = {}
 
 def attach(patches: Patches) -> None:
     observe(patches, Task, "apply_async", _apply_async, lambda result: result.id)
-    observe(patches, Celery, "send_task", _send_task, lambda result: result.id)
     meanings.declare(
         patches,
         Task,
@@ -32,7 +30,7 @@ def attach(patches: Patches) -> None:
             "apply_async": Enqueue(_apply_async, waits_for_commit),
         },
     )
-    celery_canvas.attach(patches)
+    meanings.declare(patches, Task, celery_canvas.TASK_BUILDERS)
     # A worker builds its tracers once, perhaps before this runs. They still send the signals.
     signals.task_prerun.connect(_start, weak=False)
     patches.on_undo(lambda: signals.task_prerun.disconnect(_start))
@@ -48,22 +46,6 @@ def _apply_async(
     task: Any, /, args: Any = None, kwargs: Any = None, *_: Any, **options: Any
 ) -> Publication | None:
     return job(task.name, task, args, kwargs, options)
-
-
-def _send_task(
-    app: Any,
-    /,
-    name: str,
-    args: Any = None,
-    kwargs: Any = None,
-    countdown: Any = None,
-    eta: Any = None,
-    *_: Any,
-    **options: Any,
-) -> Publication | None:
-    # `app.tasks` would finalize the app.
-    task = vars(app).get("_tasks", {}).get(name)
-    return job(name, task, args, kwargs, {**options, "countdown": countdown, "eta": eta})
 
 
 def _start(task: Any = None, task_id: Any = None, **sent: Any) -> None:

@@ -7,10 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from celery import canvas
-from celery.app.base import Celery
-from celery.app.task import Task
-from celery.canvas import Signature
+from celery.canvas import Signature, _chain, _chord, chunks, group
+from celery.canvas import signature as make_signature
 
 from racekit.probes.patches import Patches
 from racekit.probes.publications import Publication
@@ -21,7 +19,7 @@ from racekit.probes.queues.celery_jobs import LIBRARY, job, waits_for_commit
 from racekit.probes.queues.meanings import Builder, Enqueue, Meaning
 from racekit.probes.queues.replacements import reveal
 
-_CANVASES = (canvas.group, canvas._chain, canvas._chord, canvas.chunks)
+_CANVASES = (group, _chain, _chord, chunks)
 
 
 @dataclass
@@ -30,6 +28,15 @@ class _Sketch:
 
     name: str
     members: list[Any]
+
+
+_PARTIAL = Builder(lambda task, /, *args, **kwargs: Signature(task, args, kwargs))
+_MAPPED = Builder(lambda task, /, *_, **__: _Sketch("map", [Signature(task)]))
+TASK_BUILDERS = {
+    **dict.fromkeys(("s", "si"), _PARTIAL),
+    **dict.fromkeys(("signature", "subtask"), Builder(Signature)),
+    **dict.fromkeys(("map", "starmap", "chunks"), _MAPPED),
+}
 
 
 def attach(patches: Patches) -> None:
@@ -48,13 +55,7 @@ def attach(patches: Patches) -> None:
         observe(patches, kind, "apply_async", _unless_waiting, lambda result: result.id)
         meanings.declare(patches, kind, {**shared, "__call__": called})
         meanings.declare_class(patches, kind, _sketch)
-    partly = Builder(lambda task, /, *args, **kwargs: Signature(task, args, kwargs))
-    whole = Builder(lambda task, /, *args, **kwargs: Signature(task, *args, **kwargs))
-    mapped = Builder(lambda task, /, *_, **__: _Sketch("map", [Signature(task)]))
-    by_name = {"s": partly, "si": partly, "signature": whole, "subtask": whole}
-    meanings.declare(patches, Task, by_name | dict.fromkeys(("map", "starmap", "chunks"), mapped))
-    meanings.declare(patches, Celery, {"signature": Builder(lambda _, *a, **k: Signature(*a, **k))})
-    meanings.declare_function(patches, canvas.signature, Builder(Signature))
+    meanings.declare_function(patches, make_signature, Builder(Signature))
 
 
 def _sketch(kind: type, /, *members: Any, **named: Any) -> _Sketch:
@@ -72,7 +73,7 @@ def _describe(
 ) -> Publication | None:
     if not isinstance(whole, (*_CANVASES, _Sketch)):
         return _single(whole, args, kwargs, options)
-    if isinstance(whole, canvas.group) and type(whole.tasks) in (list, tuple) and not whole.tasks:
+    if isinstance(whole, group) and type(whole.tasks) in (list, tuple) and not whole.tasks:
         return None
     leaves = [*_leaves(whole), *_leaves(kwargs.get("body") if isinstance(kwargs, dict) else None)]
     parts = (_single(leaf, None, None, {}) for leaf in leaves)
@@ -110,7 +111,7 @@ def _leaves(node: Any) -> Iterator[Any]:
     node = reveal(node)
     if isinstance(node, _Sketch):
         yield from _leaves(node.members)
-    elif isinstance(node, canvas.chunks):
+    elif isinstance(node, chunks):
         yield from _leaves(node.kwargs["task"])
     elif isinstance(node, _CANVASES):
         yield from _leaves([node.tasks, node.kwargs.get("body")])

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from celery.app.task import Task
-
 from racekit.probes import units
 from racekit.probes.publications import Publication
 
@@ -39,7 +37,7 @@ def waits_for_commit(task: Any, /, *_: Any, **__: Any) -> bool:
     overrides = (
         vars(base).get(name)
         for base in type(task).__mro__
-        if base is not Task
+        if base.__module__ != "celery.app.task"
         for name in ("delay", "apply_async")
     )
     names = (getattr(getattr(f, "__code__", None), "co_names", ()) for f in overrides)

@@ -1,0 +1,102 @@
+"""django.tasks. Whether a job is a row in the caller's transaction depends on the backend."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from contextvars import ContextVar
+from typing import Any
+
+from racekit.probes import units
+from racekit.probes.patches import Function, Patches
+from racekit.probes.publications import Publication, in_progress
+from racekit.probes.queues import meanings
+from racekit.probes.queues.announcing import announcing, attempted, observe, running
+from racekit.probes.queues.meanings import Builder
+from racekit.probes.queues.tables import on_django_alias
+
+LIBRARY = "django.tasks"
+_FOR_TESTS = {"ImmediateBackend", "DummyBackend"}
+
+# Workers announce a job with a signal, and then run it with Task.call(), as a user may too.
+_starting: ContextVar[Any] = ContextVar("racekit_django_task", default=None)
+
+
+def attach(patches: Patches, package: str = "django.tasks") -> None:
+    task = importlib.import_module(f"{package}.base").Task
+    signals = importlib.import_module(f"{package}.signals")
+    observe(patches, task, "enqueue", _enqueue, lambda result: result.id)
+    observe(patches, task, "aenqueue", _enqueue, lambda result: result.id)
+    meanings.declare(patches, task, {"using": Builder(task.using)})
+    patches.wrap(task, "call", _calling)
+    _connect(patches, signals.task_enqueued, _enqueued)
+    _connect(patches, signals.task_started, _started)
+    _connect(patches, signals.task_finished, _finished)
+
+
+def _connect(patches: Patches, signal: Any, receiver: Function) -> None:
+    signal.connect(receiver, weak=False)
+    patches.on_undo(lambda: signal.disconnect(receiver))
+
+
+def _described(task: Any, args: Any, kwargs: Any) -> Publication:
+    publication = Publication(LIBRARY, task.module_path, tuple(args), dict(kwargs), task.func, task)
+    publication.delayed, publication.stored_by = task.run_after is not None, "write"
+    for backend in type(task.get_backend()).__mro__:
+        publication.stand_in |= backend.__name__ in _FOR_TESTS
+        models = sys.modules.get(f"{backend.__module__.rpartition('.')[0]}.models")
+        if table := getattr(models, "DBTaskResult", None):
+            alias = sys.modules["django.db"].router.db_for_write(table)
+            publication.would_use = on_django_alias(alias)
+    return publication
+
+
+def _of_result(result: Any) -> Publication:
+    publication = _described(result.task, result.args, result.kwargs)
+    publication.job_id, publication.result = str(result.id), result
+    return publication
+
+
+def _waits_for_commit(task: Any) -> bool:
+    """django-tasks did by default before 0.10, and Huey's backend can."""
+    own = getattr(task, "enqueue_on_commit", None)
+    return bool(getattr(task.get_backend(), "enqueue_on_commit", False) if own is None else own)
+
+
+def _enqueue(task: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
+    if _waits_for_commit(task) and sys.modules["django.db"].connection.in_atomic_block:
+        return None
+    return _described(task, args, kwargs)
+
+
+def _released(result: Any) -> Publication | None:
+    backend = type(result.task.get_backend()).__name__
+    has_own_probe = backend in ("HueyBackend", "RQBackend")
+    return _of_result(result) if _waits_for_commit(result.task) and not has_own_probe else None
+
+
+def _enqueued(task_result: Any = None, **_: Any) -> None:
+    if in_progress() is None:
+        with announcing(attempted(_released, task_result)):
+            pass
+
+
+def _started(task_result: Any = None, **_: Any) -> None:
+    _starting.set(task_result)
+
+
+def _finished(**_: Any) -> None:
+    _starting.set(None)
+
+
+def _calling(original: Function) -> Function:
+    def call(task: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result, unit = _starting.get(), units.entered()
+        _starting.set(None)
+        job = None if result is None else attempted(_of_result, result)
+        if job and unit and unit.job and unit.job.job_id == job.job_id:
+            job = None  # The backend's own library has reported it.
+        with running(job, max(getattr(result, "attempts", 1), 1)):
+            return original(task, *args, **kwargs)
+
+    return call

@@ -1,0 +1,143 @@
+"""Dramatiq. Every broker has an `enqueue` of its own, and may be defined at any time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from dramatiq import Actor, Broker, group, pipeline, worker
+
+from racekit.probes.patches import Function, Patches
+from racekit.probes.publications import Publication, in_progress
+from racekit.probes.queues import meanings
+from racekit.probes.queues.announcing import attempted, observe, running
+from racekit.probes.queues.batches import Batch
+from racekit.probes.queues.meanings import Builder, Enqueue, Unbuilt
+from racekit.probes.queues.replacements import reveal
+
+LIBRARY = "Dramatiq"
+
+_processing: ContextVar[Any] = ContextVar("racekit_dramatiq_message", default=None)
+_in_actor: ContextVar[bool] = ContextVar("racekit_dramatiq_actor", default=False)
+_releasing: ContextVar[Any] = ContextVar("racekit_dramatiq_delayed", default=None)
+
+
+def attach(patches: Patches) -> None:
+    def watch(broker: Any) -> None:
+        if any(
+            "enqueue" in vars(base)
+            for base in broker.__mro__
+            if base is broker or not issubclass(base, Broker)
+        ):
+            observe(patches, broker, "enqueue", _enqueue)
+        for subclass in broker.__subclasses__():
+            watch(subclass)
+
+    def subclassed(broker: Any, /, **options: Any) -> None:
+        super(Broker, broker).__init_subclass__(**options)
+        watch(broker)
+
+    watch(Broker)
+    patches.set(Broker, "__init_subclass__", classmethod(subclassed))
+    for kind in (group, pipeline):
+        observe(patches, kind, "run", _run)
+        meanings.declare_class(patches, kind, lambda k, /, children, **_: _sketch(k, children))
+    # Both were private before version 2.
+    thread = getattr(worker, "WorkerThread", None) or worker._WorkerThread
+    consumer = getattr(worker, "ConsumerThread", None) or worker._ConsumerThread
+    patches.wrap(thread, "process_message", lambda f: _setting(_processing, f))
+    patches.wrap(consumer, "handle_delayed_messages", lambda f: _setting(_releasing, f))
+    patches.wrap(Actor, "__call__", _calling)
+    meanings.declare(
+        patches,
+        Actor,
+        {
+            "send": Enqueue(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
+            "send_with_options": Enqueue(_send),
+            "message": Builder(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
+            "message_with_options": Builder(_send),
+        },
+    )
+
+
+def _send(actor: Any, /, *, args: Any = (), kwargs: Any = None, **options: Any) -> Publication:
+    delayed = bool(options.get("delay"))
+    return Publication(
+        LIBRARY, actor.actor_name, tuple(args), dict(kwargs or {}), actor.fn, actor, delayed=delayed
+    )
+
+
+def _described(broker: Any, message: Any, delay: Any = None) -> Publication:
+    actor = getattr(broker, "actors", {}).get(message.actor_name)
+    return Publication(
+        LIBRARY,
+        message.actor_name,
+        tuple(message.args),
+        dict(message.kwargs),
+        function=getattr(actor, "fn", None),
+        task=actor,
+        job_id=message.message_id,
+        delayed=bool(delay),
+    )
+
+
+def _enqueue(broker: Any, /, message: Any, delay: Any = None, **_: Any) -> Publication | None:
+    current = _processing.get()
+    is_retry = current is not None and current.message_id == message.message_id
+    return None if is_retry or _releasing.get() else _described(broker, message, delay)
+
+
+def _sketch(kind: type, children: Any) -> Unbuilt:
+    return Unbuilt(kind, children=children if type(children) in (list, tuple) else [], broker=None)
+
+
+def _run(whole: Any, /, *, delay: Any = None) -> Publication | None:
+    parts = list(_parts(whole, whole.broker))
+    if not parts and type(whole) is not Unbuilt:
+        return None
+    publication = Batch(LIBRARY, parts)
+    publication.delayed = bool(delay)
+    return publication
+
+
+def _parts(node: Any, broker: Any) -> Iterator[Publication]:
+    node = reveal(node)
+    if isinstance(node, Publication):
+        yield node
+    elif isinstance(node, group | pipeline | Unbuilt):
+        for child in vars(node).get("children") or vars(node).get("messages", ()):
+            yield from _parts(child, broker)
+    elif node is not None:
+        yield _described(broker, node)
+
+
+def _setting(variable: ContextVar[Any], original: Function) -> Function:
+    def call(*args: Any) -> Any:
+        token = variable.set(args[-1])
+        try:
+            return original(*args)
+        finally:
+            variable.reset(token)
+
+    return call
+
+
+def _calling(original: Function) -> Function:
+    def call(actor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        job, attempt = None, 1
+        if (enqueued := in_progress()) and enqueued.library == LIBRARY:
+            # A broker for tests that runs the actor at once.
+            job = _send(actor, args=args, kwargs=kwargs)
+            job.job_id = enqueued.job_id
+        elif (message := _processing.get()) is not None and not _in_actor.get():
+            job = attempted(_described, actor.broker, message)
+            attempt += message.options.get("retries") or 0
+        token = _in_actor.set(True)
+        try:
+            with running(job, attempt):
+                return original(actor, *args, **kwargs)
+        finally:
+            _in_actor.reset(token)
+
+    return call
