@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import gc
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from racekit.guard.sources.project import Project
 from racekit.guard.sources.scopes import FUNCTIONS, Scope
 from racekit.guard.sources.values import Resolver
 
-_TASK_DECORATOR = re.compile(rb"task\(")
+_TASK_DECORATOR = re.compile(rb"@[\w.]*task\(")
 _CALLS_ITS_ARGUMENT = ("partial", "on_commit", "after_commit", "add_task", "sync_to_async")
 
 
@@ -30,15 +32,41 @@ def enqueue_calls(files: Iterable[Path], named: Sequence[str] = ()) -> list[Enqu
     """Sorted. A call on an object whose origin the source does not show is left out."""
     project = Project(files)
     finder = _Finder(project, named)
-    own_names = {re.split("[.:]", name)[-1] for name in named} | finder.huey_tasks()
-    words = (*libraries.WORDS, *(name.encode() for name in own_names))
     calls: list[EnqueueCall] = []
-    for file, text in project.texts.items():
-        promising = libraries.MAY_ENQUEUE.search(text) or any(word in text for word in words)
-        if promising and (scope := project.scope(file)):
-            with suppress(RecursionError):
-                calls.extend(finder.calls(scope))
+    with _collector_paused():
+        for file in _promising_files(project, finder, named):
+            if scope := project.scope(file):
+                with suppress(RecursionError):
+                    calls.extend(finder.calls(scope))
     return sorted(calls)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Walking the syntax trees again and again, to free nothing, would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _promising_files(project: Project, finder: _Finder, named: Sequence[str]) -> Iterator[Path]:
+    markers = {marker for library in finder.in_use for marker in libraries.MARKERS[library]}
+    markers.update(re.split("[.:]", name)[-1].encode() for name in named)
+    huey_tasks = finder.huey_tasks()
+    for file, text in project.texts.items():
+        if any(marker in text for marker in markers) or any(
+            (file == home or _module_name(home) in text) and names.search(text)
+            for home, names in huey_tasks.items()
+        ):
+            yield file
+
+
+def _module_name(file: Path) -> bytes:
+    return os.fsencode(file.parent.name if file.stem == "__init__" else file.stem)
 
 
 class _Finder:
@@ -51,29 +79,27 @@ class _Finder:
             if isinstance(value := self._resolver.dotted(name), Scope)
             or value == name.replace(":", ".")
         }
+        self.in_use = set(filter(self._imports, libraries.MARKERS))
         self._unmistakable = {
             method
             for method, library in libraries.UNMISTAKABLE_METHODS.items()
-            if self._imports(library)
+            if library in self.in_use
         }
 
     def _imports(self, library: bytes) -> bool:
-        statement = re.compile(rb"(?:from|import) \w*?" + library)
+        statement = re.compile(rb"(?:from|import|,) (?:django[._])?" + library)
         texts = self._project.texts.values()
         return any(library in text and statement.search(text) for text in texts)
 
-    def huey_tasks(self) -> set[str]:
+    def huey_tasks(self) -> dict[Path, re.Pattern[bytes]]:
         """A plain call enqueues these, so only their names mark the files that do."""
-        if not self._imports(b"huey"):
-            return set()
-        return {
-            node.name
-            for file, text in self._project.texts.items()
-            if _TASK_DECORATOR.search(text) and (scope := self._project.scope(file))
-            for node in scope.nodes
-            if isinstance(node, FUNCTIONS)
-            and libraries.HUEY_TASK.fullmatch(str(self._resolver.value(node, scope)))
-        }
+        tasks = {}
+        for file, text in self._project.texts.items() if b"huey" in self.in_use else ():
+            if _TASK_DECORATOR.search(text) and (scope := self._project.scope(file)):
+                functions = (node for node in scope.nodes if isinstance(node, FUNCTIONS))
+                if names := [node.name for node in functions if self._is_callable_job(node, scope)]:
+                    tasks[file] = re.compile(rf"(?:{'|'.join(names)})\b".encode())
+        return tasks
 
     def calls(self, scope: Scope) -> Iterator[EnqueueCall]:
         # What a named function does inside is part of its caller's enqueue.
@@ -89,6 +115,8 @@ class _Finder:
     def _enqueues(self, call: ast.Call, scope: Scope) -> bool:
         if self._is_method(call.func, scope) or self._is_callable_job(call.func, scope):
             return True
+        if self._has_celery_options(call, scope):
+            return True
         arguments = (*call.args, *(keyword.value for keyword in call.keywords))
         if any(self._is_method(argument, scope) for argument in arguments):
             return True
@@ -96,6 +124,14 @@ class _Finder:
         callee = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
         return callee in _CALLS_ITS_ARGUMENT and any(
             self._is_callable_job(argument, scope) for argument in call.args[:1]
+        )
+
+    def _has_celery_options(self, call: ast.Call, scope: Scope) -> bool:
+        return (
+            b"celery" in self.in_use
+            and getattr(call.func, "attr", None) == "apply_async"
+            and any(keyword.arg in libraries.CELERY_OPTIONS for keyword in call.keywords)
+            and not isinstance(self._resolver.value(call.func, scope), Scope)
         )
 
     def _is_method(self, node: ast.expr, scope: Scope) -> bool:
@@ -108,6 +144,6 @@ class _Finder:
             return True
         return getattr(node, "attr", None) in self._unmistakable and not isinstance(value, Scope)
 
-    def _is_callable_job(self, node: ast.expr, scope: Scope) -> bool:
+    def _is_callable_job(self, node: ast.AST, scope: Scope) -> bool:
         value = self._resolver.value(node, scope)
         return isinstance(value, str) and bool(libraries.ENQUEUES_WHEN_CALLED.fullmatch(value))

@@ -43,7 +43,6 @@ ENQUEUE_METHOD = re.compile(
         )
     )
 )
-HUEY_TASK = re.compile(_HUEY_TASK)
 ENQUEUES_WHEN_CALLED = re.compile(f"{_HUEY_TASK}|{_CANVAS}")
 
 UNMISTAKABLE_METHODS = {
@@ -56,13 +55,24 @@ UNMISTAKABLE_METHODS = {
 }
 """These count on an object of unknown origin, in a project that uses their library."""
 
+CELERY_OPTIONS = frozenset(
+    {"kwargs", "countdown", "eta", "expires", "headers", "link", "link_error", "priority", "queue"}
+)
+"""These tell Celery's `apply_async` from that of a process pool."""
+
 PACKAGES = re.compile(
     r"(celery|(django_)?rq|dramatiq|(django_)?huey|arq|taskiq\w*|django(_tasks)?|procrastinate"
     r"|pgqueuer)\b"
 )
-MAY_ENQUEUE = re.compile(
-    rb"\.(?:delay|apply_async|send(?:_task|_with_options)?\b|a?enqueue|schedule_job|kiq"
-    rb"|(?:batch_)?defer)"
-)
-"""Finds every file that can hold a call, together with WORDS and the names of Huey's tasks."""
-WORDS = (b"celery", b"dramatiq", b"django_rq", b"huey")
+MARKERS = {
+    b"celery": (b".delay", b".apply_async", b".send_task", b"from celery"),
+    b"rq": (b"enqueue", b".delay", b".schedule_job"),
+    b"dramatiq": (b".send", b"dramatiq"),
+    b"huey": (b"huey", b".enqueue"),
+    b"arq": (b".enqueue_job",),
+    b"taskiq": (b".kiq",),
+    b"tasks": (b"enqueue",),
+    b"procrastinate": (b".defer", b".batch_defer"),
+    b"pgqueuer": (b".enqueue",),
+}
+"""A file is parsed only if it has a marker of a library that the project imports."""
