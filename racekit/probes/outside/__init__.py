@@ -10,4 +10,5 @@ HTTP = (
     Probe("http.client", "http.client", "outside.http_client"),
     Probe("requests", "requests", "outside.requests"),
     Probe("httpx", "httpx", "outside.httpx"),
+    Probe("httpx2", "httpx2", "outside.httpx2"),
 )

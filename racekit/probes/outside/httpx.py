@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-
-import httpx
 
 from racekit.probes.outside.sending import is_in_process, requesting
 from racekit.probes.patches import Function, Patches
 
 
-def attach(patches: Patches) -> None:
+def attach(patches: Patches, module: str = "httpx") -> None:
+    httpx = importlib.import_module(module)
     patches.wrap(httpx.Client, "_send_single_request", _observe)
     patches.wrap(httpx.AsyncClient, "_send_single_request", _observe_async)
 
