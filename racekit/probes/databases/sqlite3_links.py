@@ -31,7 +31,8 @@ class SqliteLink(Link):
         return Status.OPEN if self._used or autocommit(connection) is not False else Status.IDLE
 
     def after(self, statement: Statement, *, rows: int = -1) -> None:
-        self._used = True
+        # Only a commit or a rollback comes without a cursor.
+        self._used = statement.cursor is not None or statement.error is not None
         super().after(statement, rows=rows)
 
     def release(self, name: str) -> None:
