@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from racekit.probes.links import Link
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class CommitHook:
     callback: object
     link: Link

@@ -26,6 +26,12 @@ def own(driver_connection: object, link: Link) -> None:
         _owners[driver_connection] = link
 
 
+def disown(driver_connection: object, link: Link) -> None:
+    with suppress(TypeError):
+        if _owners.get(driver_connection) is link:
+            del _owners[driver_connection]
+
+
 def owner_of(driver_connection: object) -> Link | None:
     return _owners.get(driver_connection) if _owners else None
 
@@ -38,6 +44,14 @@ def is_silent(driver_connection: object) -> bool:
     """Whether the statement now being sent is one that the upper layer has reported."""
     owner = owner_of(driver_connection)
     return owner.running > 0 if owner else connecting.get()
+
+
+def rows_changed(cursor: Any, vendor: str) -> int:
+    # SQLite counts the rows of a RETURNING clause only as they are fetched.
+    if vendor == "sqlite" and cursor.description is not None:
+        return -1
+    rows = cursor.rowcount
+    return rows if isinstance(rows, int) else -1
 
 
 def driver_status(connection: Any) -> Status:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -46,6 +47,11 @@ class Link:
     """False for an ORM session, whose statements are reported by the connections under it."""
     alias: str | None = None
 
+    @property
+    def commit_replaced(self) -> bool:
+        """Whether a test has swapped the commit for something that cannot be seen."""
+        return False
+
     def __init__(self) -> None:
         self.number = next(_numbers)
         self.transaction: Transaction | None = None
@@ -55,6 +61,10 @@ class Link:
         self.next_origin = EXPLICIT
         self.session: Link | None = None
         """The ORM session that is using this connection."""
+        self.subordinate = False
+        """That session began the transaction and will end it, so it speaks for this link."""
+        self.joined = False
+        """A session has worked inside a transaction that other code began on this link."""
 
     @property
     def level(self) -> Level | None:
@@ -100,6 +110,18 @@ class Link:
                 aborted = aborted and command.verb is not Verb.ROLLBACK_TO
                 self._apply(command, statement, aborted, rows if len(parts) == 1 else -1)
         self._follow(status, IMPLICIT)
+
+    @contextmanager
+    def observing(self, sql: str) -> Iterator[None]:
+        """Report the block as one statement."""
+        statement = self.before(sql)
+        try:
+            yield
+        except BaseException as error:
+            statement.error = error
+            raise
+        finally:
+            self.after(statement)
 
     def begin(self, origin: Origin) -> None:
         self.transaction = Transaction(self, origin)

@@ -1,0 +1,198 @@
+"""Django's database layer, on any backend and every alias."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from typing import Any
+
+from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
+
+from racekit.probes import layers, stream
+from racekit.probes.callbacks import run_all
+from racekit.probes.hooks import CommitHook
+from racekit.probes.links import Link, Status
+from racekit.probes.patches import Function, Patches
+from racekit.probes.sql import Verb
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin
+
+_NO_SAVEPOINT = "atomic block"
+_blocks = itertools.count()
+
+
+class DjangoLink(Link):
+    library = "Django"
+
+    def __init__(self, wrapper: Any) -> None:
+        super().__init__()
+        self._wrapper = weakref.ref(wrapper)
+        self.alias = wrapper.alias
+        self.hooks: weakref.WeakSet[CommitHook] = weakref.WeakSet()
+        self.blocks: list[str | None] = []
+        """For each open atomic block, its level's name if the database knows nothing of it."""
+        if wrapper.connection is not None:
+            layers.own(wrapper.connection, self)
+
+    def status(self) -> Status:
+        wrapper = self._wrapper()
+        if wrapper is None or wrapper.connection is None or wrapper.closed_in_transaction:
+            return Status.IDLE
+        # The driver is idle in an atomic block until the first query.
+        status = layers.driver_status(wrapper.connection)
+        if status is not Status.IDLE:
+            return status
+        is_open = wrapper.in_atomic_block or (self.transaction and not wrapper.autocommit)
+        return Status.OPEN if is_open else Status.IDLE
+
+    def begin_if_manual(self, wrapper: Any) -> None:
+        manual = wrapper.connection is not None and not wrapper.autocommit
+        if manual and not self.open_transaction():
+            self.begin(IMPLICIT)
+
+
+def link_of(wrapper: Any) -> DjangoLink:
+    link: DjangoLink | None = vars(wrapper).get("_racekit_link")
+    # Test runners copy wrappers, and a copy is another connection.
+    if link is None or link._wrapper() is not wrapper:
+        link = wrapper._racekit_link = DjangoLink(wrapper)
+    return link
+
+
+def attach(patches: Patches) -> None:
+    patches.wrap(BaseDatabaseWrapper, "connect", _own_connection)
+    patches.wrap(CursorWrapper, "_execute", _observe_query)
+    patches.wrap(CursorWrapper, "_executemany", _observe_query)
+    patches.wrap(BaseDatabaseWrapper, "commit", lambda original: _observe_end(original, "COMMIT"))
+    patches.wrap(
+        BaseDatabaseWrapper, "rollback", lambda original: _observe_end(original, "ROLLBACK")
+    )
+    patches.wrap(transaction.Atomic, "__enter__", _observe_enter)
+    patches.wrap(transaction.Atomic, "__exit__", _observe_exit)
+    patches.wrap(BaseDatabaseWrapper, "on_commit", _observe_hook)
+    patches.wrap(BaseDatabaseWrapper, "run_and_clear_commit_hooks", _observe_hooks_running)
+
+
+def _own_connection(original: Function) -> Function:
+    def connect(wrapper: Any) -> Any:
+        token = layers.connecting.set(True)
+        try:
+            return original(wrapper)
+        finally:
+            layers.connecting.reset(token)
+            if wrapper.connection is not None:
+                layers.own(wrapper.connection, link_of(wrapper))
+
+    return connect
+
+
+def _observe_query(original: Function) -> Function:
+    def execute(cursor: Any, sql: Any, params: Any, *context: Any) -> Any:
+        link = link_of(cursor.db)
+        if link.running:
+            return original(cursor, sql, params, *context)
+        if link.transaction is None:
+            link.begin_if_manual(cursor.db)
+        statement = link.before(sql if isinstance(sql, str) else "", params, cursor.cursor)
+        rows = -1
+        try:
+            result = original(cursor, sql, params, *context)
+            if statement.commands and statement.commands[0].verb is Verb.WRITE:
+                rows = layers.rows_changed(cursor.cursor, cursor.db.vendor)
+            return result
+        except BaseException as error:
+            statement.error = error
+            raise
+        finally:
+            link.after(statement, rows=rows)
+
+    return execute
+
+
+def _observe_end(original: Function, sql: str) -> Function:
+    def end(wrapper: Any) -> Any:
+        link = link_of(wrapper)
+        if link.open_transaction() is None:
+            return original(wrapper)
+        with link.observing(sql):
+            result = original(wrapper)
+        if not link.blocks:
+            run_all(link.ready)
+        return result
+
+    return end
+
+
+def _observe_enter(original: Function) -> Function:
+    def enter(atomic: Any) -> Any:
+        wrapper = transaction.get_connection(atomic.using)
+        link, origin = link_of(wrapper), _origin(atomic)
+        link.begin_if_manual(wrapper)
+        link.next_origin, unnamed = origin, None
+        try:
+            if link.open_transaction() is None:
+                with link.observing("BEGIN"):
+                    result = original(atomic)
+            else:
+                result = original(atomic)
+                if wrapper.savepoint_ids and wrapper.savepoint_ids[-1] is None:
+                    unnamed = f"{_NO_SAVEPOINT} {next(_blocks)}"
+                    link.savepoint(unnamed, origin)
+        finally:
+            link.next_origin = EXPLICIT
+        link.blocks.append(unnamed)
+        return result
+
+    return enter
+
+
+def _observe_exit(original: Function) -> Function:
+    def exit_(atomic: Any, exc_type: Any, *exc_info: Any) -> Any:
+        wrapper = transaction.get_connection(atomic.using)
+        link = link_of(wrapper)
+        if link.blocks and (unnamed := link.blocks[-1]):
+            if exc_type is not None or wrapper.needs_rollback:
+                link.rollback_to(unnamed)
+            link.release(unnamed)
+        try:
+            return original(atomic, exc_type, *exc_info)
+        finally:
+            del link.blocks[-1:]
+            if link.ready:
+                run_all(link.ready)
+
+    return exit_
+
+
+def _origin(atomic: Any) -> Origin:
+    caller = sys._getframe(2)
+    as_decorator = caller.f_code.co_name == "inner" and caller.f_globals["__name__"] == "contextlib"
+    return Origin(
+        test_case=getattr(atomic, "_from_testcase", False),
+        name=getattr(atomic, "_racekit_setting", None),
+        decorated=caller.f_locals.get("func") if as_decorator else None,
+    )
+
+
+def _observe_hook(original: Function) -> Function:
+    def on_commit(wrapper: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        hook = CommitHook(func, link_of(wrapper), ran=not wrapper.in_atomic_block)
+        link_of(wrapper).hooks.add(hook)
+        for listener in stream.listeners:
+            listener.on_commit_hook(hook)
+        return original(wrapper, func, *args, **kwargs)
+
+    return on_commit
+
+
+def _observe_hooks_running(original: Function) -> Function:
+    def run_and_clear_commit_hooks(wrapper: Any) -> Any:
+        hooks = link_of(wrapper).hooks
+        for hook in hooks:
+            hook.ran = True
+        hooks.clear()
+        return original(wrapper)
+
+    return run_and_clear_commit_hooks

@@ -1,0 +1,204 @@
+"""SQLAlchemy's connections, sync and async, on any dialect.
+
+The ends of a transaction are patched, since the `commit` event fires before COMMIT is sent.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import event
+from sqlalchemy.engine import Connection, Engine, RootTransaction
+from sqlalchemy.pool.base import _ConnectionRecord
+
+from racekit.probes import context, layers
+from racekit.probes.callbacks import run_all
+from racekit.probes.links import Link, Statement, Status
+from racekit.probes.patches import Function, Patches
+from racekit.probes.sql import Verb
+from racekit.probes.transactions import EXPLICIT, IMPLICIT
+
+
+class CoreLink(Link):
+    library = "SQLAlchemy"
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__()
+        self._connection = weakref.ref(connection)
+        self.sending: Statement | None = None
+        self.failed = False
+        """For asyncpg, which does not tell an aborted transaction from an open one."""
+        self.ending = False
+        self.autocommit = _autocommits(connection)
+        if (driver := _driver(connection)) is not None:
+            layers.own(driver, self)
+
+    def status(self) -> Status:
+        connection = self._connection()
+        if connection is None or self.autocommit or connection._dbapi_connection is None:
+            return Status.IDLE
+        if self.ending:
+            return Status.OPEN if self.transaction else Status.IDLE
+        if not connection.in_transaction():
+            return Status.IDLE
+        if self.failed or layers.driver_status(_driver(connection)) is Status.ABORTED:
+            return Status.ABORTED
+        return Status.OPEN
+
+
+def link_of(connection: Any) -> CoreLink:
+    try:
+        return connection._racekit_link  # type: ignore[no-any-return]
+    except AttributeError:
+        link = connection._racekit_link = CoreLink(connection)
+        return link
+
+
+def attach(patches: Patches) -> None:
+    if int(sqlalchemy.__version__.split(".")[0]) < 2:
+        raise ImportError(f"it is {sqlalchemy.__version__}, and racekit needs 2.0 or later")
+    patches.wrap(_ConnectionRecord, "_ConnectionRecord__connect", _connect_unobserved)
+    patches.wrap(Connection, "_autobegin", _observe_autobegin)
+    patches.wrap(Connection, "close", _disown)
+    patches.wrap(RootTransaction, "__init__", _observe_begin)
+    patches.wrap(Connection, "_commit_impl", lambda original: _observe_end(original, "COMMIT"))
+    patches.wrap(Connection, "_rollback_impl", lambda original: _observe_end(original, "ROLLBACK"))
+    patches.wrap(RootTransaction, "_do_commit", _run_callbacks)
+    listen(patches, Engine, "before_cursor_execute", _before)
+    listen(patches, Engine, "after_cursor_execute", _after)
+    patches.wrap(Connection, "_handle_dbapi_exception", _observe_error)
+
+
+def listen(patches: Patches, target: type, name: str, listener: Function, **how: bool) -> None:
+    event.listen(target, name, listener, **how)
+    patches.on_undo(lambda: event.remove(target, name, listener))
+
+
+def _driver(connection: Any) -> Any:
+    pooled = connection._dbapi_connection
+    return pooled.driver_connection if pooled is not None and pooled.is_valid else None
+
+
+def _autocommits(connection: Any) -> bool:
+    if connection._is_autocommit_isolation():
+        return True
+    # Python's sqlite3 says True here too when an application sends its own BEGIN.
+    driver_does = getattr(_driver(connection), "autocommit", None) is True
+    return driver_does and connection.dialect.name != "sqlite"
+
+
+def _connect_unobserved(original: Function) -> Function:
+    def connect(record: Any) -> Any:
+        token = layers.connecting.set(True)
+        try:
+            return original(record)
+        finally:
+            layers.connecting.reset(token)
+
+    return connect
+
+
+def _disown(original: Function) -> Function:
+    def close(connection: Any) -> Any:
+        driver, link = _driver(connection), vars(connection).get("_racekit_link")
+        try:
+            return original(connection)
+        finally:
+            if link:
+                layers.disown(driver, link)
+
+    return close
+
+
+def _observe_autobegin(original: Function) -> Function:
+    def autobegin(connection: Any) -> Any:
+        link = link_of(connection)
+        link.next_origin = IMPLICIT
+        try:
+            return original(connection)
+        finally:
+            link.next_origin = EXPLICIT
+
+    return autobegin
+
+
+def _observe_begin(original: Function) -> Function:
+    def begin(root: Any, connection: Any) -> Any:
+        link = link_of(connection)
+        link.open_transaction()
+        link.autocommit = _autocommits(connection)
+        link.failed = link.subordinate = link.joined = False
+        if link.autocommit or layers.connecting.get():
+            link.autocommit = True
+            return original(root, connection)
+        with link.observing("BEGIN"):
+            return original(root, connection)
+
+    return begin
+
+
+def _observe_end(original: Function, sql: str) -> Function:
+    def end(connection: Any) -> Any:
+        link = link_of(connection)
+        if link.transaction is None:
+            return original(connection)
+        try:
+            with link.observing(sql):
+                link.ending = True
+                return original(connection)
+        finally:
+            link.ending = False
+            link.end(committed=False)
+
+    return end
+
+
+def _run_callbacks(original: Function) -> Function:
+    def commit(root: Any) -> Any:
+        result = original(root)
+        run_all(link_of(root.connection).ready)
+        return result
+
+    return commit
+
+
+def _before(connection: Any, cursor: Any, sql: str, params: Any, *_: Any) -> None:
+    link = link_of(connection)
+    if link.sending:
+        # Batched inserts announce each batch, and some dialects end only the last.
+        _finish(link, -1)
+    if link.running or layers.connecting.get():
+        return
+    if link.session and link.session.transaction:
+        context.claim(link.session.transaction)
+    link.sending = link.before(sql, params, cursor)
+
+
+def _after(connection: Any, cursor: Any, *_: Any) -> None:
+    link = link_of(connection)
+    if statement := link.sending:
+        verbs = [command.verb for command in statement.commands]
+        link.failed &= Verb.ROLLBACK_TO not in verbs
+        writes = Verb.WRITE in verbs
+        _finish(link, layers.rows_changed(cursor, connection.dialect.name) if writes else -1)
+
+
+def _observe_error(original: Function) -> Function:
+    def handle(connection: Any, error: BaseException, *args: Any, **kwargs: Any) -> Any:
+        link = link_of(connection)
+        if link.sending:
+            link.sending.error = error
+            from_server = getattr(error, "sqlstate", None) not in (None, "22000")
+            link.failed = from_server and connection.dialect.driver == "asyncpg"
+            _finish(link, -1)
+        return original(connection, error, *args, **kwargs)
+
+    return handle
+
+
+def _finish(link: CoreLink, rows: int) -> None:
+    statement, link.sending = link.sending, None
+    if statement:
+        link.after(statement, rows=rows)

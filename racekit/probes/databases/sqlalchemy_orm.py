@@ -1,0 +1,183 @@
+"""SQLAlchemy's Session, which AsyncSession also runs on.
+
+A session is a link of its own, above those of its connections: it has a transaction before it
+has a connection, holds changes that are not yet SQL, and is the only one to see the application's
+commit when a test has joined it to an outer transaction.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from sqlalchemy import inspect
+from sqlalchemy.engine import RootTransaction
+from sqlalchemy.orm import InstanceState, Session, SessionTransactionOrigin
+
+from racekit.probes import context, stream
+from racekit.probes.callbacks import run_all
+from racekit.probes.databases import sqlalchemy_core as core
+from racekit.probes.links import Link, Status
+from racekit.probes.patches import Function, Patches
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, Transaction
+
+
+class SessionLink(Link):
+    library = "SQLAlchemy"
+    physical = False
+
+    def __init__(self, session: Any) -> None:
+        super().__init__()
+        self._session = weakref.ref(session)
+        self.connections: dict[Link, Transaction | None] = {}
+        """Each connection that it uses, and the transaction that it found or began there."""
+        self.settled: Any = None
+        """The session's transaction whose outcome is known, though it is not yet closed."""
+
+    def status(self) -> Status:
+        session = self._session()
+        root = None if session is None else session.get_transaction()
+        return Status.IDLE if root is None or root is self.settled else Status.OPEN
+
+    def unflushed(self) -> list[tuple[str, str]]:
+        if (session := self._session()) is None:
+            return []
+        changed = [item for item in session.dirty if session.is_modified(item)]
+        groups = {"new": session.new, "changed": changed, "deleted": session.deleted}
+        return [
+            (_table(inspect(item)), f"a {adjective} {type(item).__name__}")
+            for adjective, items in groups.items()
+            for item in items
+        ]
+
+    @property
+    def commit_replaced(self) -> bool:
+        session = self._session()
+        return session is not None and (
+            "commit" in vars(session)
+            or not hasattr(type(session).commit, "__code__")
+            or "commit" not in type(session).commit.__code__.co_names
+        )
+
+
+def link_of(session: Any) -> SessionLink:
+    try:
+        return session._racekit_link  # type: ignore[no-any-return]
+    except AttributeError:
+        link = session._racekit_link = SessionLink(session)
+        return link
+
+
+def attach(patches: Patches) -> None:
+    for name, listener in {
+        "after_transaction_create": _on_create,
+        "after_begin": _on_connection,
+        "after_commit": _on_commit,
+        "after_rollback": _on_rollback,
+        "after_transaction_end": _on_end,
+        "transient_to_pending": _on_staged,
+    }.items():
+        # Ahead of the application's listeners, which may enqueue.
+        core.listen(patches, Session, name, listener, insert=True)
+    patches.wrap(InstanceState, "_modified_event", _observe_change)
+    patches.wrap(Session, "_delete_impl", _observe_delete)
+
+
+def _savepoint(transaction: Any) -> str:
+    return f"session {id(transaction)}"
+
+
+def _on_create(session: Any, transaction: Any) -> None:
+    link = link_of(session)
+    if transaction.nested:
+        link.open_transaction()
+        link.savepoint(_savepoint(transaction), EXPLICIT)
+    elif transaction.parent is None:
+        link.end(committed=False)
+        link.begin(EXPLICIT if transaction.origin is SessionTransactionOrigin.BEGIN else IMPLICIT)
+
+
+def _on_connection(session: Any, transaction: Any, connection: Any) -> None:
+    if transaction.nested:
+        return
+    link, below = link_of(session), core.link_of(connection)
+    _, begun, will_commit, _ = transaction._connections[connection]
+    below.session = link
+    below.subordinate = will_commit and isinstance(begun, RootTransaction)
+    below.joined |= not below.subordinate
+    link.connections[below] = below.transaction
+
+
+def _on_commit(session: Any) -> None:
+    link = link_of(session)
+    link.settled = nested = session.get_nested_transaction()
+    if nested:
+        link.release(_savepoint(nested))
+        return
+    link.settled = session.get_transaction()
+    # The event fires even when the server answered COMMIT by rolling back.
+    refused = any(below and below.root.rolled_back for below in link.connections.values())
+    link.end(committed=not refused)
+
+
+def _on_rollback(session: Any) -> None:
+    link = link_of(session)
+    link.settled = session.get_nested_transaction() or session.get_transaction()
+    _undo(link, link.settled)
+
+
+def _undo(link: SessionLink, transaction: Any) -> None:
+    if transaction is not None and transaction.nested:
+        link.rollback_to(_savepoint(transaction))
+        link.release(_savepoint(transaction))
+    else:
+        link.end(committed=False)
+
+
+def _on_end(session: Any, transaction: Any) -> None:
+    link = link_of(session)
+    if transaction is link.settled:
+        link.settled = None
+    elif transaction.nested or transaction.parent is None:
+        _undo(link, transaction)
+    if transaction.parent is None:
+        for below in link.connections:
+            if below.session is link:
+                below.session = None
+        link.connections.clear()
+        run_all(link.ready)
+
+
+def _on_staged(session: Any, instance: Any) -> None:
+    _stage(session, inspect(instance))
+
+
+def _observe_change(original: Function) -> Function:
+    def modified_event(state: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(state, *args, **kwargs)
+        if state.session_id and (session := state.session) is not None and not session._flushing:
+            _stage(session, state)
+        return result
+
+    return modified_event
+
+
+def _observe_delete(original: Function) -> Function:
+    def delete(session: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(session, state, *args, **kwargs)
+        _stage(session, state)
+        return result
+
+    return delete
+
+
+def _stage(session: Any, state: Any) -> None:
+    link = link_of(session)
+    if transaction := link.open_transaction():
+        context.claim(transaction)
+        for listener in stream.listeners:
+            listener.on_staged(link, _table(state))
+
+
+def _table(state: Any) -> str:
+    return str(getattr(state.mapper.local_table, "name", state.class_.__name__))
