@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racekit.errors import RacekitError
     from racekit.fixes.deferral import UnknownTransactionError, after_commit, install
+    from racekit.guard.allowing import allow
+    from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
     from racekit.lab.scenario import Change, Row, Scenario, Sent
 
 __all__ = [
@@ -17,14 +19,19 @@ __all__ = [
     "Scenario",
     "Sent",
     "UnknownTransactionError",
+    "UnsafeEnqueueError",
     "after_commit",
+    "allow",
     "install",
+    "no_enqueue_in_transaction",
 ]
 
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
 _HOMES = {
     "errors": ("RacekitError",),
     "fixes.deferral": ("UnknownTransactionError", "after_commit", "install"),
+    "guard.allowing": ("allow",),
+    "guard.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
     "lab.scenario": ("Change", "Row", "Scenario", "Sent"),
 }
 

@@ -77,7 +77,17 @@ class Level:
 
 
 class Transaction:
-    __slots__ = ("ended", "level", "link", "number", "on_end", "prepared", "root", "task")
+    __slots__ = (
+        "ended",
+        "last_closed",
+        "level",
+        "link",
+        "number",
+        "on_end",
+        "prepared",
+        "root",
+        "task",
+    )
 
     def __init__(self, link: Link, origin: Origin) -> None:
         self.link = link
@@ -85,6 +95,7 @@ class Transaction:
         self.root = self.level = Level(self, None, None, origin)
         self.ended = False
         self.prepared = False
+        self.last_closed: Level | None = None
         self.on_end: list[Callable[[], None]] = []
         self.task: Any = None
         """The asyncio task that used it last."""
@@ -95,7 +106,7 @@ class Transaction:
     def release(self, name: str) -> None:
         while self.level.parent:
             released, self.level = self.level, self.level.parent
-            released.closed = True
+            released.closed, self.last_closed = True, released
             self.level.written.update(released.written)
             if released.name == name:
                 return
@@ -105,6 +116,7 @@ class Transaction:
         while level.parent and level.name != name:
             level.closed, level = True, level.parent
         level.rolled_back = level.closed = True
+        self.last_closed = level
         if level.parent is None:
             # The savepoint is older than the tracking, so it encloses all that was seen.
             self.root = Level(self, None, None, UNSEEN)
@@ -112,7 +124,7 @@ class Transaction:
         self.level.note = level.note
 
     def end(self, *, committed: bool) -> None:
-        self.ended, self.task = True, None
+        self.ended, self.task, self.last_closed = True, None, self.root
         self.root.rolled_back = not committed
         for level in self.level.chain():
             level.closed = True

@@ -69,14 +69,15 @@ def link_of(session: Any) -> SessionLink:
 
 
 def attach(patches: Patches) -> None:
-    for name, listener in {
+    listeners: dict[str, Function] = {
         "after_transaction_create": _on_create,
         "after_begin": _on_connection,
         "after_commit": _on_commit,
         "after_rollback": _on_rollback,
         "after_transaction_end": _on_end,
         "transient_to_pending": _on_staged,
-    }.items():
+    }
+    for name, listener in listeners.items():
         # Ahead of the application's listeners, which may enqueue.
         core.listen(patches, Session, name, listener, insert=True)
     patches.wrap(InstanceState, "_modified_event", _observe_change)

@@ -1,0 +1,90 @@
+"""Risky shapes that were not seen going wrong. They never fail a test."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from racekit.guard import callbacks, django_shapes, rows
+from racekit.guard.journal import Journal, Registration, Sighting
+from racekit.guard.project import Project
+from racekit.guard.results import Advice
+from racekit.guard.rule import application_level, is_deferred
+from racekit.probes.stacks import Stack
+
+
+def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Iterator[Advice]:
+    """For a publication that broke no rule."""
+    publication = sighting.publication
+    if publication.category != "job":
+        return
+    in_transaction = any(
+        (level := application_level(chain, journal)) and level.origin.explicit
+        for chain in sighting.chains
+    )
+    if in_transaction or sighting.allowances:
+        return
+    stored_with_the_write = sighting.carriers or publication.would_use
+    from_signal = django_shapes.is_model_signal(sighting.stack)
+    if from_signal and not is_deferred(sighting) and not stored_with_the_write:
+        yield from _at(
+            sighting.stack,
+            project,
+            "signal-receiver",
+            f"A model signal's receiver enqueues {publication.job} directly. No transaction was "
+            "open here, but the admin's or any caller's would make it run early. Use on_commit.",
+        )
+    for write in journal.writes:
+        if (
+            write.order > sighting.order
+            and write.call == sighting.call
+            and rows.names_row(write, publication)
+            and not rows.stores_only_job_id(write, publication, inserts_too=True)
+        ):
+            where = "".join(f" at {project.place(c)}" for c in project.own_calls(write.stack)[:1])
+            yield from _at(
+                sighting.stack,
+                project,
+                "write-after-enqueue",
+                f"{publication.job} is published, and its row in {write.table} is then written"
+                f"{where}. The job can run before that write: enqueue after it.",
+            )
+            return
+
+
+def about_callbacks(journal: Journal, project: Project) -> Iterator[Advice]:
+    for registration, name in callbacks.shared_loop_variables(journal):
+        yield from _at(
+            registration.stack,
+            project,
+            "loop-variable",
+            f"Several commit callbacks close over the variable {name}, so each will see its last "
+            "value. Bind it with functools.partial.",
+        )
+    for registration in journal.registrations:
+        if registration.deleted and not (registration.level and registration.level.undone):
+            yield from _at(
+                registration.stack,
+                project,
+                "deleted-instance",
+                f"This commit callback holds a {registration.deleted} that is deleted before it "
+                "runs, so its primary key will be None. Capture the id instead.",
+            )
+        if never_ran(registration, journal):
+            yield from _at(
+                registration.stack,
+                project,
+                "callbacks-never-ran",
+                "A commit callback was registered and never ran, so what it enqueues was not seen. "
+                "Wrap the call in captureOnCommitCallbacks(execute=True), or use real commits.",
+            )
+
+
+def never_ran(registration: Registration, journal: Journal) -> bool:
+    hook, level = registration.hook, registration.level
+    by_hand = hook.captured and any(s.order > registration.order for s in journal.sightings)
+    return not (hook.ran or by_hand) and level is not None and not level.undone
+
+
+def _at(stack: Stack, project: Project, rule: str, message: str) -> Iterator[Advice]:
+    for call in project.own_calls(stack)[:1]:
+        yield Advice(rule, project.place(call), message)

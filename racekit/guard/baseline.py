@@ -1,0 +1,64 @@
+"""Known findings, kept in the repository so that only new ones fail."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from racekit.errors import RacekitError
+from racekit.guard.results import CallPath, Results
+
+VERSION = 1
+SEEN_SAFE, DEFERRED, NOT_REACHED = "seen safe", "deferred but never run", "not reached"
+_REWRITE = "Restore it from version control, or delete it and write a new one."
+
+
+def read(path: Path) -> set[CallPath]:
+    try:
+        document = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return set()
+    except (OSError, ValueError, RecursionError) as error:
+        raise RacekitError(f"cannot read the baseline {path}: {error}. {_REWRITE}") from None
+    version = document.get("version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise RacekitError(f"the baseline {path} is from a newer racekit. Upgrade racekit.")
+    try:
+        entries = [
+            CallPath(*map(entry.__getitem__, CallPath._fields)) for entry in document["findings"]
+        ]
+        if version == VERSION and all(isinstance(part, str) for e in entries for part in e):
+            return set(entries)
+    except (AttributeError, KeyError, TypeError):
+        pass
+    raise RacekitError(f"{path} is not a racekit baseline. {_REWRITE}")
+
+
+def write(path: Path, entries: Iterable[CallPath]) -> None:
+    """Sorted, with one entry on each line, so that changes merge and review well."""
+    lines = ",\n".join(f"    {json.dumps(entry._asdict())}" for entry in sorted(entries))
+    findings = f"[\n{lines}\n  ]" if lines else "[]"
+    write_text(path, f'{{\n  "version": {VERSION},\n  "findings": {findings}\n}}\n')
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise RacekitError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def gone(entries: set[CallPath], results: Results) -> dict[CallPath, str]:
+    """The entries that were not found this time, and what was seen of each."""
+    found = {violation.path for violation in results.violations.values()}
+    return {entry: _fate(entry, results) for entry in sorted(entries - found)}
+
+
+def _fate(entry: CallPath, results: Results) -> str:
+    if (entry.job, entry.function, entry.caller) in results.safe:
+        return SEEN_SAFE
+    if entry.function in results.released:
+        return SEEN_SAFE
+    return DEFERRED if entry.function in results.deferred else NOT_REACHED

@@ -1,0 +1,139 @@
+"""Turns a breach of the rule into a finding that a developer can act on."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+
+from racekit.findings import Certainty, Kind
+from racekit.guard.journal import Journal, Sighting
+from racekit.guard.openers import name_of, opener_of
+from racekit.guard.project import Project, Role
+from racekit.guard.remedies import remedy
+from racekit.guard.results import CallPath, Violation
+from racekit.guard.rule import Breach
+from racekit.probes.stacks import Stack
+
+NO_CALLER = "the framework"
+_CALLS_SHOWN = 8
+
+
+def calls_of(sighting: Sighting, journal: Journal, project: Project) -> Stack:
+    """The project's frames, or the library's own where it enqueued with none of them near."""
+    stack = sighting.stack
+    if journal.unit.kind == "job":
+        # Run eagerly, a job has its enqueuer's frames under it, which a worker would not have.
+        body = getattr(journal.unit.job and journal.unit.job.function, "__code__", None)
+        codes = [code for code, _ in stack]
+        stack = stack[: codes.index(body) + 1] if body in codes else stack
+    calls = project.own_calls(stack)
+    # A test's own stand-in for the queue is not where the application enqueued.
+    while len(calls) > 1 and _is_stand_in(calls, project):
+        calls = calls[1:]
+    return calls or [call for call in stack if project.role(call[0]) is Role.LIBRARY][:1]
+
+
+def function_and_caller(calls: Stack, project: Project) -> tuple[str, str]:
+    function = project.place(calls[0]).name
+    callers = (code for code, _ in calls if project.place_at(code, 0).name != function)
+    caller = next(callers, None)
+    return function, name_of(caller, project) if caller else NO_CALLER
+
+
+def explain(breach: Breach, journal: Journal, project: Project) -> Violation:
+    publication = breach.sighting.publication
+    calls = calls_of(breach.sighting, journal, project)
+    opener = opener_of(breach, project, calls)
+    fix, leaves_open = remedy(breach, calls[0])
+    tables = [write.table or "(a procedure's)" for write in breach.writes]
+    return Violation(
+        path=CallPath(publication.job, *function_and_caller(calls, project), opener.name),
+        kind=breach.kind,
+        certainty=Certainty.PROVEN if breach.level else Certainty.LIKELY,
+        library=publication.library + (", mocked" if publication.mocked else ""),
+        calls=[project.place(call) for call in calls[:_CALLS_SHOWN]],
+        opened_at=opener.place,
+        opened_by=opener.words,
+        tables=list(dict.fromkeys(tables + [table for table, _ in breach.unflushed])),
+        notes=list(_notes(breach, journal, project)),
+        fix=fix,
+        leaves_open=leaves_open,
+    )
+
+
+def _is_stand_in(calls: Stack, project: Project) -> bool:
+    return [project.role(code) for code, _ in calls[:2]] == [Role.TEST, Role.APPLICATION]
+
+
+def _notes(breach: Breach, journal: Journal, project: Project) -> Iterator[str]:
+    sighting, level, link = breach.sighting, breach.level, breach.link
+    publication = sighting.publication
+    if breach.kind is Kind.PHANTOM:
+        whole = level is not None and level.rolled_back
+        undone = "The transaction" if whole else "A savepoint around the enqueue"
+        yield f"{undone} then rolled back, and the job stayed in the queue."
+    if sighting.called_not_passed:
+        yield "The enqueue was called, not passed: on_commit got its result. Pass a function."
+    if sighting.hook_alias or any(code.co_name == "on_commit" for code, _ in sighting.stack):
+        yield (
+            "on_commit runs its callback at once when its own alias has no transaction. The "
+            f'writes are on another: pass using="{link.alias}".'
+        )
+    if publication.delayed:
+        yield "It has a countdown or ETA, but time is not a commit signal."
+    if (
+        publication.stored_by
+        and not publication.stand_in
+        and (sighting.carriers or publication.stored_by == "statement")
+    ):
+        yield "The queue is a table, but its INSERT does not share this transaction's connection."
+    if publication.stand_in and publication.stored_by:
+        yield "A test backend took the job. If production stores it on this connection, allow it."
+    yield from _about_inner_block(breach, project)
+    earlier = [write for write in breach.writes if write.order < sighting.order]
+    if breach.unflushed:
+        changes = ", ".join(dict.fromkeys(words for _, words in breach.unflushed))
+        yield f"The session held {changes}, pending and not yet flushed."
+    elif not earlier:
+        write = breach.writes[0]
+        where = "".join(f" at {project.place(c)}" for c in project.own_calls(write.stack)[:1])
+        yield f"The write to {write.table} followed the enqueue{where}, in the same transaction."
+    if earlier and not link.physical:
+        yield "A flush is not a commit: no other connection can see these writes yet."
+    if level:
+        yield from _about_ending(journal.endings.get(level, []), project)
+
+
+def _about_inner_block(breach: Breach, project: Project) -> Iterator[str]:
+    block = breach.sighting.ended_block
+    if block is None or block.note is None or breach.level not in block.chain()[:-1]:
+        return
+    if block.rolled_back:
+        return
+    if any(
+        code.co_name == "commit" and "orm" in code.co_filename for code, _ in breach.sighting.stack
+    ):
+        yield "after_commit fired here for the release of a savepoint, which commits nothing."
+    for call in project.own_calls(block.note.stack)[:1]:
+        place = project.place(call)
+        line = project.source_line(place.file, place.line)
+        if any(word in line for word in ("atomic", "transaction", "begin", "savepoint")) or (
+            block.origin.decorated
+        ):
+            yield (
+                f"The inner block at {place} had ended, but it was only a savepoint and "
+                "committed nothing."
+            )
+
+
+def _about_ending(stack: Stack, project: Project) -> Iterator[str]:
+    generators = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+    if not any("fastapi" in code.co_filename for code, _ in stack):
+        return
+    for call in project.own_calls(stack)[:1]:
+        if call[0].co_flags & generators:
+            place = project.place(call)
+            yield (
+                f"The dependency {place.function} ends the transaction at {place}, after the "
+                "endpoint and its background tasks have run."
+            )

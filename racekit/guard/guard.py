@@ -1,0 +1,153 @@
+"""The guard: attaches the probes, judges each journal, and hands out what it found."""
+
+from __future__ import annotations
+
+import threading
+import unittest
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from racekit.guard import advice, explain, rule
+from racekit.guard import settings as settings_module
+from racekit.guard.journal import Journal, Sighting
+from racekit.guard.project import Project
+from racekit.guard.results import Results, Violation
+from racekit.guard.settings import Allowance
+from racekit.guard.watcher import Watcher
+from racekit.probes import outside, registry, stream, units
+from racekit.probes.mocks import MOCKS
+from racekit.probes.named import named_function
+from racekit.probes.patches import Function, Patches
+from racekit.probes.queues import QUEUES
+from racekit.probes.units import Unit
+
+
+class Guard:
+    def __init__(self, root: Path) -> None:
+        self.project = Project(root)
+        self.settings = settings_module.load(self.project.root)
+        self.watcher = Watcher(self.project, self.settings)
+        self.watcher.on_journal.append(self._judge)
+        self.watcher.on_sighting.append(self._count)
+        self.test_allowances: list[Allowance] = []
+        self._results = Results()
+        self._lock = threading.RLock()
+        self._probes = [
+            *registry.DATABASES,
+            *registry.THREAD_HOPS,
+            *registry.REQUESTS,
+            *registry.TEST_HOOKS,
+            *QUEUES,
+            *MOCKS,
+            *map(named_function, self.settings.enqueue),
+            *(outside.MAIL if "mail" in self.settings.watch else ()),
+            *(outside.HTTP if "http" in self.settings.watch else ()),
+        ]
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(stream.listening(self.watcher))
+            stack.enter_context(registry.probing(self._probes))
+            patches = Patches()
+            stack.callback(patches.undo)
+            # unittest runs these within the test, but what they open wraps it as a fixture's does.
+            for cls in (unittest.TestCase, unittest.IsolatedAsyncioTestCase):
+                for name in ("_callSetUp", "_callTearDown"):
+                    patches.wrap(cls, name, self._as_fixture)
+            yield
+
+    @contextmanager
+    def watching(self, kind: Literal["test", "fixture"]) -> Iterator[None]:
+        unit = Unit(kind)
+        try:
+            with units.everywhere(unit):
+                yield
+        finally:
+            self.watcher.on_finish(unit)
+
+    @contextmanager
+    def diverting(self, results: Results) -> Iterator[None]:
+        """Put what is found in this block into `results`, and not among the run's."""
+        with self._lock:
+            outer, self._results = self._results, results
+        try:
+            yield
+        finally:
+            with self._lock:
+                outer.merge(Results(results.enqueues, results.outside, reached=results.reached))
+                self._results = outer
+
+    def collect(self) -> Results:
+        """What has been found since the last call."""
+        # Work can outlive the request that started it.
+        for unit in [unit for unit in list(self.watcher.journals) if unit.finished]:
+            self.watcher.on_finish(unit)
+        with self._lock:
+            results, self._results = self._results, Results()
+        results.blind_spots, self.watcher.blind_spots = self.watcher.blind_spots, set()
+        return results
+
+    def problems(self) -> set[str]:
+        return {probe.problem for probe in self._probes if probe.problem}
+
+    def violation_of(self, sighting: Sighting, journal: Journal) -> Violation | None:
+        if (breach := rule.judge(sighting, journal, self.project)) is None:
+            return None
+        violation = explain.explain(breach, journal, self.project)
+        allowances = (*sighting.allowances, *self.test_allowances, *self.settings.allow)
+        reasons = (allowance.reason for allowance in allowances if allowance.covers(violation.path))
+        violation.allowed_because = next(reasons, None)
+        return violation
+
+    def _as_fixture(self, original: Function) -> Function:
+        def call(case: Any) -> Any:
+            with self.watching("fixture"):
+                return original(case)
+
+        return call
+
+    def _count(self, journal: Journal, sighting: Sighting) -> None:
+        publication = sighting.publication
+        with self._lock:
+            if publication.category != "job":
+                self._results.outside[publication.category] += 1
+            else:
+                mocked = " (mocked)" if publication.mocked else ""
+                self._results.enqueues[publication.library + mocked] += 1
+
+    def _judge(self, journal: Journal) -> None:
+        if not (journal.sightings or journal.registrations):
+            return
+        found, project = Results(), self.project
+        try:
+            for sighting in journal.sightings:
+                self._judge_sighting(sighting, journal, found)
+            for item in advice.about_callbacks(journal, project):
+                found.advise(item)
+            for registration in journal.registrations:
+                places = [project.place(call) for call in project.own_calls(registration.stack)]
+                waiting = advice.never_ran(registration, journal)
+                names = (place.name for place in places[:1])
+                (found.deferred if waiting else found.released).update(names)
+                if registration.hook.ran:
+                    found.reached.update((place.file, place.line) for place in places[:1])
+        except Exception as error:
+            # This can run inside the application's request, which must not notice.
+            found.blind_spots.add(f"racekit failed to judge an enqueue: {error!r}")
+        with self._lock:
+            self._results.merge(found)
+
+    def _judge_sighting(self, sighting: Sighting, journal: Journal, found: Results) -> None:
+        project = self.project
+        calls = explain.calls_of(sighting, journal, project)
+        found.reached.update((place.file, place.line) for place in map(project.place, calls))
+        if violation := self.violation_of(sighting, journal):
+            found.add(violation)
+            return
+        if calls:
+            found.safe.add((sighting.publication.job, *explain.function_and_caller(calls, project)))
+        for item in advice.about_enqueue(sighting, journal, project):
+            found.advise(item)

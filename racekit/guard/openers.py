@@ -1,0 +1,109 @@
+"""Says, in the user's terms, what opened a transaction."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from types import CodeType
+from typing import NamedTuple
+
+from racekit.guard.django_shapes import ADMIN
+from racekit.guard.project import Place, Project, Role
+from racekit.guard.results import A_TEST
+from racekit.guard.rule import Breach
+from racekit.probes.stacks import Call, Stack
+from racekit.probes.transactions import Level
+
+_PLUMBING = {"__enter__", "__aenter__", "__init__", "begin", "inner", "start", "__await__"}
+
+
+class Opener(NamedTuple):
+    place: Place
+    words: str
+    name: str
+    """The same through edits that only move lines."""
+
+
+def opener_of(breach: Breach, project: Project, calls: Stack) -> Opener:
+    """`calls` are the project's frames at the enqueue."""
+    application = [call for call in calls if project.role(call[0]) is Role.APPLICATION] or calls
+    entry = project.place_at(application[-1][0], _definition_line(application[-1][0]))
+    if (level := breach.level) is None:
+        assert breach.sighting.skipped is not None
+        name = breach.sighting.skipped.name
+        return Opener(entry, f"{name} in production, though this test skips it", name)
+    if level.origin.name:
+        return Opener(entry, level.origin.name, level.origin.name)
+    stack: Stack = level.note.stack if level.note else []
+    inside = _library_calls_below_the_project(stack, project)
+    if any("django/contrib/admin/" in code.co_filename.replace("\\", "/") for code, _ in inside):
+        return Opener(entry, f"{ADMIN}'s own transaction", ADMIN)
+    if code := _decorated(level, project):
+        place = project.place_at(code, _decorator_line(code))
+        return Opener(place, f"the decorator on {place.function}", name_of(code, project))
+    own = project.own_calls(stack)
+    if not own or not _is_in_this_unit(level, breach):
+        return Opener(entry, _words_without_a_line(level, inside), "its caller")
+    place, name = project.place(own[0]), name_of(own[0][0], project)
+    if not level.origin.explicit:
+        return Opener(place, f"the first use of the {_holder(level)}, in {place.function}", name)
+    called = [code.co_name for code, _ in inside if code.co_name not in _PLUMBING]
+    if called and called[-1] != "transaction" and level.transaction.link.library == "Django":
+        words = f"the call to {called[-1]}() in {place.function}, which opens its own"
+        return Opener(place, words, name)
+    return Opener(place, f"a transaction block in {place.function}", name)
+
+
+def name_of(code: CodeType, project: Project) -> str:
+    place = project.place_at(code, 0)
+    in_a_test = project.role(code) is Role.TEST and any(
+        part.startswith(("test", "setUp")) for part in place.function.split(".")[-1:]
+    )
+    return A_TEST if in_a_test else place.name
+
+
+def _is_in_this_unit(level: Level, breach: Breach) -> bool:
+    return level.note.unit is None or level.note.unit.kind != "fixture" or level.origin.explicit
+
+
+def _words_without_a_line(level: Level, inside: Stack) -> str:
+    packages = (
+        code.co_filename.replace("\\", "/").partition("-packages/")[2] for code, _ in inside
+    )
+    library = next((name for name in reversed(list(packages)) if name), "").partition("/")[0]
+    if level.origin.explicit and library:
+        return f"a transaction block in the package {library}"
+    return f"the first use of the {_holder(level)} that it was given"
+
+
+def _holder(level: Level) -> str:
+    return "connection" if level.transaction.link.physical else "session"
+
+
+def _library_calls_below_the_project(stack: Stack, project: Project) -> list[Call]:
+    calls = []
+    for call in stack:
+        if project.owns(call[0]):
+            break
+        if project.role(call[0]) is Role.LIBRARY:
+            calls.append(call)
+    return calls
+
+
+def _decorated(level: Level, project: Project) -> CodeType | None:
+    function = level.origin.decorated
+    code = getattr(inspect.unwrap(function), "__code__", None) if function else None
+    return code if isinstance(code, CodeType) and project.owns(code) else None
+
+
+def _decorator_line(code: CodeType) -> int:
+    lines = range(code.co_firstlineno, _definition_line(code))
+    atomic = (n for n in lines if "atomic" in linecache.getline(code.co_filename, n))
+    return next(atomic, code.co_firstlineno)
+
+
+def _definition_line(code: CodeType) -> int:
+    lines = range(code.co_firstlineno, code.co_firstlineno + 50)
+    starts = ("def ", "async def ")
+    found = (n for n in lines if linecache.getline(code.co_filename, n).lstrip().startswith(starts))
+    return code.co_firstlineno if code.co_name.startswith("<") else next(found, code.co_firstlineno)

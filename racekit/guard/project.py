@@ -1,0 +1,141 @@
+"""Tells the project's application code from its tests and from libraries."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import islice
+from pathlib import Path
+from types import CodeType
+
+from racekit.probes import stacks
+from racekit.probes.stacks import Call, Stack
+
+_OWN_PACKAGE = Path(__file__).parent.parent
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+_INSTALLED = {"site-packages", "dist-packages"}
+_TEST_FOLDERS = {"test", "tests"}
+_TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?|conftest|factories)\.py")
+_SKIPPED_FOLDERS = {"node_modules", "build", "dist", "migrations", "__pycache__", *_INSTALLED}
+# Comprehensions have frames of their own only before Python 3.12.
+_ANONYMOUS = re.compile(r"\.<locals>|\.<(lambda|listcomp|dictcomp|setcomp|genexpr)>")
+
+
+class Role(Enum):
+    APPLICATION = auto()
+    TEST = auto()
+    LIBRARY = auto()
+    RACEKIT = auto()
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Place:
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.file}::{self.function}"
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self._files: dict[str, tuple[Role, str]] = {}
+
+    def role(self, code: CodeType) -> Role:
+        return self._about(code.co_filename)[0]
+
+    def owns(self, code: CodeType) -> bool:
+        return self.role(code) in (Role.APPLICATION, Role.TEST)
+
+    def place(self, call: Call) -> Place:
+        return self.place_at(call[0], stacks.line_of(call))
+
+    def place_at(self, code: CodeType, line: int) -> Place:
+        return Place(self._about(code.co_filename)[1], line, _ANONYMOUS.sub("", code.co_qualname))
+
+    def own_calls(self, stack: Stack) -> Stack:
+        """The project's frames, innermost first, up to the test that they were called from."""
+        calls = []
+        for call in stack:
+            if self.owns(call[0]):
+                calls.append(call)
+                if self.is_test_function(call[0]):
+                    break
+        return calls
+
+    def is_test_function(self, code: CodeType) -> bool:
+        return self.role(code) is Role.TEST and code.co_name.startswith(("test", "setUp"))
+
+    def running_role(self) -> Role | None:
+        """Whose code the innermost frame of the project is."""
+        for frame in stacks.frames():
+            if (role := self.role(frame.f_code)) in (Role.APPLICATION, Role.TEST):
+                return role
+        return None
+
+    def source_line(self, file: str, line: int) -> str:
+        return linecache.getline(str(self.root / file), line).strip()
+
+    def application_files(self) -> Iterator[Path]:
+        for folder, subfolders, names in os.walk(self.root):
+            subfolders[:] = sorted(
+                name
+                for name in subfolders
+                if name not in _SKIPPED_FOLDERS
+                and not name.startswith(".")
+                and not Path(folder, name, "pyvenv.cfg").exists()
+            )
+            for path in (Path(folder, name) for name in sorted(names) if name.endswith(".py")):
+                if not _is_test(path.relative_to(self.root)):
+                    yield path
+
+    def _about(self, filename: str) -> tuple[Role, str]:
+        if filename not in self._files:
+            self._files[filename] = self._classify(filename)
+        return self._files[filename]
+
+    def _classify(self, filename: str) -> tuple[Role, str]:
+        path = Path(filename).resolve()
+        if not filename.endswith(".py") or path.name in ("manage.py", "runtests.py"):
+            return Role.LIBRARY, filename
+        if path.is_relative_to(_OWN_PACKAGE):
+            return Role.RACEKIT, filename
+        if installed := [n for n, part in enumerate(path.parts) if part in _INSTALLED]:
+            # Under tox, the project's own package runs from site-packages.
+            inner = Path(*path.parts[installed[-1] + 1 :])
+            copies = [copy for copy in (inner, "src" / inner) if (self.root / copy).is_file()]
+            if not copies:
+                return Role.LIBRARY, inner.as_posix()
+            path = self.root / copies[0]
+        elif path.is_relative_to(_STANDARD_LIBRARY):
+            return Role.LIBRARY, filename
+        inside = path.is_relative_to(self.root)
+        shown = path.relative_to(self.root) if inside else Path(os.path.relpath(path, self.root))
+        return Role.TEST if _is_test(shown) else Role.APPLICATION, shown.as_posix()
+
+
+def source_of(call: Call) -> str:
+    """The text of the expression that the frame was evaluating."""
+    code, offset = call
+    first, last, start, end = next(islice(code.co_positions(), offset // 2, None), (None,) * 4)
+    if first is None or last is None or start is None or end is None:
+        return ""
+    lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
+    lines[-1] = lines[-1][:end]
+    lines[0] = lines[0][start:]
+    return b"".join(lines).decode(errors="replace")
+
+
+def _is_test(relative: Path) -> bool:
+    return bool(_TEST_FILE.fullmatch(relative.name) or _TEST_FOLDERS & set(relative.parts[:-1]))

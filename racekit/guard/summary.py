@@ -1,0 +1,71 @@
+"""The results of a whole run, set against the baseline and the project's source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from racekit.guard import baseline
+from racekit.guard.guard import Guard
+from racekit.guard.project import Place, Project
+from racekit.guard.results import CallPath, Results, Violation
+from racekit.guard.sources import enqueue_calls
+
+
+@dataclass
+class Summary:
+    project: Project
+    results: Results
+    new: list[Violation]
+    known: list[Violation]
+    allowed: list[Violation]
+    gone: dict[CallPath, str]
+    not_reached: list[Place]
+    baseline_change: str | None = None
+
+    @property
+    def enqueues_seen(self) -> int:
+        return self.results.enqueues.total()
+
+    @property
+    def inconclusive(self) -> bool:
+        return not (self.enqueues_seen or self.results.violations)
+
+
+def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
+    project = guard.project
+    results.blind_spots |= guard.problems()
+    violations = sorted(results.violations.values(), key=lambda v: (v.site, v.path))
+    for tests in [v.tests for v in violations] + [a.tests for a in results.advice.values()]:
+        tests[:] = sorted(set(tests))
+    open_ones = [violation for violation in violations if not violation.allowed_because]
+    not_reached = []
+    for call in enqueue_calls(project.application_files(), guard.settings.enqueue):
+        file = call.file.relative_to(project.root).as_posix()
+        if not any((file, n) in results.reached for n in range(call.line, call.end_line + 1)):
+            not_reached.append(Place(file, call.line, ""))
+    return Summary(
+        project,
+        results,
+        new=[violation for violation in open_ones if violation.path not in known],
+        known=[violation for violation in open_ones if violation.path in known],
+        allowed=[violation for violation in violations if violation.allowed_because],
+        gone=baseline.gone(known, results),
+        not_reached=not_reached,
+    )
+
+
+def update_baseline(
+    summary: Summary, path: Path, known: set[CallPath], kept: set[CallPath]
+) -> None:
+    """Write what was found, and the `kept` entries, which this run cannot show to be gone."""
+    entries = kept | {violation.path for violation in (*summary.new, *summary.known)}
+    baseline.write(path, entries)
+    summary.baseline_change = (
+        f"Wrote {path.name}: {len(entries - known)} added, {len(known - entries)} removed."
+    )
+    if still_there := len(kept & summary.gone.keys()):
+        summary.baseline_change += (
+            f" Kept {still_there} not found, as not every test ran and passed."
+        )
+    summary.new, summary.known = [], summary.known + summary.new

@@ -1,0 +1,102 @@
+"""The pytest entry point. Every pytest run loads it, so it imports nothing until asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pytest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from racekit.lab.servers import Scratch, Server
+    from racekit.testing.enqueued import EnqueuedJobs
+    from racekit.testing.watching import Watching
+
+_GUARD_FIXTURES = {"no_enqueue_in_transaction", "enqueued_jobs"}
+_IMPLY_THE_GUARD = ("racekit", "racekit_mode", "racekit_json", "racekit_sarif", "racekit_update")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    option = parser.getgroup("racekit", "jobs enqueued before their transaction commits").addoption
+    option("--racekit", action="store_true", help="Fail tests that enqueue inside a transaction.")
+    option("--racekit-mode", choices=["fail", "report"], help="report fails no test.")
+    option("--racekit-json", metavar="FILE", help="Write the results as JSON.")
+    option("--racekit-sarif", metavar="FILE", help="Write the results as SARIF.")
+    option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")
+    option(
+        "--racekit-update-baseline",
+        action="store_true",
+        dest="racekit_update",
+        help="Record today's findings, so that only new ones fail.",
+    )
+    parser.addini("racekit", "Turn the racekit guard on.", type="bool", default=False)
+    parser.addini("racekit_mode", "fail or report.", default="fail")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+    # Before conftest files and Django's set-up can open a connection or copy a function.
+    if _is_asked_for(early_config, early_config.known_args_namespace):
+        _watching(early_config)
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "racekit_allow(reason, job=None): this test's unsafe enqueues are intended."
+    )
+    if _is_asked_for(config, config.option):
+        _watching(config).report_on_everything()
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(_GUARD_FIXTURES.intersection(getattr(i, "fixturenames", ())) for i in session.items):
+        _watching(session.config)
+
+
+@pytest.fixture
+def no_enqueue_in_transaction(request: pytest.FixtureRequest) -> None:
+    """Fail this test if it publishes a job inside a transaction that writes."""
+    _watching(request.config).strict = True
+
+
+@pytest.fixture
+def enqueued_jobs(request: pytest.FixtureRequest) -> Iterator[EnqueuedJobs]:
+    """The jobs that this test publishes, with assertions about when."""
+    from racekit.testing.enqueued import EnqueuedJobs
+
+    with EnqueuedJobs(_watching(request.config).guard) as jobs:
+        yield jobs
+
+
+@pytest.fixture(scope="session")
+def _racekit_server() -> Iterator[Server]:
+    from contextlib import ExitStack
+
+    from racekit.lab.servers import NoServerError, open_server
+
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(open_server())
+        except NoServerError as error:
+            pytest.skip(str(error))
+        yield server
+
+
+@pytest.fixture
+def racekit_postgres(_racekit_server: Server) -> Iterator[Scratch]:
+    """A fresh, empty database: `.connect()` for psycopg, `.conninfo` for other clients."""
+    with _racekit_server.scratch() as scratch:
+        yield scratch
+
+
+def _is_asked_for(config: pytest.Config, options: object) -> bool:
+    return any(getattr(options, name, None) for name in _IMPLY_THE_GUARD) or bool(
+        config.getini("racekit")
+    )
+
+
+def _watching(config: pytest.Config) -> Watching:
+    from racekit.testing.watching import Watching
+
+    return Watching.of(config)

@@ -1,0 +1,130 @@
+"""The pytest hooks that run while the guard is attached."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import pytest
+
+from racekit.errors import RacekitError
+from racekit.guard import blocks, text
+from racekit.guard.guard import Guard
+from racekit.guard.results import Results, Violation
+from racekit.guard.run import Options, Run
+from racekit.guard.settings import Allowance
+from racekit.testing.reporting import ATTACHED_RESULTS, Reporting
+
+_NAME = "racekit-watching"
+
+
+class Watching:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._run: Run | None = None
+        self._unsafe: list[Violation] = []
+        self.strict = False
+        """The current test asked for the rule, whatever the mode and the baseline say."""
+        with _as_usage_error():
+            self.guard = Guard(config.rootpath)
+        exits = ExitStack()
+        config.add_cleanup(exits.close)
+        exits.enter_context(self.guard.attached())
+        blocks.active.append(self.guard)
+        exits.callback(blocks.active.remove, self.guard)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Watching:
+        watching = config.pluginmanager.get_plugin(_NAME)
+        if not isinstance(watching, cls):
+            watching = cls(config)
+            config.pluginmanager.register(watching, _NAME)
+        return watching
+
+    def report_on_everything(self) -> None:
+        config, option = self._config, self._config.option
+        mode = option.racekit_mode or config.getini("racekit_mode").lower()
+        if mode not in ("fail", "report"):
+            raise pytest.UsageError(f"racekit_mode is fail or report, not {mode!r}.")
+        options = Options(
+            mode,
+            option.racekit_baseline,
+            option.racekit_update,
+            option.racekit_json,
+            option.racekit_sarif,
+        )
+        with _as_usage_error():
+            self._run = Run(self.guard, options)
+        if not hasattr(config, "workerinput"):
+            config.pluginmanager.register(Reporting(config, self._run), "racekit-reporting")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self.strict, self._unsafe, self.guard.test_allowances = False, [], []
+        with self.guard.watching("fixture"):
+            yield
+        for marker in item.iter_markers("racekit_allow"):
+            try:
+                self.guard.test_allowances.append(Allowance(*marker.args, **marker.kwargs))
+            except (TypeError, RacekitError):
+                message = (
+                    'write @pytest.mark.racekit_allow(reason="...") with an optional job="..."'
+                )
+                pytest.fail(message, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self) -> Generator[None, Any, Any]:
+        with self.guard.watching("fixture"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        with self.guard.watching("test"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        with self.guard.watching("fixture"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        results = self.guard.collect()
+        self._apply_markers(results)
+        if report.when == "teardown":
+            results.blind_spots |= self.guard.problems()
+        if self.strict:
+            self._unsafe += [v for v in results.violations.values() if not v.allowed_because]
+        elif self._run:
+            self._unsafe += self._run.failing(results)
+        # Failing here, not at the enqueue, is what no `except` in the application can swallow.
+        if self._unsafe and report.when != "setup":
+            self._fail(report)
+        if results and self._run:
+            setattr(report, ATTACHED_RESULTS, results.to_plain())
+        return report
+
+    def _apply_markers(self, results: Results) -> None:
+        """Fixtures were judged before the test's markers were read."""
+        for violation in results.violations.values():
+            covering = (a for a in self.guard.test_allowances if a.covers(violation.path))
+            if not violation.allowed_because:
+                violation.allowed_because = next((a.reason for a in covering), None)
+
+    def _fail(self, report: pytest.TestReport) -> None:
+        unsafe, self._unsafe = list({v.key: v for v in self._unsafe}.values()), []
+        message = text.failure(unsafe, self.guard.project)
+        if report.passed and not hasattr(report, "wasxfail"):
+            report.outcome, report.longrepr = "failed", message
+        else:
+            report.sections.append(("racekit", message))
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except RacekitError as error:
+        raise pytest.UsageError(f"racekit: {error}") from None
