@@ -101,15 +101,15 @@ class Link:
         self.running -= 1
         for listener in stream.listeners:
             listener.after_statement(statement)
-        status, parts = self.status(), statement.commands
+        parts = statement.commands
         if statement.error is None:
             if self.transaction is None and parts and parts[0].verb in _BEGIN_IMPLICITLY:
-                self._follow(status, IMPLICIT)
+                self._follow(self.status(), IMPLICIT)
             aborted = statement.aborted_before
             for command in parts:
                 aborted = aborted and command.verb is not Verb.ROLLBACK_TO
                 self._apply(command, statement, aborted, rows if len(parts) == 1 else -1)
-        self._follow(status, IMPLICIT)
+        self._follow(self.status(), IMPLICIT)
 
     @contextmanager
     def observing(self, sql: str) -> Iterator[None]:
