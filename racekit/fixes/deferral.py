@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from racekit.errors import RacekitError
-from racekit.probes import context, registry
+from racekit.probes import context, registry, stream
 from racekit.probes.links import Link, Status
 from racekit.probes.transactions import UNSEEN, Transaction
 
@@ -59,6 +59,7 @@ def after_commit(
     transactions = _of_this_context() if using is None else _on(using)
     if transactions:
         _defer(callback, transactions)
+        stream.postponed()
     else:
         callback()
 

@@ -33,7 +33,13 @@ def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Ite
             f"A model signal's receiver enqueues {publication.job} directly. No transaction was "
             "open here, but the admin's or any caller's would make it run early. Use on_commit.",
         )
-    for write in journal.writes:
+    yield from _about_later_writes(sighting, journal, project)
+
+
+def _about_later_writes(sighting: Sighting, journal: Journal, project: Project) -> Iterator[Advice]:
+    publication = sighting.publication
+    # Where production has a transaction, these writes commit before a callback runs.
+    for write in () if sighting.skipped else journal.writes:
         if (
             write.order > sighting.order
             and write.call == sighting.call
@@ -52,6 +58,8 @@ def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Ite
 
 
 def about_callbacks(journal: Journal, project: Project) -> Iterator[Advice]:
+    for sighting in journal.held_by_wrapper:
+        yield from _about_later_writes(sighting, journal, project)
     for registration, name in callbacks.shared_loop_variables(journal):
         yield from _at(
             registration.stack,
@@ -69,14 +77,16 @@ def about_callbacks(journal: Journal, project: Project) -> Iterator[Advice]:
                 f"This commit callback holds a {registration.deleted} that is deleted before it "
                 "runs, so its primary key will be None. Capture the id instead.",
             )
-        if never_ran(registration, journal):
-            yield from _at(
-                registration.stack,
-                project,
-                "callbacks-never-ran",
-                "A commit callback was registered and never ran, so what it enqueues was not seen. "
-                "Wrap the call in captureOnCommitCallbacks(execute=True), or use real commits.",
-            )
+
+
+def about_unrun(registration: Registration, project: Project) -> Iterator[Advice]:
+    return _at(
+        registration.stack,
+        project,
+        "callbacks-never-ran",
+        "A commit callback was registered and never ran, so what it enqueues was not seen. "
+        "Wrap the call in captureOnCommitCallbacks(execute=True), or use real commits.",
+    )
 
 
 def never_ran(registration: Registration, journal: Journal) -> bool:

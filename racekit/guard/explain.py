@@ -30,7 +30,8 @@ def calls_of(sighting: Sighting, journal: Journal, project: Project) -> Stack:
     # A test's own stand-in for the queue is not where the application enqueued.
     while len(calls) > 1 and _is_stand_in(calls, project):
         calls = calls[1:]
-    return calls or [call for call in stack if project.role(call[0]) is Role.LIBRARY][:1]
+    libraries = (call for call in stack if project.role(call[0]) is Role.LIBRARY)
+    return calls or [c for c in libraries if not c[0].co_filename.endswith("contextlib.py")][:1]
 
 
 def function_and_caller(calls: Stack, project: Project) -> tuple[str, str]:
@@ -71,7 +72,10 @@ def _notes(breach: Breach, journal: Journal, project: Project) -> Iterator[str]:
     if breach.kind is Kind.PHANTOM:
         whole = level is not None and level.rolled_back
         undone = "The transaction" if whole else "A savepoint around the enqueue"
-        yield f"{undone} then rolled back, and the job stayed in the queue."
+        left = (
+            "the job stayed in the queue" if publication.category == "job" else "it had been sent"
+        )
+        yield f"{undone} then rolled back, and {left}."
     if sighting.called_not_passed:
         yield "The enqueue was called, not passed: on_commit got its result. Pass a function."
     if sighting.hook_alias or any(code.co_name == "on_commit" for code, _ in sighting.stack):

@@ -88,6 +88,8 @@ class Guard:
         with self._lock:
             results, self._results = self._results, Results()
         results.blind_spots, self.watcher.blind_spots = self.watcher.blind_spots, set()
+        lines, self.watcher.postponing_lines = self.watcher.postponing_lines, set()
+        results.reached |= lines
         return results
 
     def problems(self) -> set[str]:
@@ -119,7 +121,7 @@ class Guard:
                 self._results.enqueues[publication.library + mocked] += 1
 
     def _judge(self, journal: Journal) -> None:
-        if not (journal.sightings or journal.registrations):
+        if not (journal.sightings or journal.registrations or journal.outstanding):
             return
         found, project = Results(), self.project
         try:
@@ -127,9 +129,12 @@ class Guard:
                 self._judge_sighting(sighting, journal, found)
             for item in advice.about_callbacks(journal, project):
                 found.advise(item)
-            for registration in journal.registrations:
+            own = [] if journal.handed_over else journal.registrations
+            for registration in own + journal.outstanding:
                 places = [project.place(call) for call in project.own_calls(registration.stack)]
                 waiting = advice.never_ran(registration, journal)
+                for item in advice.about_unrun(registration, project) if waiting else ():
+                    found.advise(item)
                 names = (place.name for place in places[:1])
                 (found.deferred if waiting else found.released).update(names)
                 if registration.hook.ran:

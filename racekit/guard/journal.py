@@ -90,8 +90,14 @@ class Journal:
     staged: dict[tuple[Link, str], bool] = field(default_factory=dict)
     """For each table with changes in a session: whether the test's own code made them all."""
     sightings: list[Sighting] = field(default_factory=list)
+    held_by_wrapper: list[Sighting] = field(default_factory=list)
+    """What commit callbacks would have published at once, but for the test's wrapper."""
     repeats: Counter[tuple[object, ...]] = field(default_factory=Counter)
     registrations: list[Registration] = field(default_factory=list)
+    outstanding: list[Registration] = field(default_factory=list)
+    """Callbacks of the test's requests and jobs, which the test may yet run."""
+    handed_over: bool = False
+    """Whether its callbacks are among a test's outstanding ones."""
     endings: dict[Level, Stack] = field(default_factory=dict)
     ended_block: Level | None = None
     rolled_back: list[Level] = field(default_factory=list)

@@ -14,7 +14,7 @@ from racekit.guard.rule import Breach
 from racekit.probes.stacks import Call, Stack
 from racekit.probes.transactions import Level
 
-_PLUMBING = {"__enter__", "__aenter__", "__init__", "begin", "inner", "start", "__await__"}
+_PLUMBING = {"__enter__", "__init__", "inner", "manager_method"}
 
 
 class Opener(NamedTuple):
@@ -47,11 +47,21 @@ def opener_of(breach: Breach, project: Project, calls: Stack) -> Opener:
     place, name = project.place(own[0]), name_of(own[0][0], project)
     if not level.origin.explicit:
         return Opener(place, f"the first use of the {_holder(level)}, in {place.function}", name)
-    called = [code.co_name for code, _ in inside if code.co_name not in _PLUMBING]
-    if called and called[-1] != "transaction" and level.transaction.link.library == "Django":
-        words = f"the call to {called[-1]}() in {place.function}, which opens its own"
-        return Opener(place, words, name)
+    if level.transaction.link.library == "Django" and (called := _call_that_opened(inside)):
+        return Opener(place, f"{called} in {place.function}, which opens its own", name)
     return Opener(place, f"a transaction block in {place.function}", name)
+
+
+def _call_that_opened(inside: Stack) -> str | None:
+    """None where the project entered `atomic` itself."""
+    for code, _ in reversed(inside):
+        file = code.co_filename.replace("\\", "/")
+        if file.endswith("django/db/transaction.py"):
+            break
+        if code.co_name not in _PLUMBING and not file.endswith("/contextlib.py"):
+            many = "many-to-many " * ("ManyRelatedManager" in code.co_qualname)
+            return f"the {many}call to {code.co_name}()"
+    return None
 
 
 def name_of(code: CodeType, project: Project) -> str:

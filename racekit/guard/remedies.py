@@ -23,6 +23,9 @@ def remedy(breach: Breach, call: Call) -> tuple[str, str]:
     """Code to paste, and what it leaves open."""
     link, publication = breach.link, breach.sighting.publication
     function, arguments, awaited = _parts(call)
+    if function.endswith(".add_task") and arguments:
+        # Starlette's background tasks run before the commit, so they are no way to wait for it.
+        function, *arguments = arguments
     if link.library != "Django" and (code := _SHARE_THE_CONNECTION.get(publication.library)):
         advice = "# Store the job through the connection that holds the writes:"
         return f"{advice}\n{code}", "The job may still run twice, so keep it idempotent."

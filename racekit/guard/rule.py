@@ -16,7 +16,8 @@ from racekit.guard.project import Project, Role, source_of
 from racekit.probes.links import Link
 from racekit.probes.transactions import Level
 
-_DEFERRING_CALL = re.compile(r"[\w.]*\b(on_commit|after_commit)\(")
+# SQLAlchemy's `dispatch.after_commit(...)` fires an event, and defers nothing.
+_DEFERRING_CALL = re.compile(r"[\w.]*\b(?<!dispatch\.)(on_commit|after_commit)\(")
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -117,4 +118,8 @@ def names_job(pattern: str, job: str) -> bool:
 
 
 def _matches(pattern: str | None, name: str) -> bool:
-    return pattern is None or name == pattern or fnmatchcase(name, pattern)
+    """A function goes by `shop/orders.py::place`, or by `shop.orders.place`."""
+    if pattern is None:
+        return True
+    dotted = re.sub(r"(/__init__)?\.py::|/", ".", name.removeprefix("src/"))
+    return pattern in (name, dotted) or fnmatchcase(name, pattern) or fnmatchcase(dotted, pattern)

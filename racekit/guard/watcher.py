@@ -31,6 +31,7 @@ class Watcher(Listener):
     def __init__(self, project: Project, settings: Settings) -> None:
         self.journals: dict[Unit, Journal] = {}
         self.blind_spots: set[str] = set()
+        self.postponing_lines: set[tuple[str, int]] = set()
         self.on_sighting: list[Callable[[Journal, Sighting], None]] = []
         self.on_journal: list[Callable[[Journal], None]] = []
         self._project, self._settings = project, settings
@@ -83,7 +84,8 @@ class Watcher(Listener):
             levels.append(link.session.level)
         call, arranged = self._call(journal), self._is_arranged(journal, link, table)
         write = Write(next(_order), call, link, levels, table, arranged)
-        if journal.sightings and len(journal.writes) < _MOST_DETAILED_WRITES:
+        after_a_job = journal.sightings or journal.held_by_wrapper
+        if after_a_job and len(journal.writes) < _MOST_DETAILED_WRITES:
             write.sql, write.params, write.stack = statement.sql, statement.params, stacks.capture()
         else:
             key = (link, *levels, table, call, arranged, len(journal.sightings))
@@ -123,15 +125,25 @@ class Watcher(Listener):
             # Only the test's wrapper holds it back: in production it runs now.
             others = (t for t in context.open_transactions() if t.link is not hook.link)
             exposed = any(application_level(t.level.chain(), journal) for t in others)
-            if exposed and (publication := enqueued_by(hook.callback)):
+            if publication := enqueued_by(hook.callback):
                 sighting = self._sight(journal, publication)
-                sighting.hook_alias, registration.level = hook.link.alias, None
-                journal.sightings.append(sighting)
+                if exposed:
+                    sighting.hook_alias, registration.level = hook.link.alias, None
+                (journal.sightings if exposed else journal.held_by_wrapper).append(sighting)
 
     def on_finish(self, unit: Unit) -> None:
         if journal := self.journals.pop(unit, None):
+            home = units.ambient()
+            if home and unit.kind in ("request", "job") and journal.registrations:
+                outer = self.journals.setdefault(home, Journal(home))
+                outer.outstanding += journal.registrations
+                journal.handed_over = True
             for callback in self.on_journal:
                 callback(journal)
+
+    def on_postponed(self) -> None:
+        places = map(self._project.place, self._project.own_calls(stacks.capture())[:1])
+        self.postponing_lines.update((place.file, place.line) for place in places)
 
     def on_blind_spot(self, what: str) -> None:
         self.blind_spots.add(what)

@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import takewhile
 from types import CodeType, FrameType
 
 Call = tuple[CodeType, int]
@@ -21,6 +23,7 @@ class _ThisThread(threading.local):
 
 
 _thread = _ThisThread()
+_scheduled: ContextVar[tuple[CodeType, Stack] | None] = ContextVar("racekit_stack", default=None)
 
 
 def frames() -> Iterator[FrameType]:
@@ -42,7 +45,22 @@ def frames() -> Iterator[FrameType]:
 
 def capture() -> Stack:
     stack = [(frame.f_code, frame.f_lasti) for frame in frames()]
-    return stack + _thread.caller if _thread.caller else stack
+    if _thread.caller:
+        return stack + _thread.caller
+    if scheduled := _scheduled.get():
+        runner, scheduler = scheduled
+        return [*takewhile(lambda call: call[0] is not runner, stack), *scheduler]
+    return stack
+
+
+@contextmanager
+def scheduled_by(scheduler: Stack, runner: CodeType) -> Iterator[None]:
+    """In work that was put off: show the code that asked for it, not what lies above `runner`."""
+    token = _scheduled.set((runner, scheduler))
+    try:
+        yield
+    finally:
+        _scheduled.reset(token)
 
 
 @contextmanager

@@ -46,8 +46,16 @@ class Listener:
     def on_commit_hook(self, hook: CommitHook) -> None:
         """A callback was registered to run after a commit."""
 
+    def on_postponed(self) -> None:
+        """The running code asked for a job that another call will publish."""
+
     def on_blind_spot(self, what: str) -> None:
         """A probe met something that it cannot observe."""
+
+
+def postponed() -> None:
+    for listener in listeners:
+        listener.on_postponed()
 
 
 def blind_spot(what: str) -> None:

@@ -36,6 +36,10 @@ def current() -> Unit | None:
     return _entered.get() or _ambient
 
 
+def ambient() -> Unit | None:
+    return _ambient
+
+
 @contextmanager
 def entering(unit: Unit | None) -> Iterator[None]:
     """Continue a unit on this thread."""

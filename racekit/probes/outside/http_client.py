@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import http.client
+from http.client import HTTPConnection
 from typing import Any
 
 from racekit.probes.outside.sending import requesting
@@ -10,7 +10,7 @@ from racekit.probes.patches import Function, Patches
 
 
 def attach(patches: Patches) -> None:
-    patches.wrap(http.client.HTTPConnection, "endheaders", _observe)
+    patches.wrap(HTTPConnection, "endheaders", _observe)
 
 
 def _observe(original: Function) -> Function:

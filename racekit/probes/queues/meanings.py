@@ -109,6 +109,9 @@ def attribute(owner: Any, name: str) -> object:
     owner = unproxied(owner)
     if issubclass(type(owner), ModuleType):
         return getattr(owner, name, None)
+    if name == "pk" and (options := inspect.getattr_static(type(owner), "_meta", None)):
+        # Django's own property, which only names another attribute.
+        name = getattr(getattr(options, "pk", None), "attname", name)
     value = inspect.getattr_static(owner.kind if type(owner) is Unbuilt else owner, name, None)
     if type(value) is staticmethod:
         return value.__func__

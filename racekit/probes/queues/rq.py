@@ -10,6 +10,7 @@ from redis.client import Pipeline
 from rq.job import Job
 from rq.queue import Queue
 
+from racekit.probes import stream
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.queues import rq_calls
@@ -90,6 +91,7 @@ def _piping(original: Function, skipped: int, *, delayed: bool) -> Function:
                 for publication, job in zip(new, jobs, strict=True):
                     publication.result = job
                 _waiting.setdefault(pipeline, []).extend(new)
+                stream.postponed()
         return result
 
     return enqueue
