@@ -1,0 +1,15 @@
+import pytest
+
+from racekit.probes import stream
+from racekit.probes.mocks import MOCKS
+from racekit.probes.queues import QUEUES
+from racekit.probes.registry import probing
+from tests.probes.queues.listener import Heard
+from tests.redis_server import redis_url  # noqa: F401
+
+
+@pytest.fixture
+def heard():
+    listener = Heard()
+    with probing(QUEUES + MOCKS), stream.listening(listener):
+        yield listener
