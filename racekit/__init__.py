@@ -7,7 +7,8 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racekit.errors import RacekitError
-    from racekit.fixes.deferral import UnknownTransactionError, after_commit, install
+    from racekit.fixes.deferral import aafter_commit, after_commit
+    from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
     from racekit.guard.allowing import allow
     from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
     from racekit.lab.scenario import Change, Row, Scenario, Sent
@@ -20,8 +21,10 @@ __all__ = [
     "Sent",
     "UnknownTransactionError",
     "UnsafeEnqueueError",
+    "aafter_commit",
     "after_commit",
     "allow",
+    "ignore_transaction",
     "install",
     "no_enqueue_in_transaction",
 ]
@@ -29,7 +32,8 @@ __all__ = [
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
 _HOMES = {
     "errors": ("RacekitError",),
-    "fixes.deferral": ("UnknownTransactionError", "after_commit", "install"),
+    "fixes.deferral": ("aafter_commit", "after_commit"),
+    "fixes.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
     "guard.allowing": ("allow",),
     "guard.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
     "lab.scenario": ("Change", "Row", "Scenario", "Sent"),

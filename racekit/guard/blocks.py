@@ -19,6 +19,15 @@ class UnsafeEnqueueError(AssertionError):
 
 
 @contextmanager
+def activated(guard: Guard) -> Iterator[None]:
+    active.append(guard)
+    try:
+        yield
+    finally:
+        active.remove(guard)
+
+
+@contextmanager
 def no_enqueue_in_transaction() -> Iterator[Results]:
     """Apply the rule to a block, and raise at its end. Transactions already open are ignored."""
     results = Results()
@@ -26,6 +35,7 @@ def no_enqueue_in_transaction() -> Iterator[Results]:
         guard = active[-1] if active else Guard(Path.cwd())
         if not active:
             stack.enter_context(guard.attached())
+            stack.enter_context(activated(guard))
         with guard.diverting(results), guard.watching("test"):
             yield results
     if unsafe := [v for v in results.violations.values() if not v.allowed_because]:

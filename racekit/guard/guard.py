@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -56,7 +56,7 @@ class Guard:
             # unittest runs these within the test, but what they open wraps it as a fixture's does.
             for cls in (unittest.TestCase, unittest.IsolatedAsyncioTestCase):
                 for name in ("_callSetUp", "_callTearDown"):
-                    patches.wrap(cls, name, self._as_fixture)
+                    patches.wrap(cls, name, self.as_unit("fixture"))
             yield
 
     @contextmanager
@@ -104,12 +104,15 @@ class Guard:
         violation.allowed_because = next(reasons, None)
         return violation
 
-    def _as_fixture(self, original: Function) -> Function:
-        def call(case: Any) -> Any:
-            with self.watching("fixture"):
-                return original(case)
+    def as_unit(self, kind: Literal["test", "fixture"]) -> Callable[[Function], Function]:
+        def decorate(original: Function) -> Function:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                with self.watching(kind):
+                    return original(*args, **kwargs)
 
-        return call
+            return call
+
+        return decorate
 
     def _count(self, journal: Journal, sighting: Sighting) -> None:
         publication = sighting.publication

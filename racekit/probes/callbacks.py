@@ -1,22 +1,68 @@
-"""Runs the callbacks that a commit released."""
+"""Runs the callbacks that a commit released: in order, and all of them, whichever fail."""
 
 from __future__ import annotations
 
+import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from typing import Any
+
+Ready = deque[Callable[[], object]]
+
+_background: set[Any] = set()
 
 
-def run_all(ready: deque[Callable[[], object]]) -> None:
-    """Run every callback in order, whichever fail, and then raise what they raised."""
-    # Taken first: a callback that uses the connection must not set off the ones behind it.
-    callbacks = list(ready)
-    ready.clear()
+def run_all(ready: Ready) -> None:
     errors = []
-    for callback in callbacks:
+    for callback in _take(ready):
         try:
-            callback()
+            if isawaitable(result := callback()):
+                finish(result)
         except Exception as error:
             errors.append(error)
+    _raise(errors)
+
+
+async def await_all(ready: Ready) -> None:
+    errors = []
+    for callback in _take(ready):
+        try:
+            if isawaitable(result := callback()):
+                await result
+        except Exception as error:
+            errors.append(error)
+    _raise(errors)
+
+
+def finish(awaitable: Awaitable[object]) -> None:
+    """Await from code that is not async, in whichever way this thread allows."""
+    import asyncio
+
+    async def wait() -> None:
+        await awaitable
+
+    greenlet = sys.modules.get("greenlet")
+    if greenlet and getattr(greenlet.getcurrent(), "__sqlalchemy_greenlet_provider__", False):
+        sys.modules["sqlalchemy.util"].await_only(wait())
+    elif loop := asyncio.events._get_running_loop():
+        # A blocking commit on the loop's own thread cannot wait for it.
+        _background.add(task := loop.create_task(wait()))
+        task.add_done_callback(_background.discard)
+    elif asgiref := sys.modules.get("asgiref.sync"):
+        asgiref.async_to_sync(wait)()
+    else:
+        asyncio.run(wait())
+
+
+def _take(ready: Ready) -> list[Callable[[], object]]:
+    # All at once: a callback that uses the connection must not set off the ones behind it.
+    callbacks = list(ready)
+    ready.clear()
+    return callbacks
+
+
+def _raise(errors: list[Exception]) -> None:
     if len(errors) > 1:
         raise ExceptionGroup("the transaction committed, but after-commit callbacks failed", errors)
     if errors:

@@ -73,6 +73,10 @@ class Link:
     def status(self) -> Status:
         raise NotImplementedError
 
+    def enclosing(self) -> list[Link]:
+        """For a session: the connections whose own transactions it works inside."""
+        return []
+
     def unflushed(self) -> list[tuple[str, str]]:
         """An ORM's changes that are not yet SQL: each one's table, and words for it."""
         return []
@@ -123,6 +127,12 @@ class Link:
         finally:
             self.after(statement)
 
+    def closing(self) -> None:
+        """The application is closing the connection, which is not the same as rolling back."""
+        if transaction := self.transaction:
+            aborted = self.status() is Status.ABORTED
+            transaction.closed_unwritten = not (aborted or transaction.has_written)
+
     def begin(self, origin: Origin) -> None:
         self.transaction = Transaction(self, origin)
         context.claim(self.transaction)
@@ -136,8 +146,10 @@ class Link:
 
     def release(self, name: str) -> None:
         if self.transaction:
+            innermost = self.transaction.level
             self.transaction.release(name)
             self._emit(EventKind.RELEASE, name)
+            _notify(innermost)
 
     def rollback_to(self, name: str) -> None:
         if self.transaction:
@@ -160,9 +172,7 @@ class Link:
             self._emit(EventKind.COMMIT if committed else EventKind.ROLLBACK)
         finally:
             self.transaction = None
-        for callback in transaction.on_end:
-            callback()
-        transaction.on_end.clear()
+        _notify(transaction.level)
 
     def _follow(self, status: Status, origin: Origin) -> None:
         """Catch up with what no statement showed: a driver's own BEGIN, a lost connection."""
@@ -175,6 +185,10 @@ class Link:
     def _apply(self, command: Command, statement: Statement, aborted: bool, rows: int) -> None:
         verb = command.verb
         if verb is Verb.READ or verb is Verb.OTHER:
+            if command.calls_function:
+                for link in filter(None, (self, self.session)):
+                    if link.transaction:
+                        link.transaction.maybe_written = True
             return
         if verb is Verb.WRITE:
             if rows != 0 or not command.counts_rows:
@@ -197,3 +211,12 @@ class Link:
     def _emit(self, kind: EventKind, savepoint: str | None = None) -> None:
         for listener in stream.listeners:
             listener.on_boundary(kind, self, savepoint)
+
+
+def _notify(innermost: Level) -> None:
+    level: Level | None = innermost
+    while level and level.closed:
+        waiting, level.on_close = level.on_close, []
+        for callback in waiting:
+            callback()
+        level = level.parent

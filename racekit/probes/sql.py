@@ -33,6 +33,8 @@ class Command:
     """What a write names as its target. Empty where the text does not tell, as for CALL."""
     counts_rows: bool = False
     """Whether a row count of zero shows that the write changed nothing."""
+    calls_function: bool = False
+    """Whether a read is mainly a call to a function, which may write."""
 
 
 _TOKEN = re.compile(
@@ -47,6 +49,11 @@ _TOKEN = re.compile(
 )
 _PLAIN_SELECT = re.compile(r"\s*select\b", re.IGNORECASE)
 _READ = (Command(Verb.READ),)
+_FUNCTION_CALL = (Command(Verb.READ, calls_function=True),)
+_SELECTS_FUNCTION = re.compile(
+    r"\s*select\s+(\*\s+from\s+)?(?!(count|sum|min|max|avg|coalesce|exists|now)\b)[\w.\"]+\(",
+    re.IGNORECASE,
+)
 _READS = {"select", "with", "values", "table", "declare", "fetch", "("}
 _ROW_WRITES = {"insert", "update", "delete", "merge", "replace"}
 _OPAQUE_WRITES = {"call", "do", "create", "alter", "drop", "refresh"}
@@ -65,7 +72,7 @@ def words(sql: str) -> list[str]:
 
 def commands(sql: str) -> tuple[Command, ...]:
     if ";" not in sql and _PLAIN_SELECT.match(sql):
-        return _READ
+        return _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
     return _parse(sql) if len(sql) > _LONGEST_CACHED else _parse_cached(sql)
 
 
@@ -115,6 +122,8 @@ def _command(tokens: list[str]) -> Command:
         return Command(Verb.WRITE, tables=tables)
     if first in _OPAQUE_WRITES and not {"temp", "temporary"} & set(tokens[1:3]):
         return Command(Verb.WRITE)
+    if first == "select" and "(" in tokens[2:5]:
+        return _FUNCTION_CALL[0]
     return _READ[0] if first in _READS else Command(Verb.OTHER)
 
 

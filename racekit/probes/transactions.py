@@ -37,6 +37,7 @@ class Level:
         "closed",
         "name",
         "note",
+        "on_close",
         "origin",
         "parent",
         "rolled_back",
@@ -53,6 +54,7 @@ class Level:
         self.written: dict[str | None, None] = {}
         self.rolled_back = False
         self.closed = False
+        self.on_close: list[Callable[[], None]] = []
         self.origin = origin
         self.note: Any = None
         """What the guard saw when the level was opened."""
@@ -78,12 +80,13 @@ class Level:
 
 class Transaction:
     __slots__ = (
+        "closed_unwritten",
         "ended",
         "last_closed",
         "level",
         "link",
+        "maybe_written",
         "number",
-        "on_end",
         "prepared",
         "root",
         "task",
@@ -96,9 +99,15 @@ class Transaction:
         self.ended = False
         self.prepared = False
         self.last_closed: Level | None = None
-        self.on_end: list[Callable[[], None]] = []
+        self.maybe_written = origin.unseen
+        """By something that no statement's text showed, such as a function."""
+        self.closed_unwritten = False
         self.task: Any = None
         """The asyncio task that used it last."""
+
+    @property
+    def has_written(self) -> bool:
+        return self.maybe_written or any(level.written for level in self.level.chain())
 
     def savepoint(self, name: str, origin: Origin) -> None:
         self.level = Level(self, self.level, name, origin)
@@ -120,6 +129,7 @@ class Transaction:
         if level.parent is None:
             # The savepoint is older than the tracking, so it encloses all that was seen.
             self.root = Level(self, None, None, UNSEEN)
+            level.on_close.clear()
         self.level = Level(self, level.parent or self.root, name, level.origin)
         self.level.note = level.note
 

@@ -31,8 +31,7 @@ class Watching:
         exits = ExitStack()
         config.add_cleanup(exits.close)
         exits.enter_context(self.guard.attached())
-        blocks.active.append(self.guard)
-        exits.callback(blocks.active.remove, self.guard)
+        exits.enter_context(blocks.activated(self.guard))
 
     @classmethod
     def of(cls, config: pytest.Config) -> Watching:

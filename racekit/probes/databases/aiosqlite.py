@@ -9,7 +9,7 @@ from typing import Any
 import aiosqlite
 
 from racekit.probes import context, layers
-from racekit.probes.callbacks import run_all
+from racekit.probes.callbacks import await_all
 from racekit.probes.databases import sqlite3
 from racekit.probes.databases.sqlite3_links import SqliteLink
 from racekit.probes.links import Link
@@ -47,6 +47,6 @@ def _execute_as_errand(original: Function) -> Function:
             if link.transaction:
                 context.claim(link.transaction)
             if link.ready:
-                run_all(link.ready)
+                await await_all(link.ready)
 
     return observed

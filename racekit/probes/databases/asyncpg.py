@@ -10,7 +10,7 @@ import asyncpg
 from asyncpg.protocol import Protocol
 
 from racekit.probes import layers
-from racekit.probes.callbacks import run_all
+from racekit.probes.callbacks import await_all
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import DATA_VERBS, commands
@@ -159,7 +159,7 @@ async def _observe(protocol: Any, sql: str, params: Any, send: Callable[[], Any]
         count = tag.rpartition(" ")[2]
         link.after(statement, rows=int(count) if count.isdigit() else -1)
     if link.ready:
-        run_all(link.ready)
+        await await_all(link.ready)
     return result
 
 

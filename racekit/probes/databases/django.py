@@ -47,6 +47,11 @@ class DjangoLink(Link):
         is_open = wrapper.in_atomic_block or (self.transaction and not wrapper.autocommit)
         return Status.OPEN if is_open else Status.IDLE
 
+    def begin(self, origin: Origin) -> None:
+        blocks = getattr(self._wrapper(), "atomic_blocks", [])
+        wrapped = origin.unseen and bool(blocks) and blocks[0]._from_testcase
+        super().begin(origin._replace(test_case=True) if wrapped else origin)
+
     def begin_if_manual(self, wrapper: Any) -> None:
         manual = wrapper.connection is not None and not wrapper.autocommit
         if manual and not self.open_transaction():
@@ -114,11 +119,12 @@ def _observe_query(original: Function) -> Function:
 def _observe_end(original: Function, sql: str) -> Function:
     def end(wrapper: Any) -> Any:
         link = link_of(wrapper)
-        if link.open_transaction() is None:
+        if (ending := link.open_transaction()) is None:
             return original(wrapper)
         with link.observing(sql):
             result = original(wrapper)
-        if not link.blocks:
+        # After an atomic block, callbacks wait until Django has turned autocommit on again.
+        if ending.root.origin is IMPLICIT:
             run_all(link.ready)
         return result
 
@@ -193,6 +199,9 @@ def _observe_hooks_running(original: Function) -> Function:
         for hook in hooks:
             hook.ran = True
         hooks.clear()
-        return original(wrapper)
+        try:
+            return original(wrapper)
+        finally:
+            run_all(link_of(wrapper).ready)
 
     return run_and_clear_commit_hooks

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from racekit.probes import stream
+from racekit.probes.callbacks import run_all
 from racekit.probes.links import Link
 from racekit.probes.namespaces import module_namespaces
 from racekit.probes.patches import Function
@@ -68,9 +69,12 @@ def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function
 
     def decorate(original: Function) -> Function:
         def observed(connection: Any, *args: Any, **kwargs: Any) -> Any:
+            if (link := link_of(connection)) and original.__name__ == "close":
+                link.closing()
             result = original(connection, *args, **kwargs)
-            if (link := link_of(connection)) and link.transaction:
+            if link and link.transaction:
                 link.open_transaction()
+                run_all(link.ready)
             return result
 
         return observed

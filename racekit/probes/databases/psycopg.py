@@ -6,7 +6,6 @@ psycopg sends passes through one of them, so those are what is wrapped.
 
 from __future__ import annotations
 
-import gc
 import weakref
 from collections.abc import Generator
 from typing import Any
@@ -15,7 +14,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from racekit.probes import layers
-from racekit.probes.callbacks import run_all
+from racekit.probes.callbacks import await_all, run_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import DATA_VERBS, Verb, commands
@@ -79,7 +78,9 @@ class _CallingLock:
         await self._lock.acquire()
 
     async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+        self._lock.release()
+        if self._link.ready:
+            await await_all(self._link.ready)
 
 
 def link_of(connection: Any) -> PsycopgLink:
@@ -88,14 +89,6 @@ def link_of(connection: Any) -> PsycopgLink:
     except AttributeError:
         link = connection._racekit_link = PsycopgLink(connection)
         return link
-
-
-def connections() -> list[Any]:
-    """Every live connection, found by asking the garbage collector."""
-    classes: list[type] = [psycopg.BaseConnection]
-    for cls in classes:
-        classes.extend(cls.__subclasses__())
-    return [item for item in gc.get_referrers(*classes) if type(item) in classes]
 
 
 def attach(patches: Patches) -> None:
@@ -115,6 +108,32 @@ def attach(patches: Patches) -> None:
     patches.wrap(psycopg.BaseConnection, "_exec_command", _observe_control)
     for name in ("_sync_gen", "_exit_gen"):
         patches.wrap(defining(name, psycopg.Pipeline), name, _observe_sync)
+    patches.wrap(psycopg.Connection, "close", _observe_close)
+    patches.wrap(psycopg.AsyncConnection, "close", _observe_async_close)
+
+
+def _observe_close(original: Function) -> Function:
+    def close(connection: Any) -> None:
+        link = link_of(connection)
+        link.closing()
+        original(connection)
+        if link.transaction:
+            link.open_transaction()
+            run_all(link.ready)
+
+    return close
+
+
+def _observe_async_close(original: Function) -> Function:
+    async def close(connection: Any) -> None:
+        link = link_of(connection)
+        link.closing()
+        await original(connection)
+        if link.transaction:
+            link.open_transaction()
+            await await_all(link.ready)
+
+    return close
 
 
 def _observe_query(original: Function) -> Function:

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy
 from sqlalchemy import event
-from sqlalchemy.engine import Connection, Engine, RootTransaction
+from sqlalchemy.engine import Connection, Engine, NestedTransaction, RootTransaction
 from sqlalchemy.pool.base import _ConnectionRecord
 
 from racekit.probes import context, layers
@@ -66,6 +66,7 @@ def attach(patches: Patches) -> None:
     patches.wrap(Connection, "_commit_impl", lambda original: _observe_end(original, "COMMIT"))
     patches.wrap(Connection, "_rollback_impl", lambda original: _observe_end(original, "ROLLBACK"))
     patches.wrap(RootTransaction, "_do_commit", _run_callbacks)
+    patches.wrap(NestedTransaction, "_do_commit", _run_callbacks)
     listen(patches, Engine, "before_cursor_execute", _before)
     listen(patches, Engine, "after_cursor_execute", _after)
     patches.wrap(Connection, "_handle_dbapi_exception", _observe_error)
@@ -103,11 +104,14 @@ def _connect_unobserved(original: Function) -> Function:
 def _disown(original: Function) -> Function:
     def close(connection: Any) -> Any:
         driver, link = _driver(connection), vars(connection).get("_racekit_link")
+        if link:
+            link.closing()
         try:
             return original(connection)
         finally:
             if link:
                 layers.disown(driver, link)
+                run_all(link.ready)
 
     return close
 

@@ -11,7 +11,7 @@ import weakref
 from typing import Any
 
 from sqlalchemy import inspect
-from sqlalchemy.engine import RootTransaction
+from sqlalchemy.engine import Connection, RootTransaction
 from sqlalchemy.orm import InstanceState, Session, SessionTransactionOrigin
 
 from racekit.probes import context, stream
@@ -19,7 +19,7 @@ from racekit.probes.callbacks import run_all
 from racekit.probes.databases import sqlalchemy_core as core
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.transactions import EXPLICIT, IMPLICIT, Transaction
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin, Transaction
 
 
 class SessionLink(Link):
@@ -38,6 +38,21 @@ class SessionLink(Link):
         session = self._session()
         root = None if session is None else session.get_transaction()
         return Status.IDLE if root is None or root is self.settled else Status.OPEN
+
+    def enclosing(self) -> list[Link]:
+        session = self._session()
+        binds = [] if session is None else [session.bind]
+        bound = [core.link_of(bind) for bind in binds if isinstance(bind, Connection)]
+        return [link for link in {*bound, *self.connections} if not link.subordinate]
+
+    def begin(self, origin: Origin) -> None:
+        super().begin(origin)
+        session = self._session()
+        if origin.unseen and session is not None:
+            root = session.get_transaction()
+            for connection, *_ in set(root._connections.values()):
+                core.link_of(connection).open_transaction()
+                _on_connection(session, root, connection)
 
     def unflushed(self) -> list[tuple[str, str]]:
         if (session := self._session()) is None:
@@ -112,7 +127,8 @@ def _on_connection(session: Any, transaction: Any, connection: Any) -> None:
 def _on_commit(session: Any) -> None:
     link = link_of(session)
     link.settled = nested = session.get_nested_transaction()
-    if nested:
+    # A listener that restarts each savepoint leaves one behind even as the root commits.
+    if nested and nested._state.name == "COMMITTED":
         link.release(_savepoint(nested))
         return
     link.settled = session.get_transaction()
@@ -140,6 +156,8 @@ def _on_end(session: Any, transaction: Any) -> None:
     if transaction is link.settled:
         link.settled = None
     elif transaction.nested or transaction.parent is None:
+        if not transaction.nested:
+            link.closing()
         _undo(link, transaction)
     if transaction.parent is None:
         for below in link.connections:
@@ -176,6 +194,7 @@ def _stage(session: Any, state: Any) -> None:
     link = link_of(session)
     if transaction := link.open_transaction():
         context.claim(transaction)
+        transaction.maybe_written = True
         for listener in stream.listeners:
             listener.on_staged(link, _table(state))
 

@@ -1,0 +1,129 @@
+"""The guard for `manage.py test`: TEST_RUNNER = "racekit.testing.django.GuardRunner"."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+import unittest
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.test.runner import DiscoverRunner, ParallelTestSuite, RemoteTestRunner
+
+from racekit.errors import RacekitError
+from racekit.guard import blocks, text
+from racekit.guard.guard import Guard
+from racekit.guard.results import Results
+from racekit.guard.run import Options, Run
+from racekit.probes.patches import Function, Patches
+
+# Under --parallel, workers learn the options from this, and leave their results beside them.
+_FOLDER_VARIABLE = "RACEKIT_RUN_FOLDER"
+_NARROWING = ("tags", "exclude_tags", "test_name_patterns")
+
+
+class _WorkerRunner(RemoteTestRunner):  # type: ignore[misc]
+    def run(self, test: Any) -> Any:
+        with ExitStack() as stack:
+            # A forked worker has inherited the guard, and a spawned one has not.
+            if not blocks.active:
+                stack.enter_context(_guarding(Path(os.environ[_FOLDER_VARIABLE])))
+            return super().run(test)
+
+
+class _ParallelSuite(ParallelTestSuite):  # type: ignore[misc]
+    runner_class = _WorkerRunner
+
+
+class GuardRunner(DiscoverRunner):  # type: ignore[misc]
+    """To keep a runner of your own, inherit from both, with this one first."""
+
+    parallel_test_suite = _ParallelSuite
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        given = {field.name: kwargs.pop(f"racekit_{field.name}", None) for field in fields(Options)}
+        self._racekit_options = Options(**{k: v for k, v in given.items() if v is not None})
+        super().__init__(*args, **kwargs)
+
+    @classmethod
+    def add_arguments(cls, parser: Any) -> None:
+        super().add_arguments(parser)
+        option = parser.add_argument
+        option("--racekit-mode", choices=["fail", "report"], help="report fails no test.")
+        option("--racekit-json", metavar="FILE", help="Write racekit's results as JSON.")
+        option("--racekit-sarif", metavar="FILE", help="Write racekit's results as SARIF.")
+        option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")
+        option("--racekit-update-baseline", action="store_true", help="Record today's findings.")
+
+    def suite_result(self, suite: Any, result: Any, **kwargs: Any) -> Any:
+        self._skipped_some = bool(result.skipped)
+        return super().suite_result(suite, result, **kwargs)
+
+    def run_tests(self, test_labels: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with _run_folder(self._racekit_options) as folder, _guarding(folder) as run:
+                failures = super().run_tests(test_labels, *args, **kwargs)
+                for file in folder.glob("*.jsonl"):
+                    for test, plain in map(json.loads, file.read_text("utf-8").splitlines()):
+                        run.results.merge(Results.from_plain(plain), test)
+                narrowed = test_labels or any(getattr(self, name) for name in _NARROWING)
+                run.skipped_some = getattr(self, "_skipped_some", True)
+                summary = run.finish(complete=not (failures or narrowed))
+        except RacekitError as error:
+            raise CommandError(f"racekit: {error}") from None
+        lines = [*text.report(summary, everything=self.verbosity > 1), text.verdict(summary)]
+        print("\nracekit", *lines, sep="\n", file=sys.stderr)
+        return failures
+
+
+@contextmanager
+def _run_folder(options: Options) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="racekit_results") as folder:
+        Path(folder, "options.json").write_text(json.dumps(asdict(options)), "utf-8")
+        os.environ[_FOLDER_VARIABLE] = folder
+        try:
+            yield Path(folder)
+        finally:
+            del os.environ[_FOLDER_VARIABLE]
+
+
+@contextmanager
+def _guarding(folder: Path) -> Iterator[Run]:
+    guard = Guard(Path.cwd())
+    run = Run(guard, Options(**json.loads((folder / "options.json").read_bytes())))
+
+    def check(case: Any) -> None:
+        if not (results := guard.collect()):
+            return
+        with (folder / f"{os.getpid()}.jsonl").open("a", encoding="utf-8") as file:
+            print(json.dumps([case.id(), results.to_plain()]), file=file)
+        if unsafe := run.failing(results):
+            # With no traceback, which says nothing here and which --parallel cannot pickle.
+            failure = case.failureException(text.failure(unsafe, guard.project))
+            case._outcome.success = False
+            case._outcome.result.addFailure(case, (type(failure), failure, None))
+
+    def checked(original: Function) -> Function:
+        def run_case(case: unittest.TestCase, *args: Any, **kwargs: Any) -> Any:
+            # The first cleanup to be added is the last to run.
+            case.addCleanup(check, case)
+            return original(case, *args, **kwargs)
+
+        return run_case
+
+    patches = Patches()
+    with guard.attached(), blocks.activated(guard):
+        patches.wrap(unittest.TestCase, "run", checked)
+        patches.wrap(unittest.TestSuite, "_handleClassSetUp", guard.as_unit("fixture"))
+        for cls in (unittest.TestCase, unittest.IsolatedAsyncioTestCase):
+            patches.wrap(cls, "_callTestMethod", guard.as_unit("test"))
+        try:
+            yield run
+        finally:
+            patches.undo()

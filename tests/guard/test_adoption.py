@@ -1,0 +1,319 @@
+"""Turning the guard on in a project: modes, the baseline, allowances, exports and fixtures."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+FILES = {
+    "pyproject.toml": """
+        [tool.pytest.ini_options]
+        pythonpath = ["."]
+        [tool.racekit]
+        enqueue = ["shop.enqueue"]
+    """,
+    "shop.py": """
+        import contextlib, sqlite3
+
+        db = sqlite3.connect(":memory:")
+        db.execute("CREATE TABLE orders (id int)")
+
+        def enqueue(job, *args):
+            pass
+
+        def notify():
+            with contextlib.suppress(Exception):
+                enqueue("send_receipt", 1)
+
+        def checkout():
+            db.execute("INSERT INTO orders VALUES (1)")
+            notify()
+            db.commit()
+
+        def refund():
+            db.execute("DELETE FROM orders WHERE id = 0 OR 1")
+            db.execute("INSERT INTO orders VALUES (2)")
+            notify()
+            db.commit()
+
+        def careful(fail=False):
+            db.execute("INSERT INTO orders VALUES (3)")
+            if fail:
+                return db.rollback()
+            db.commit()
+            enqueue("send_receipt", 3)
+    """,
+    "test_shop.py": """
+        import pytest, racekit, shop
+
+        def test_checkout():
+            shop.checkout()
+
+        def test_nothing():
+            pass
+    """,
+}
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+
+    def append(self, name, text):
+        with (self.root / name).open("a") as file:
+            file.write(textwrap.dedent(text))
+
+    def replace(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def python(self, *arguments, **environment):
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=self.root,
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | environment,
+            capture_output=True,
+            text=True,
+        )
+        done.words = " ".join((done.stdout + done.stderr).split())
+        return done
+
+    def pytest(self, *arguments, **environment):
+        plugins = ["-p", "racekit.testing.plugin", "-p", "no:cacheprovider"]
+        return self.python("-m", "pytest", *plugins, *arguments, **environment)
+
+    def json(self, name="out.json"):
+        return json.loads((self.root / name).read_text())
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    for name, text in FILES.items():
+        project.append(name, text)
+    return project
+
+
+REFUND = "\ndef test_refund():\n    shop.refund()\n"
+
+
+def test_unless_asked_for_it_loads_nothing(project):
+    project.append(
+        "test_shop.py",
+        """
+        def test_modules():
+            import sys
+            loaded = {name for name in sys.modules if name.startswith("racekit")}
+            assert loaded == {"racekit", "racekit.testing", "racekit.testing.plugin"}
+        """,
+    )
+    done = project.pytest()
+    assert done.returncode == 0, done.stdout
+    assert "enqueue" not in done.stdout
+
+
+def test_a_configuration_key_turns_it_on_and_report_mode_fails_nothing(project):
+    project.replace("pyproject.toml", "pythonpath", "racekit = true\npythonpath")
+    done = project.pytest()
+    assert "1 failed, 1 passed" in done.words
+    assert "1 enqueue seen (shop.enqueue 1): 1 finding, 1 call not reached" in done.words
+    done = project.pytest("--racekit-mode", "report")
+    assert (done.returncode, "1 finding" in done.words) == (0, True)
+
+
+def test_seeing_no_enqueue_is_inconclusive(project):
+    done = project.pytest("-k", "nothing", "--racekit-json", "out.json")
+    assert "inconclusive: 0 enqueues seen" in done.words
+    assert project.json()["inconclusive"] is True
+
+
+def test_the_baseline_survives_moved_lines_but_not_a_new_path(project):
+    assert project.pytest("--racekit-update-baseline").returncode == 0
+    project.replace("shop.py", "def enqueue", "\n\n# moved\ndef enqueue")
+    project.append("test_shop.py", REFUND)
+    done = project.pytest("--racekit")
+    assert "FAILED test_shop.py::test_refund" in done.words
+    assert "1 new finding, 1 in the baseline" in done.words
+
+
+def test_only_a_complete_run_prunes_the_baseline(project):
+    project.append("test_shop.py", REFUND)
+    project.pytest("--racekit-update-baseline")
+    project.replace(
+        "shop.py", '(1)")\n    notify()\n    db.commit()', '(1)")\n    db.commit()\n    notify()'
+    )
+    done = project.pytest("--racekit-update-baseline", "test_shop.py::test_checkout")
+    assert "seen safe: send_receipt in shop.py::notify, from shop.py::checkout" in done.words
+    assert "not reached: send_receipt in shop.py::notify, from shop.py::refund" in done.words
+    assert len(project.json("racekit-baseline.json")["findings"]) == 2
+    project.pytest("--racekit-update-baseline")
+    (entry,) = project.json("racekit-baseline.json")["findings"]
+    assert entry["caller"] == "shop.py::refund"
+
+
+def test_a_version_1_baseline_opens_as_windows_saves_it(project):
+    saved = """\ufeff{"version": 1, "findings": [\r
+      {"job": "send_receipt", "function": "shop.py::notify", "caller": "shop.py::checkout",\r
+       "opened_by": "shop.py::checkout"}]}"""
+    (project.root / "racekit-baseline.json").write_bytes(saved.encode())
+    assert project.pytest("--racekit").returncode == 0
+
+
+def test_allowances_by_marker_block_and_configuration(project):
+    project.append(
+        "test_shop.py",
+        """
+        @pytest.mark.racekit_allow(reason="by marker")
+        def test_marker():
+            shop.refund()
+
+        def test_block():
+            with racekit.allow("by block", job="send_receipt"):
+                shop.refund()
+
+        def test_block_for_another_job():
+            with racekit.allow("not this one", job="other"):
+                shop.refund()
+        """,
+    )
+    pasted = next(x for x in project.pytest("--racekit").stdout.splitlines() if "allow = " in x)
+    project.append("pyproject.toml", pasted.replace("...", "by configuration"))
+    done = project.pytest("--racekit-json", "out.json")
+    assert "FAILED test_shop.py::test_block_for_another_job" in done.words
+    assert "1 failed" in done.words
+    reasons = {entry["reason"] for entry in project.json()["allowed"]}
+    assert reasons == {"by marker", "by block", "by configuration"}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("pyproject.toml", "wach = []", "Did you mean watch?"),
+        ("pyproject.toml", 'allow = [{job = "a"}]', "needs a reason"),
+        ("pyproject.toml", 'allow = [{function = "a", reason = "b"}]', "needs a caller too"),
+        ("racekit-baseline.json", "<<<<<<< HEAD", "cannot read the baseline"),
+        ("racekit-baseline.json", '{"version": 2}', "from a newer racekit"),
+    ],
+)
+def test_bad_configuration_is_a_usage_error(project, file, text, message):
+    project.append(file, text)
+    done = project.pytest("--racekit")
+    assert message in done.words
+    assert (done.returncode, "Traceback" in done.words) == (4, False)
+
+
+def test_xdist_gives_the_same_json_and_sarif_points_at_the_line(project):
+    project.append("test_shop.py", REFUND + REFUND.replace("test_refund", "test_again"))
+    project.pytest("--racekit-json", "out.json", "--racekit-sarif", "out.sarif")
+    done = project.pytest("-p", "xdist.plugin", "-n", "2", "--racekit-json", "xdist.json")
+    assert "3 failed" in done.words
+
+    def essentials(name):
+        found = project.json(name)
+        return found["enqueues_seen"], [(f["path"], f["tests"]) for f in found["findings"]]
+
+    assert essentials("xdist.json") == essentials("out.json")
+    result = project.json("out.sarif")["runs"][0]["results"][0]
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "shop.py"},
+        "region": {"startLine": 12},
+    }
+
+
+def test_the_fixtures_work_without_the_flag(project, scratch):
+    project.append(
+        "conftest.py",
+        """
+        import pytest, sqlite3, shop
+
+        @pytest.fixture(autouse=True)
+        def connection():
+            shop.db = sqlite3.connect(":memory:")
+            shop.db.execute("CREATE TABLE orders (id int)")
+        """,
+    )
+    project.append(
+        "test_shop.py",
+        """
+        def test_strict(no_enqueue_in_transaction):
+            shop.checkout()
+
+        def test_contract_holds(enqueued_jobs):
+            shop.careful(fail=True)
+            enqueued_jobs.assert_none()
+            enqueued_jobs.assert_none_after_rollback()
+            shop.careful()
+            enqueued_jobs.assert_none_in_transaction()
+            enqueued_jobs.assert_after_commit("send_receipt", 3)
+
+        def test_contract_failures_explain_themselves(enqueued_jobs):
+            shop.checkout()
+            for check, message in [
+                (enqueued_jobs.assert_none, r"send_receipt\\(1\\) at shop.py:12"),
+                (enqueued_jobs.assert_none_in_transaction, "Written and uncommitted: orders"),
+                (lambda: enqueued_jobs.assert_after_commit("send_receipt", 1), "before its"),
+                (lambda: enqueued_jobs.assert_after_commit("send_receipt", 2), "queued 0 times"),
+                (enqueued_jobs.assert_none_after_rollback, "nothing was rolled back"),
+            ]:
+                with pytest.raises(AssertionError, match=message):
+                    check()
+
+        @pytest.mark.parametrize("turn", [1, 2])
+        def test_fresh_database(racekit_postgres, turn):
+            with racekit_postgres.connect() as db:
+                db.execute("CREATE TABLE once ()")
+        """,
+    )
+    done = project.pytest(RACEKIT_DSN=scratch.conninfo)
+    assert "FAILED test_shop.py::test_strict" in done.words
+    assert "1 failed, 6 passed" in done.words, done.stdout
+
+
+def test_any_code_can_use_the_context_manager(project):
+    code = "import racekit\nwith racekit.no_enqueue_in_transaction():\n import shop; shop.{}()"
+    assert project.python("-c", code.format("careful")).returncode == 0
+    done = project.python("-c", code.format("checkout"))
+    assert "UnsafeEnqueueError: latent: send_receipt is published before" in done.words
+
+
+@pytest.mark.parametrize("parallel", ["1", "2"])
+def test_manage_py_test(project, parallel):
+    project.append(
+        "settings.py",
+        """
+        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
+        INSTALLED_APPS = ["django.contrib.contenttypes"]
+        TEST_RUNNER = "racekit.testing.django.GuardRunner"
+        """,
+    )
+    (project.root / "test_shop.py").write_text(
+        textwrap.dedent("""
+        import shop
+        from django.contrib.contenttypes.models import ContentType
+        from django.db import transaction
+        from django.test import TestCase
+
+        class Unsafe(TestCase):
+            def test_it(self):
+                with transaction.atomic():
+                    ContentType.objects.create(model="a")
+                    shop.notify()
+
+        class Safe(TestCase):
+            def test_it(self):
+                ContentType.objects.create(model="a")
+                shop.notify()
+        """)
+    )
+    command = ["-m", "django", "test", "--settings", "settings", "--parallel", parallel]
+    done = project.python(*command, "--racekit-mode", "report", "--racekit-json", "out.json")
+    assert (done.returncode, "2 enqueues seen" in done.words) == (0, True), done.stderr
+    assert [finding["tests"] for finding in project.json()["findings"]] == [
+        ["test_shop.Unsafe.test_it"]
+    ]
+    done = project.python(*command)
+    assert "FAILED (failures=1)" in done.words, done.stderr
