@@ -21,7 +21,8 @@ import json, os
 server = json.loads(os.environ["SERVER"])
 name = server.pop("dbname")
 server.pop("options")
-DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": name, "OPTIONS": server}}
+engine = "django.db.backends.postgresql"
+DATABASES = {"default": {"ENGINE": engine, "NAME": name, "OPTIONS": server}}
 INSTALLED_APPS = ["shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 """,
