@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from racekit.probes import stream
@@ -16,6 +17,11 @@ from racekit.probes.queues.meanings import Describe, Enqueue
 from racekit.probes.units import Unit
 
 IdOf = Callable[[Any], object]
+
+# A library's enqueue below a function that the project named, with that function's publication.
+_part: ContextVar[tuple[Publication | None, Publication | None]] = ContextVar(
+    "racekit_part", default=(None, None)
+)
 
 
 def observe(
@@ -53,9 +59,17 @@ def returned(publication: Publication | None, result: Any, id_of: IdOf | None = 
 @contextmanager
 def announcing(publication: Publication | None) -> Iterator[None]:
     """Like `publishing`, but a library's calls to itself only add to what is known."""
-    outer = in_progress()
+    outer = _innermost()
     if publication is None:
         yield
+    elif outer and _is_part_of(outer, publication):
+        token = _part.set((in_progress(), publication))
+        try:
+            with publishing(publication):
+                yield
+        finally:
+            _part.reset(token)
+            _merge(outer, publication)
     elif outer and outer.category == "job" == publication.category:
         try:
             yield
@@ -71,7 +85,7 @@ def running(job: Publication | None, attempt: int = 1) -> Iterator[Unit | None]:
     if job is None:
         yield None
         return
-    if outer := in_progress():
+    if outer := _innermost():
         _merge(outer, job)
     with running_job(job, attempt) as unit:
         yield unit
@@ -96,6 +110,17 @@ def _describing(
     # Only reached if the library accepted the arguments.
     if not understood and in_progress() is None:
         stream.blind_spot(f"a call of {call} whose arguments were not understood")
+
+
+def _innermost() -> Publication | None:
+    outermost, (whole, part) = in_progress(), _part.get()
+    return part if whole is outermost else outermost
+
+
+def _is_part_of(outer: Publication, inner: Publication) -> bool:
+    """django.tasks hands the same job to its backend's library. Other callers add a job."""
+    both_jobs = outer.category == "job" == inner.category
+    return both_jobs and outer.library not in (inner.library, "django.tasks")
 
 
 def _merge(outer: Publication, inner: Publication) -> None:

@@ -47,7 +47,8 @@ def _enqueue(
     else:
         publication = Publication(LIBRARY, str(entrypoint), (payload,))
     publication.delayed = any(execute_after if type(execute_after) is list else [execute_after])
-    publication.stored_by = "statement"
+    for each in (publication, *publication.parts):
+        each.stored_by = "statement"
     publication.stand_in = meanings.kind_of(sender).__name__ == "InMemoryQueries"
     driver = getattr(sender, "driver", None)
     if hasattr(type(driver), "fetch") and "_pool" in vars(driver):

@@ -61,7 +61,8 @@ def _defer_jobs(job_manager: Any, /, jobs: Any, connection: Any = None) -> Publi
         return None
     publication = parts[0] if len(parts) == 1 else Batch(LIBRARY, parts)
     connector = {base.__name__ for base in type(job_manager.connector).__mro__}
-    publication.stored_by, publication.stand_in = "statement", "InMemoryConnector" in connector
+    for each in (publication, *parts):
+        each.stored_by, each.stand_in = "statement", "InMemoryConnector" in connector
     if connection is not None:
         publication.would_use = tables.on_connection(connection)
     elif "DjangoConnector" in connector:

@@ -9,7 +9,12 @@ from contextlib import suppress
 from racekit.probes import layers
 from racekit.probes.links import Link
 
-_DRIVERS = ("psycopg", "psycopg2", "asyncpg")
+_PROBES = {
+    "psycopg": "psycopg",
+    "psycopg2": "psycopg2",
+    "asyncpg": "asyncpg",
+    "sqlalchemy": "sqlalchemy_core",
+}
 
 
 def on_django_alias(alias: str) -> Callable[[Link], bool]:
@@ -33,7 +38,7 @@ def on_connection(connection: object) -> Callable[[Link], bool]:
 def _link_of(connection: object) -> Link | None:
     with suppress(Exception):
         for base in type(connection).__mro__:
-            if (driver := base.__module__.partition(".")[0]) in _DRIVERS:
+            if driver := _PROBES.get(base.__module__.partition(".")[0]):
                 probe = importlib.import_module(f"racekit.probes.databases.{driver}")
                 return layers.owner_of(connection) or probe.link_of(connection)
     return None

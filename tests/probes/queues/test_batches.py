@@ -2,13 +2,18 @@
 
 import subprocess
 import sys
+from unittest.mock import patch
 
 import dramatiq
 import pytest
 from celery import chord, group
+from pgqueuer.db import SyncPsycopgDriver
+from pgqueuer.queries import SyncQueries
 from redis import Redis
 from rq import Queue
 
+from racekit.probes.databases.psycopg import link_of
+from racekit.probes.publications import Publication, publishing
 from tests.probes.queues import shop
 from tests.probes.queues.shop import app, invoice, receipt
 
@@ -127,3 +132,20 @@ def test_huey_map(heard, container):
     shop.index.map(container([1, 2]))
     [batch] = heard.published
     assert [part.args for part in batch.parts] == [(1,), (2,)]
+
+
+def test_jobs_below_a_projects_own_function_are_its_parts(heard, either_mode):
+    with publishing(Publication("project", "send_both")):
+        results = [receipt.delay(1), invoice.delay(2)]
+    [own] = heard.published
+    assert [part.job_id for part in own.parts] == [result.id for result in results]
+
+
+def test_a_mocked_batch_of_rows_knows_its_connection(heard, scratch):
+    with scratch.connect(autocommit=True) as used, scratch.connect() as other:
+        queries = SyncQueries(SyncPsycopgDriver(used))
+        with patch.object(queries, "enqueue"):
+            queries.enqueue(["ship", "bill"], [b"1", b"2"], [0, 0])
+        [batch] = heard.published
+        assert [batch.would_use(link_of(each)) for each in (used, other)] == [True, False]
+    assert [part.stored_by for part in batch.parts] == ["statement", "statement"]
