@@ -33,7 +33,9 @@ def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Ite
             f"A model signal's receiver enqueues {publication.job} directly. No transaction was "
             "open here, but the admin's or any caller's would make it run early. Use on_commit.",
         )
-    yield from _about_later_writes(sighting, journal, project)
+    # What follows an enqueue that raised is the application cleaning up.
+    if not sighting.refused:
+        yield from _about_later_writes(sighting, journal, project)
 
 
 def _about_later_writes(sighting: Sighting, journal: Journal, project: Project) -> Iterator[Advice]:

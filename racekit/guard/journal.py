@@ -67,6 +67,10 @@ class Sighting:
     """It is what a commit callback on this alias would have published at once."""
     called_not_passed: bool = False
 
+    @property
+    def refused(self) -> bool:
+        return self.publication.error is not None
+
 
 @dataclass(eq=False, slots=True)
 class Registration:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import re
 import sysconfig
+import textwrap
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import islice
@@ -24,6 +28,8 @@ _TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?|conftest|factories)\.py")
 _SKIPPED_FOLDERS = {"node_modules", "build", "dist", "migrations", "__pycache__", *_INSTALLED}
 # Comprehensions have frames of their own only before Python 3.12.
 _ANONYMOUS = re.compile(r"\.<locals>|\.<(lambda|listcomp|dictcomp|setcomp|genexpr)>")
+
+_QUOTE_WIDTH = 160
 
 
 class Role(Enum):
@@ -86,6 +92,19 @@ class Project:
 
     def source_line(self, file: str, line: int) -> str:
         return linecache.getline(str(self.root / file), line).strip()
+
+    def quote(self, place: Place) -> str:
+        """The line, or on one line the whole statement that it is a fragment of."""
+        line = self.source_line(place.file, place.line)
+        if line.count("(") == line.count(")") and not line.startswith((")", ".")):
+            return line
+        source = "".join(linecache.getlines(str(self.root / place.file)))
+        with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, RecursionError):
+            for node in ast.walk(ast.parse(source)):
+                simple = isinstance(node, ast.Expr | ast.Assign | ast.AnnAssign | ast.Return)
+                if simple and node.lineno <= place.line <= node.end_lineno:  # type: ignore[attr-defined]
+                    return textwrap.shorten(ast.unparse(node), _QUOTE_WIDTH, placeholder=" ...")
+        return line
 
     def application_files(self) -> Iterator[Path]:
         for folder, subfolders, names in os.walk(self.root):

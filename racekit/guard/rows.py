@@ -45,13 +45,21 @@ def names_row(write: Write, publication: Publication) -> bool:
     else:
         keys = values[:1] if _INSERTS_ID.match(write.sql) else []
     for name, value in _arguments(publication):
-        stem = _KEY_SUFFIX.sub("", name)
-        if stem != name and stem.replace("_", "")[:-1] not in (write.table or "").replace("_", ""):
+        if not _may_be_key_of(name, write):
             continue
         # A small number is a key only where a key stands; a long token can be nothing else.
         if _spelling(value) in (values if len(str(value)) > 15 else keys):
             return True
     return False
+
+
+def _may_be_key_of(argument: str, write: Write) -> bool:
+    """`book_id` fits `shop_books` and any table with that column, but not `books_shelf`."""
+    stem = _KEY_SUFFIX.sub("", argument)
+    if stem == argument or re.search(rf"\b{re.escape(stem)}_id\b", write.sql):
+        return True
+    singular_or_plural = re.escape(stem.replace("_", "")[:-1]) + r"(\w|\ws|\wes)$"
+    return bool(re.search(singular_or_plural, (write.table or "").replace("_", "").lower()))
 
 
 def _arguments(publication: Publication) -> Iterator[tuple[str, object]]:

@@ -49,6 +49,9 @@ def application_level(chain: list[Level], journal: Journal) -> Level | None:
 
 
 def judge(sighting: Sighting, journal: Journal, project: Project) -> Breach | None:
+    if sighting.publication.category == "mail" and sighting.publication.parts:
+        # The backend handed the message to a job, which is judged in its own right.
+        return None
     for chain in sighting.chains:
         level = _really_committed(chain[0], sighting, journal, project)
         level = level or application_level(chain, journal)
@@ -112,7 +115,9 @@ def _judge_level(
     ]
     if not counted and not unflushed:
         return None
-    kind = Kind.PHANTOM if any(x.rolled_back for x in chain) else Kind.LATENT
+    # An enqueue that raised left no job behind for the rollback to orphan.
+    orphaned = any(x.rolled_back for x in chain) and not sighting.refused
+    kind = Kind.PHANTOM if orphaned else Kind.LATENT
     return Breach(sighting, level, kind, counted, unflushed)
 
 

@@ -26,7 +26,7 @@ def headline(violation: Violation) -> str:
 
 def finding(violation: Violation, project: Project) -> str:
     def source(place: Place) -> str:
-        return f"    {project.source_line(place.file, place.line)}"
+        return f"    {project.quote(place)}"
 
     site, *callers = violation.calls
     lines = [headline(violation), f"  Enqueued at {site} in {site.function} ({violation.library})"]
@@ -80,7 +80,7 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
             )
     yield from section(
         "Enqueue calls that no test reached",
-        [f"  {p}  {project.source_line(p.file, p.line)}" for p in summary.not_reached],
+        [f"  {p}  {project.quote(p)}" for p in summary.not_reached],
     )
     yield from section(
         "Baseline entries that were not found",

@@ -76,7 +76,9 @@ class Watcher(Listener):
                 sighting.carriers.update(filter(None, (statement.link, statement.link.session)))
 
     def on_write(self, statement: Statement, table: str | None) -> None:
-        if (journal := self.journal()) is None or publications.in_progress():
+        publication = publications.in_progress()
+        # The row that a mail backend stores may be the one that its job will look for.
+        if (journal := self.journal()) is None or (publication and publication.category != "mail"):
             return
         link = statement.link
         levels = [link.level] if link.level else []

@@ -57,8 +57,10 @@ def publishing(publication: Publication) -> Iterator[Publication]:
     if outer := _in_progress.get():
         if publication.category == "job":
             outer.parts.append(publication)
-        yield publication
-        return
+        # A job that a mail backend enqueues is the same job whether or not mail is watched.
+        if (outer.category, publication.category) != ("mail", "job"):
+            yield publication
+            return
     for listener in stream.listeners:
         listener.before_publish(publication)
     token = _in_progress.set(publication)
