@@ -50,6 +50,18 @@ class Probe:
                 self.attached, self.problem = False, None
 
     def _attach(self) -> None:
+        # A probe's imports can set off a probe whose module is still half imported.
+        waiting = _thread.waiting
+        waiting.append(self)
+        if len(waiting) > 1:
+            return
+        try:
+            for probe in waiting:
+                probe._patch()
+        finally:
+            waiting.clear()
+
+    def _patch(self) -> None:
         try:
             importlib.import_module(f"racekit.probes.{self.module}").attach(self._patches)
         except (AttributeError, ImportError) as error:
@@ -59,6 +71,12 @@ class Probe:
             self.attached = True
 
 
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.waiting: list[Probe] = []
+
+
+_thread = _ThisThread()
 _lock = threading.RLock()
 
 PSYCOPG = Probe("psycopg", "psycopg", "databases.psycopg")
