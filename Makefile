@@ -13,6 +13,9 @@ UV := $(BIN)/uv --quiet
 OLDEST := 'django==4.2.*' 'sqlalchemy==2.0.*' 'celery<5.7' 'rq<3' 'django-rq<4' arq
 VERSION_TESTS := tests/guard/test_cases.py tests/probes
 
+# uv compiles nothing, so with this set each of the tests' subprocesses would compile Django anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-versions lint
 # The targets share one virtual environment.
 .NOTPARALLEL:

@@ -8,7 +8,7 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
 from racekit.fixes import tracking
-from racekit.probes import callbacks
+from racekit.probes import callbacks, stream
 from racekit.probes.links import Link
 from racekit.probes.transactions import Level, Transaction
 
@@ -53,6 +53,8 @@ def defer(callback: Callable[[], object], using: object = None) -> bool:
     for outer, _ in waits:
         outer.transaction.link.prepare_callbacks()
         outer.on_close.append(partial(release, outer.transaction.link))
+    if waits:
+        stream.postponed()
     return bool(waits)
 
 

@@ -1,3 +1,6 @@
+from psycopg.pq import TransactionStatus
+
+import racekit
 from billing import with_asyncpg, with_psycopg, with_psycopg2, with_sqlite
 
 
@@ -11,8 +14,10 @@ def test_psycopg_only_reads(connection, queued):
     assert queued() == 1
 
 
-def test_racekit_after_commit(plain_connection, queued):
-    with_psycopg.bill_after_commit(plain_connection)
+def test_racekit_after_commit(connection, queued):
+    if connection.info.transaction_status is TransactionStatus.INTRANS:
+        racekit.ignore_transaction(connection)
+    with_psycopg.bill_after_commit(connection)
     assert queued() == 1
 
 

@@ -108,6 +108,14 @@ async def book_async(session):
     await notify_guest.kiq(booking.id)
 
 
+async def book_async_as_the_guard_advises(session):
+    booking = Booking()
+    session.add(booking)
+    await session.flush()
+    await racekit.aafter_commit(notify_guest.kiq, booking.id)
+    await session.commit()
+
+
 async def book_slowly(session, written, may_commit):
     async with session.begin():
         session.add(Booking())

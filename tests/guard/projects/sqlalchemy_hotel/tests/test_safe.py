@@ -1,7 +1,8 @@
 import asyncio
 
+import racekit
 from hotel import api, careful
-from hotel.db import Booking, Session
+from hotel.db import Booking, async_engine, engine
 
 
 def test_commit_then_read_the_id(session, queued):
@@ -96,11 +97,22 @@ def test_written_by_the_test_afterwards(session, booking_id, queued):
     assert queued() == 1
 
 
-def test_racekit_after_commit(queued):
-    # Only with real commits: after_commit would also wait for a wrapper.
-    with Session() as session:
-        careful.book_as_the_guard_advises(session)
+def ignore_wrapper(session):
+    """The guard knows a wrapper by itself, but after_commit would wait for it."""
+    if session.bind not in (engine, async_engine):
+        racekit.ignore_transaction(session.bind)
+
+
+def test_racekit_after_commit(session, queued):
+    ignore_wrapper(session)
+    careful.book_as_the_guard_advises(session)
     assert queued() == 1
+
+
+async def test_racekit_aafter_commit(async_session, notified):
+    ignore_wrapper(async_session)
+    await careful.book_async_as_the_guard_advises(async_session)
+    assert await notified() == 1
 
 
 def test_only_the_inline_job_writes(session):
