@@ -11,7 +11,7 @@ from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit.lab.servers import open_server
+from racekit.lab.servers import Source, open_server
 
 FILES = {
     "pytest.ini": "[pytest]\nDJANGO_SETTINGS_MODULE = shop.settings\npythonpath = .\n",
@@ -73,12 +73,12 @@ PLUGINS = ["-p", "pytest_django.plugin", "-p", "racekit.testing.plugin", "-p", "
 def run(folder, tests, *options):
     """Seconds and peak megabytes of the whole pytest process."""
     environment = os.environ | {"TESTS": str(tests), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = [sys.executable, "-m", "pytest", "-q", *PLUGINS, *options]
+    command = [sys.executable, "-m", "pytest", "-qx", *PLUGINS, *options]
     start = os.times().elapsed
     process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE)
     output = process.stdout.read().decode()
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, output
+    assert status == 0, output[-2000:]
     assert not options or f"{tests:,} enqueues seen" in output
     return os.times().elapsed - start, usage.ru_maxrss / 1024
 
@@ -90,10 +90,17 @@ def import_milliseconds():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, open_server() as server, server.scratch() as db:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_server(source=Source.local) as server,
+        server.scratch() as db,
+    ):
         for name, text in FILES.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)
+        with db.connect(autocommit=True) as connection:
+            # Django makes its test database from this one, which the first scratch took over.
+            connection.execute("CREATE DATABASE postgres TEMPLATE template0")
         os.environ["SERVER"] = json.dumps(conninfo_to_dict(db.conninfo))
         pairs = [(run(folder, 1000), run(folder, 1000, "--racekit")) for _ in range(5)]
         off, on = (statistics.median(run[0] for run in side) for side in zip(*pairs, strict=True))

@@ -90,8 +90,10 @@ def _is_outside_the_transaction(frame: FrameType) -> bool:
     name = frame.f_code.co_name
     function = getattr(owner, name, None) or frame.f_globals.get(name)
     return bool(
-        (hasattr(owner, "get_response")
-        and name in ("__call__", "process_request", "process_view", "process_response"))
+        (
+            hasattr(owner, "get_response")
+            and name in ("__call__", "process_request", "process_view", "process_response")
+        )
         or "get_response" in frame.f_code.co_freevars
         or frame.f_code.co_flags & inspect.CO_COROUTINE
         or getattr(function, "_non_atomic_requests", None)

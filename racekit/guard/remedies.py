@@ -41,7 +41,13 @@ def remedy(breach: Breach, call: Call) -> tuple[str, str]:
         return f"{imports}transaction.on_commit({callback}{using})", _TWO_STEPS
     deferred = ", ".join([function, *arguments])
     defer = "await racekit.aafter_commit" if awaited else "racekit.after_commit"
-    return f"racekit.install()  # once, at start-up\n{defer}({deferred})", _TWO_STEPS
+    lines = [f"{defer}({deferred})", "# and once, at start-up: racekit.install()"]
+    chains = breach.sighting.chains
+    if any(chain[0].transaction.link.joined for chain in chains) or (
+        breach.level and breach.level.parent
+    ):
+        lines.append("# and in the tests' wrapper: racekit.ignore_transaction(connection)")
+    return "\n".join(lines), _TWO_STEPS
 
 
 def _parts(call: Call) -> tuple[str, list[str], bool]:
