@@ -23,6 +23,7 @@ name = server.pop("dbname")
 server.pop("options")
 engine = "django.db.backends.postgresql"
 DATABASES = {"default": {"ENGINE": engine, "NAME": name, "OPTIONS": server}}
+DATABASES["default"]["TEST"] = {"TEMPLATE": "template0"}
 INSTALLED_APPS = ["shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 """,
