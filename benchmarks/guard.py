@@ -74,6 +74,8 @@ PLUGINS = ["-p", "pytest_django.plugin", "-p", "racekit.testing.plugin", "-p", "
 def run(folder, tests, *options):
     """Seconds and peak megabytes of the whole pytest process."""
     environment = os.environ | {"TESTS": str(tests), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    # As in an installed package, modules are compiled once.
+    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/.compiled"}
     command = [sys.executable, "-m", "pytest", "-qx", *PLUGINS, *options]
     start = os.times().elapsed
     process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE)
@@ -103,6 +105,7 @@ if __name__ == "__main__":
             # Django makes its test database from this one, which the first scratch took over.
             connection.execute("CREATE DATABASE postgres TEMPLATE template0")
         os.environ["SERVER"] = json.dumps(conninfo_to_dict(db.conninfo))
+        run(folder, 2, "--racekit")
         pairs = [(run(folder, 1000), run(folder, 1000, "--racekit")) for _ in range(5)]
         off, on = (statistics.median(run[0] for run in side) for side in zip(*pairs, strict=True))
         print(f"1,000 tests: {off:.2f} s off, {on:.2f} s on, {on / off - 1:+.1%}")

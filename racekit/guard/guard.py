@@ -80,6 +80,12 @@ class Guard:
                 outer.merge(Results(results.enqueues, results.outside, reached=results.reached))
                 self._results = outer
 
+    @property
+    def has_news(self) -> bool:
+        watcher = self.watcher
+        pending = watcher.journals or watcher.blind_spots or watcher.postponing_lines
+        return bool(pending or self._results)
+
     def collect(self) -> Results:
         """What has been found since the last call."""
         # Work can outlive the request that started it.

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from itertools import islice
 from pathlib import Path
 from types import CodeType
@@ -32,11 +32,14 @@ _ANONYMOUS = re.compile(r"\.<locals>|\.<(lambda|listcomp|dictcomp|setcomp|genexp
 _QUOTE_WIDTH = 160
 
 
-class Role(Enum):
+class Role(IntEnum):
     APPLICATION = auto()
     TEST = auto()
     LIBRARY = auto()
     RACEKIT = auto()
+
+
+_OWN_ROLES = (Role.APPLICATION, Role.TEST)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -56,16 +59,21 @@ class Place:
 class Project:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
+        self._places: dict[tuple[object, ...], Place] = {}
         self._files: dict[str, tuple[Role, str]] = {}
 
     def role(self, code: CodeType) -> Role:
-        return self._about(code.co_filename)[0]
+        return (self._files.get(code.co_filename) or self._about(code.co_filename))[0]
 
     def owns(self, code: CodeType) -> bool:
-        return self.role(code) in (Role.APPLICATION, Role.TEST)
+        return self.role(code) in _OWN_ROLES
 
     def place(self, call: Call) -> Place:
-        return self.place_at(call[0], stacks.line_of(call))
+        # Equal code objects can come from different files.
+        key = (call[0].co_filename, call[0].co_firstlineno, call[0].co_qualname, call[1])
+        if key not in self._places:
+            self._places[key] = self.place_at(call[0], stacks.line_of(call))
+        return self._places[key]
 
     def place_at(self, code: CodeType, line: int) -> Place:
         return Place(self._about(code.co_filename)[1], line, _ANONYMOUS.sub("", code.co_qualname))

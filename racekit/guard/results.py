@@ -91,8 +91,8 @@ class Results:
             known.tests += advice.tests
 
     def merge(self, other: Results, test: str | None = None) -> None:
-        self.enqueues += other.enqueues
-        self.outside += other.outside
+        self.enqueues.update(other.enqueues)
+        self.outside.update(other.outside)
         for violation in other.violations.values():
             violation.tests = [test] if test else violation.tests
             self.add(violation)

@@ -28,6 +28,8 @@ _order = itertools.count()
 
 
 class Watcher(Listener):
+    needs_reads = False
+
     def __init__(self, project: Project, settings: Settings) -> None:
         self.journals: dict[Unit, Journal] = {}
         self.blind_spots: set[str] = set()
@@ -38,10 +40,9 @@ class Watcher(Listener):
         self._publishing: dict[Publication, Sighting] = {}
 
     def journal(self) -> Journal | None:
-        unit = units.current()
-        if unit and unit not in self.journals:
-            self.journals[unit] = Journal(unit)
-        return self.journals.get(unit) if unit else None
+        if (unit := units.current()) is None:
+            return None
+        return self.journals.get(unit) or self.journals.setdefault(unit, Journal(unit))
 
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
         level = link.level
@@ -81,19 +82,20 @@ class Watcher(Listener):
         if (journal := self.journal()) is None or (publication and publication.category != "mail"):
             return
         link = statement.link
-        levels = [link.level] if link.level else []
+        levels = [link.transaction.level] if link.transaction else []
         if levels and link.session and link.session.level:
             levels.append(link.session.level)
         call, arranged = self._call(journal), self._is_arranged(journal, link, table)
-        write = Write(next(_order), call, link, levels, table, arranged)
         after_a_job = journal.sightings or journal.held_by_wrapper
-        if after_a_job and len(journal.writes) < _MOST_DETAILED_WRITES:
-            write.sql, write.params, write.stack = statement.sql, statement.params, stacks.capture()
-        else:
+        detailed = after_a_job and len(journal.writes) < _MOST_DETAILED_WRITES
+        if not detailed:
             key = (link, *levels, table, call, arranged, len(journal.sightings))
             if key in journal.write_keys:
                 return
             journal.write_keys.add(key)
+        write = Write(next(_order), call, link, levels, table, arranged)
+        if detailed:
+            write.sql, write.params, write.stack = statement.sql, statement.params, stacks.capture()
         journal.writes.append(write)
         for level in levels:
             for enclosing in level.chain():
@@ -183,7 +185,9 @@ class Watcher(Listener):
         for callback in self.on_sighting:
             callback(journal, sighting)
         levels = (chain[-1] for chain in sighting.chains)
-        key = (sighting.publication.job, tuple(sighting.stack), sighting.allowances, *levels)
+        # Hashing a code object hashes all of its contents.
+        path = tuple([(id(code), offset) for code, offset in sighting.stack])
+        key = (sighting.publication.job, path, sighting.allowances, *levels)
         journal.repeats[key] += 1
         if journal.repeats[key] <= _TURNS_KEPT:
             journal.sightings.append(sighting)

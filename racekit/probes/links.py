@@ -16,6 +16,7 @@ from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
 from racekit.probes.transactions import EXPLICIT, IMPLICIT, UNSEEN, Level, Origin, Transaction
 
 _numbers = itertools.count(1)
+_MAY_END = (Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER)
 _BEGIN_IMPLICITLY = DATA_VERBS | {Verb.SAVEPOINT}
 
 
@@ -73,6 +74,10 @@ class Link:
     def status(self) -> Status:
         raise NotImplementedError
 
+    def is_steady(self) -> bool:
+        """Whether the layer is in a block that only its own COMMIT or ROLLBACK can end."""
+        return False
+
     def enclosing(self) -> list[Link]:
         """For a session: the connections whose own transactions it works inside."""
         return []
@@ -90,11 +95,14 @@ class Link:
 
     def before(self, sql: str, params: Any = None, cursor: Any = None) -> Statement:
         """Call this before a statement is sent, and `after` once it has returned or failed."""
-        status = self.status()
-        self._follow(status, UNSEEN)
+        parts, aborted = commands(sql), False
+        if not self._stays_open(parts):
+            status = self.status()
+            self._follow(status, UNSEEN)
+            aborted = status is Status.ABORTED
         if self.transaction:
             context.claim(self.transaction)
-        statement = Statement(self, sql, commands(sql), params, cursor, status is Status.ABORTED)
+        statement = Statement(self, sql, parts, params, cursor, aborted)
         for listener in stream.listeners:
             listener.before_statement(statement)
         self.running += 1
@@ -113,7 +121,8 @@ class Link:
             for command in parts:
                 aborted = aborted and command.verb is not Verb.ROLLBACK_TO
                 self._apply(command, statement, aborted, rows if len(parts) == 1 else -1)
-        self._follow(self.status(), IMPLICIT)
+        if statement.error or not self._stays_open(parts):
+            self._follow(self.status(), IMPLICIT)
 
     @contextmanager
     def observing(self, sql: str) -> Iterator[None]:
@@ -173,6 +182,11 @@ class Link:
         finally:
             self.transaction = None
         _notify(transaction.level)
+
+    def _stays_open(self, parts: tuple[Command, ...]) -> bool:
+        """Whether the driver need not be asked, which is most of what a statement costs."""
+        simple = len(parts) == 1 and parts[0].verb not in _MAY_END
+        return simple and self.transaction is not None and self.is_steady()
 
     def _follow(self, status: Status, origin: Origin) -> None:
         """Catch up with what no statement showed: a driver's own BEGIN, a lost connection."""

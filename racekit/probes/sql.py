@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 
-class Verb(Enum):
+class Verb(IntEnum):
     BEGIN = auto()
     COMMIT = auto()
     ROLLBACK = auto()
@@ -58,6 +58,8 @@ _READS = {"select", "with", "values", "table", "declare", "fetch", "("}
 _ROW_WRITES = {"insert", "update", "delete", "merge", "replace"}
 _OPAQUE_WRITES = {"call", "do", "create", "alter", "drop", "refresh"}
 _BEFORE_TARGET = {"into", "from", "only", "table", "or", "ignore", "replace", "abort", "fail"}
+_SAVEPOINT = re.compile(r'(|RELEASE |ROLLBACK TO )SAVEPOINT "(\w+)"')
+_SAVEPOINT_VERBS = {"": Verb.SAVEPOINT, "RELEASE ": Verb.RELEASE, "ROLLBACK TO ": Verb.ROLLBACK_TO}
 _LONGEST_CACHED = 2_000
 
 
@@ -70,17 +72,24 @@ def words(sql: str) -> list[str]:
     ]
 
 
+def is_plain_read(sql: object) -> bool:
+    return type(sql) is str and commands(sql) is _READ
+
+
 def commands(sql: str) -> tuple[Command, ...]:
-    if ";" not in sql and _PLAIN_SELECT.match(sql):
-        return _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
     return _parse(sql) if len(sql) > _LONGEST_CACHED else _parse_cached(sql)
 
 
 def _parse(sql: str) -> tuple[Command, ...]:
+    if ";" not in sql and _PLAIN_SELECT.match(sql):
+        return _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
+    # Savepoints have names that never repeat, so the cache is no help.
+    if match := _SAVEPOINT.fullmatch(sql):
+        return (Command(_SAVEPOINT_VERBS[match[1]], match[2]),)
     return tuple(_command(statement) for statement in _split(words(sql)))
 
 
-_parse_cached = lru_cache(maxsize=512)(_parse)
+_parse_cached = lru_cache(maxsize=2048)(_parse)
 
 
 def _split(tokens: list[str]) -> Iterator[list[str]]:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 
 class Listener:
+    needs_reads = True
+    """If no listener does, a probe may pass over a plain SELECT that is no part of an enqueue."""
+
     def before_statement(self, statement: Statement) -> None:
         """The statement is about to be sent. A listener may block here, or raise."""
 
@@ -65,17 +68,23 @@ def blind_spot(what: str) -> None:
 
 # Replaced, never changed, so that other threads can loop over it without a lock.
 listeners: tuple[Listener, ...] = ()
+reads_needed = False
 _subscriptions: list[Listener] = []
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """Blocks may overlap, and a listener that is in several still hears each event once."""
-    global listeners
     _subscriptions.append(listener)
-    listeners = tuple(dict.fromkeys(_subscriptions))
+    _publish_subscriptions()
     try:
         yield
     finally:
         _subscriptions.remove(listener)
-        listeners = tuple(dict.fromkeys(_subscriptions))
+        _publish_subscriptions()
+
+
+def _publish_subscriptions() -> None:
+    global listeners, reads_needed
+    listeners = tuple(dict.fromkeys(_subscriptions))
+    reads_needed = any(listener.needs_reads for listener in listeners)

@@ -14,6 +14,7 @@ from racekit.guard.run import Run
 from racekit.guard.summary import Summary
 
 ATTACHED_RESULTS = "racekit_results"
+WORKER_PROBLEMS = "racekit_problems"
 _NARROWING_OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 
 
@@ -34,6 +35,11 @@ class Reporting:
             self._run.results.merge(Results.from_plain(plain), report.nodeid)
         if report.skipped and not hasattr(report, "wasxfail"):
             self._run.skipped_some = True
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output = getattr(node, "workeroutput", {})
+        self._run.results.blind_spots.update(output.get(WORKER_PROBLEMS, ()))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.option.collectonly:

@@ -14,7 +14,8 @@ from racekit.guard.guard import Guard
 from racekit.guard.results import Results, Violation
 from racekit.guard.run import Options, Run
 from racekit.guard.settings import Allowance
-from racekit.testing.reporting import ATTACHED_RESULTS, Reporting
+from racekit.probes import units
+from racekit.testing.reporting import ATTACHED_RESULTS, WORKER_PROBLEMS, Reporting
 
 _NAME = "racekit-watching"
 
@@ -74,8 +75,15 @@ class Watching:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self) -> Generator[None, Any, Any]:
+        # A test can ask for a fixture in mid-run.
+        if (unit := units.current()) and unit.kind == "fixture":
+            return (yield)
         with self.guard.watching("fixture"):
             return (yield)
+
+    def pytest_sessionfinish(self) -> None:
+        if (output := getattr(self._config, "workeroutput", None)) is not None:
+            output[WORKER_PROBLEMS] = sorted(self.guard.problems())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -90,10 +98,10 @@ class Watching:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if not (self.guard.has_news or self._unsafe):
+            return report
         results = self.guard.collect()
         self._apply_markers(results)
-        if report.when == "teardown":
-            results.blind_spots |= self.guard.problems()
         if self.strict:
             self._unsafe += [v for v in results.violations.values() if not v.allowed_because]
         elif self._run:

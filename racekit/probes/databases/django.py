@@ -16,7 +16,8 @@ from racekit.probes.callbacks import run_all
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.sql import Verb
+from racekit.probes.publications import in_progress
+from racekit.probes.sql import Verb, is_plain_read
 from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin
 
 _NO_SAVEPOINT = "atomic block"
@@ -51,6 +52,9 @@ class DjangoLink(Link):
         blocks = getattr(self._wrapper(), "atomic_blocks", [])
         wrapped = origin.unseen and bool(blocks) and blocks[0]._from_testcase
         super().begin(origin._replace(test_case=True) if wrapped else origin)
+
+    def is_steady(self) -> bool:
+        return bool(self.blocks)
 
     def begin_if_manual(self, wrapper: Any) -> None:
         manual = wrapper.connection is not None and not wrapper.autocommit
@@ -100,6 +104,12 @@ def _observe_query(original: Function) -> Function:
             return original(cursor, sql, params, *context)
         if link.transaction is None:
             link.begin_if_manual(cursor.db)
+        elif not stream.reads_needed and is_plain_read(sql) and not in_progress():
+            link.running = 1
+            try:
+                return original(cursor, sql, params, *context)
+            finally:
+                link.running = 0
         statement = link.before(sql if isinstance(sql, str) else "", params, cursor.cursor)
         rows = -1
         try:
