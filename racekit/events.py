@@ -50,6 +50,8 @@ class Event:
     seq: int | None = None
     """The position in that sequence, from 1 and with no gaps."""
     time: str | None = None
+    """ISO 8601 with a zone. A lab trace has none: there, `seq` is the time."""
+    host: str | None = None
     actor: str | None = None
     """The request, or the attempt at a job, whose code was running."""
     connection: str | None = None

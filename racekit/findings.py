@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import IntEnum, StrEnum
 
 from racekit.events import EventKind, Site
@@ -58,3 +59,7 @@ class Finding:
     effect_lost: bool | None = None
     """Whether the write committed and the job's intended effect still went missing."""
     evidence: tuple[Site, ...] = ()
+    rescued: bool = False
+    """Whether a retry made up for an attempt that read the old state."""
+    time: datetime | None = None
+    """When the job first shows in the logs."""

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from racekit.logs import checker, engine, files, readers
+from racekit.logs import checker, engine
 from racekit.logs.analysis import Analysis
+from racekit.logs.loading import Loader
+from racekit.logs.options import Options
 
-__all__ = ["Analysis", "analyze"]
+__all__ = ["Analysis", "Options", "analyze"]
 
 
-def analyze(paths: Sequence[Path]) -> Analysis:
+def analyze(paths: Sequence[Path], options: Options | None = None) -> Analysis:
+    options = options or Options()
     with engine.connect() as database:
-        loaded = files.load(database, paths)
-        readers.read(database, loaded)
-        return checker.check(database, files.coverage(database, loaded))
+        loader = Loader(database, [str(path) for path in paths], options)
+        files = loader.load()
+        notices = [notice for reader in loader.readers for notice in reader.notices]
+        return checker.check(database, files, options, notices)

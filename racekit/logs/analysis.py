@@ -23,6 +23,10 @@ class Doubt(StrEnum):
     UNFINISHED_TRANSACTION = "unfinished-transaction"
     INCOMPLETE_TRACE = "incomplete-trace"
     OVERLAPPING_JOBS = "overlapping-jobs"
+    NO_TRANSACTIONS = "no-transactions"
+    NO_REQUEST_ID = "no-request-id"
+    MAYBE_DEFERRED = "maybe-deferred"
+    LATE_COMMIT_LINE = "late-commit-line"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,7 @@ class FileCoverage:
     file: str
     lines: int
     lines_understood: int
+    formats: tuple[str, ...] = ()
     problem: FileProblem | None = None
     same_as: str | None = None
     """An earlier file with the same text. This one's lines are left out of the totals."""
@@ -48,6 +53,7 @@ class Analysis:
     findings: Sequence[Finding]
     examples: Sequence[Example]
     undecided: Mapping[Doubt, int]
+    notices: Sequence[str] = ()
 
     @property
     def lines(self) -> int:

@@ -14,12 +14,17 @@ from racekit.errors import RacekitError
 
 Database = duckdb.DuckDBPyConnection
 
-_MEMORY_LIMIT = "1GB"
+_MEMORY_LIMIT = "1200MB"
 
 
 @cache
 def sql(name: str) -> str:
     return files("racekit.logs").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+
+
+def exists(database: Database, rows: str) -> bool:
+    """Planning a step can cost more than running it on a small log, so steps ask first."""
+    return bool(database.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchall())
 
 
 @contextmanager
@@ -34,7 +39,7 @@ def connect() -> Iterator[Database]:
             }
         ) as database,
     ):
-        database.execute(sql("schema"))
+        database.execute(sql("schema") + sql("macros"))
         try:
             yield database
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:

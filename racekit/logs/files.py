@@ -1,77 +1,40 @@
-"""Files into the `lines` table, a block at a time, with exact line numbers."""
+"""A file as blocks of whole lines. DuckDB's own readers skip or reject dirty ones."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.logs.analysis import FileCoverage, FileProblem
-from racekit.logs.engine import Database, sql
+from racekit.logs.analysis import FileProblem
 
-_BLOCK_CHARACTERS = 4_000_000
+_BLOCK_CHARACTERS = 16_000_000
+_HEAD_LINES = 20
 
 
-@dataclass(frozen=True, slots=True)
 class LogFile:
-    name: str
-    number: int
-    """The `file` of its rows. Files with the same text share the first one's."""
-    lines: int
-    blank: bool
-    binary: bool
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines = 0
+        self.head: list[str] = []
+        self.fingerprint: tuple[int, ...] = ()
+        self.problem = FileProblem.EMPTY
+        """What is wrong with it, if no reader understands any of it."""
 
-
-def load(database: Database, paths: Sequence[Path]) -> list[LogFile]:
-    numbers_by_digest: dict[bytes, int] = {}
-    loaded = []
-    for number, path in enumerate(paths):
-        digest = hashlib.sha256()
-        lines, blank, binary = 0, True, False
-        for block in _blocks(path):
-            database.execute(sql("load_block"), {"file": number, "before": lines, "block": block})
-            digest.update(block.encode())
-            lines += block.count("\n") + 1
-            blank = blank and not block.strip()
-            binary = binary or "\0" in block
-        original = numbers_by_digest.setdefault(digest.digest(), number)
-        if original != number:
-            database.execute("DELETE FROM lines WHERE file = ?", [number])
-        loaded.append(LogFile(str(path), original, lines, blank, binary))
-    return loaded
-
-
-def coverage(database: Database, loaded: Sequence[LogFile]) -> list[FileCoverage]:
-    understood: dict[int, int] = dict(database.execute(sql("lines_understood")).fetchall())
-    return [
-        FileCoverage(
-            file.name,
-            file.lines,
-            understood.get(file.number, 0),
-            problem=None if file.number in understood else _problem(file),
-            same_as=None if file.number == number else loaded[file.number].name,
-        )
-        for number, file in enumerate(loaded)
-    ]
-
-
-def _problem(file: LogFile) -> FileProblem:
-    if file.blank:
-        return FileProblem.EMPTY
-    return FileProblem.BINARY if file.binary else FileProblem.UNRECOGNISED
-
-
-def _blocks(path: Path) -> Iterator[str]:
-    """Whole lines. DuckDB's own file readers skip or reject dirty ones, shifting the numbers."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as stream:
-            while block := stream.read(_BLOCK_CHARACTERS):
-                yield (block + stream.readline()).removesuffix("\n")
-    except IsADirectoryError as error:
-        raise RacekitError(f"{path} is a directory. Name its files, as in {path}/*.") from error
-    except OSError as error:
-        raise RacekitError(
-            f"cannot read {path}: {error.strerror}. Check the path and its permissions."
-        ) from error
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """Each block, after the number of lines before it."""
+        try:
+            with Path(self.name).open(encoding="utf-8-sig", errors="replace") as stream:
+                while block := stream.read(_BLOCK_CHARACTERS):
+                    block = (block + stream.readline()).removesuffix("\n")
+                    if self.problem is FileProblem.EMPTY and not block.isspace() and block:
+                        self.head = block[:100_000].split("\n")[:_HEAD_LINES]
+                        binary = "\0" in block[:100_000]
+                        self.problem = FileProblem.BINARY if binary else FileProblem.UNRECOGNISED
+                    before, self.lines = self.lines, self.lines + block.count("\n") + 1
+                    self.fingerprint += (hash(block),)
+                    yield before, block
+        except OSError as error:
+            raise RacekitError(
+                f"cannot read {self.name}: {error.strerror}. Check the path and its permissions."
+            ) from error

@@ -1,42 +1,78 @@
 -- The bar would be drawn on standard output, which may be carrying JSON.
 SET enable_progress_bar = false;
 
-CREATE TABLE lines (file INTEGER, line BIGINT, text VARCHAR);
+CREATE TYPE kind AS ENUM (
+    'begin', 'savepoint', 'release', 'rollback-to', 'commit', 'rollback', 'crash', 'write', 'read',
+    'enqueue-requested', 'published', 'start', 'observed', 'skip', 'effect', 'finish', 'end-of-run',
+    -- A worker has taken the job from its queue, and may start it much later.
+    'received',
+    -- The request is over, so its transaction is too. `outcome` is `raised` for a 4xx or 5xx.
+    'responded',
+    -- The process says that it cannot defer enqueues, as Rails before 7.2 cannot.
+    'never-defers'
+);
+-- `raised` is final, `retry` will run again, and `failed` does not say which.
+CREATE TYPE outcome AS ENUM ('done', 'raised', 'retry', 'failed');
 
--- All that the checker knows about a log. Every reader inserts here.
+-- All that the checker knows about a log. A reader fills what its lines tell, and leaves the rest
+-- NULL. Every UBIGINT is a hash(), since joins on text are several times slower.
 CREATE TABLE events (
     file INTEGER,
     line BIGINT,
-    -- Events that can be put in one order. Every id below is unique within its scope.
-    scope VARCHAR,
-    position BIGINT,
-    -- The writer counted its events, so a missing one shows, and no line was logged late.
-    numbered BOOLEAN,
-    kind VARCHAR,
-    actor VARCHAR,
-    connection VARCHAR,
-    transaction VARCHAR,
-    savepoint VARCHAR,
-    -- Joins the events of one job, also where the log has no job_id.
-    job_key VARCHAR,
-    job VARCHAR,
-    job_id VARCHAR,
-    attempt INTEGER,
-    entity VARCHAR,
-    state VARCHAR,
-    -- Joins an enqueue to the writes that would satisfy its job.
-    change VARCHAR,
-    -- What an enqueue's own line says about an open transaction, if it says.
-    in_transaction BOOLEAN,
-    effect VARCHAR,
-    expects VARCHAR[],
-    outcome VARCHAR,
-    detail VARCHAR,
-    -- The reader had to infer this event's order or what it is joined to.
-    inferred BOOLEAN,
-    -- Lines given to this enqueue's job may belong to another job.
-    ambiguous BOOLEAN
-);
+    -- NULL for a line that was understood, but says nothing about a job or a transaction.
+    kind kind,
 
--- Lines that were understood, but repeat an event from elsewhere.
-CREATE TABLE repeats (file INTEGER, line BIGINT);
+    -- The line's stamp in microseconds since 1970, read as UTC unless `zoned`.
+    stamp BIGINT,
+    zoned BOOLEAN,
+    -- What the stamp was cut down to, in microseconds: 1, 1000 or 1000000.
+    resolution INTEGER,
+    -- How long the statement, or for `finish` the attempt, took in microseconds.
+    took BIGINT,
+    -- The line was written before its statement ran, not after.
+    ahead BOOLEAN,
+    host UBIGINT,
+    process UBIGINT,
+    -- The line's place in its process, where the writer counts them, so that a gap shows.
+    seq BIGINT,
+
+    -- One sequence of work with one transaction at a time: a request, a thread, a connection.
+    actor UBIGINT,
+    -- Where the log names no such thing, what stands in for it. Others' lines may be mixed in.
+    actor_guess ENUM ('entity', 'process'),
+    -- What the line itself says about an open transaction.
+    in_transaction BOOLEAN,
+    -- The log has every BEGIN and every write, so that their absence means something.
+    complete BOOLEAN,
+    -- A lab trace: one order of all events, in which each enqueue names the state that it needs.
+    exact BOOLEAN,
+
+    -- hash(job_id). On a job's line with no id, hash(entity), and the checker tells jobs apart.
+    -- A job's own reads and writes carry it too, but its own enqueues carry the new job's.
+    job_key UBIGINT,
+    -- The class or task. Needed on `published`, `start` and `finish`, wherever the line has it.
+    job VARCHAR,
+    -- Needed on the enqueue, `received`, `start` and `finish`.
+    job_id VARCHAR,
+    -- `job_key` is not from an id on this line.
+    job_guess ENUM ('entity', 'time'),
+    -- The framework may have logged this enqueue, and then held it until the commit.
+    deferrable_enqueue BOOLEAN,
+
+    -- `order=4821`, with the type from noun(). An unknown half is empty: `user=`, `=4821`.
+    entity VARCHAR,
+    -- `status=paid`, as written or as observed. `missing` for a delete, and on an `observed`,
+    -- `skip` or `finish` that did not find its row.
+    state VARCHAR,
+    -- A write that created its row.
+    inserted BOOLEAN,
+    -- A read that waits for uncommitted writes, such as FOR UPDATE.
+    locking BOOLEAN,
+    outcome outcome,
+    -- The savepoint, the effect, the reason for a skip, the error, or an enqueue's source line.
+    label VARCHAR,
+    -- For a lab trace: the effects that an enqueued job should have, one on each line.
+    expects VARCHAR,
+    -- A name for the timeline's lane, where the log has a better one than request or worker.
+    lane VARCHAR
+);

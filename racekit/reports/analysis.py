@@ -64,7 +64,8 @@ def as_json(analysis: Analysis) -> str:
             },
             "files": [asdict(file) for file in analysis.files],
             "findings": [asdict(finding) for finding in analysis.findings],
-        }
+        },
+        default=str,
     )
 
 

@@ -2,55 +2,88 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
+from racekit.errors import RacekitError
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage
 from racekit.logs.checker.examples import examples
-from racekit.logs.engine import Database, sql
+from racekit.logs.checker.notices import about_clocks
+from racekit.logs.checker.speeds import find_speeds
+from racekit.logs.engine import Database, exists, sql
+from racekit.logs.options import Options
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def check(database: Database, files: Sequence[FileCoverage]) -> Analysis:
-    _settle_transactions(database)
-    for step in ("jobs", "old_reads", "verdicts"):
-        database.execute(sql(f"checker/{step}"))
-    jobs_by_doubt = database.execute(
-        "SELECT doubt, count(*) FROM verdicts GROUP BY doubt ORDER BY doubt"
-    ).fetchall()
+def check(
+    database: Database, files: Sequence[FileCoverage], options: Options, notices: Sequence[str]
+) -> Analysis:
+    def run(*steps: str) -> None:
+        for step in steps:
+            database.execute(sql(f"checker/{step}"))
+
+    if options.timezone:
+        _apply_timezone(database, options.timezone)
+    run("order")
+    if exists(database, "files WHERE partly_timed"):
+        run("untimed")
+    database.execute("CREATE TABLE ambiguous (job_key UBIGINT)")
+    if exists(database, "events WHERE job_guess = 'entity'"):
+        run("unnamed")
+    run("triage")
+    find_speeds(database)
+    run("focus")
+
     names = [file.file for file in files]
-    findings = _findings(database, names)
+    ((jobs, unexamined),) = database.execute(
+        "SELECT count(*), count(*) FILTER (NOT published AND job_key NOT IN (FROM focus)) "
+        "FROM overview"
+    ).fetchall()
+    undecided = Counter({Doubt.NO_ENQUEUE: unexamined})
+    findings: dict[int, Finding] = {}
+    if examined := exists(database, "focus"):
+        run("steps")
+        if exists(database, "steps WHERE kind = 'rollback-to'"):
+            run("savepoints")
+        run("fates", "jobs", "links", "clocks", "readings", "facts", "deferral", "verdicts")
+        doubts = "SELECT doubt, count(*) FROM verdicts WHERE doubt IS NOT NULL GROUP BY ALL"
+        undecided.update({Doubt(d): n for d, n in database.execute(doubts).fetchall()})
+        findings = _findings(database, names)
     return Analysis(
         files=files,
-        jobs=sum(jobs for _, jobs in jobs_by_doubt),
+        jobs=jobs,
         findings=list(findings.values()),
         examples=examples(database, findings, names),
-        undecided={Doubt(doubt): jobs for doubt, jobs in jobs_by_doubt if doubt},
+        undecided={doubt: undecided[doubt] for doubt in Doubt if undecided[doubt]},
+        notices=[*notices, *about_clocks(database, names, compared=examined)],
     )
 
 
-def _settle_transactions(database: Database) -> None:
-    database.execute("CREATE TABLE undone (scope TEXT, transaction TEXT, since INT8, until INT8)")
-    # Most logs need no savepoint stack, and planning one is slow.
-    if database.execute("SELECT 1 FROM events WHERE kind = 'rollback-to' LIMIT 1").fetchall():
-        database.execute(sql("checker/savepoints"))
-    database.execute(sql("checker/fates"))
+def _apply_timezone(database: Database, zone: str) -> None:
+    known = "SELECT name FROM pg_timezone_names() WHERE lower(name) = lower(?)"
+    if (row := database.execute(known, [zone]).fetchone()) is None:
+        raise RacekitError(f"there is no time zone {zone!r}. Name one as in Europe/Berlin or UTC.")
+    database.execute(
+        "UPDATE events SET stamp = epoch_us(timezone(?, make_timestamp(stamp))), zoned = true "
+        "WHERE NOT zoned",
+        [row[0]],
+    )
 
 
 def _findings(database: Database, names: Sequence[str]) -> dict[int, Finding]:
     """By the number that the `evidence` table knows them by."""
-    if not database.execute("SELECT 1 FROM verdicts WHERE kind IS NOT NULL LIMIT 1").fetchall():
+    if not exists(database, "verdicts WHERE kind IS NOT NULL"):
         return {}
-    rows = database.execute(sql("checker/findings")).fetchall()
-    return {
-        number: Finding(
-            Kind(kind),
-            Certainty(certainty),
-            job,
-            job_id,
-            entity,
-            effect_lost,
-            tuple(Site(names[file], line) for file, line in sites),
+    findings = {}
+    for row in database.execute(sql("checker/findings")).fetchall():
+        number, kind, certainty, job, job_id, entity, lost, rescued, stamp, files, lines = row
+        evidence = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
+        time = None if stamp is None else _EPOCH + timedelta(microseconds=stamp)
+        findings[number] = Finding(
+            Kind(kind), Certainty(certainty), job, job_id, entity, lost, evidence, rescued, time
         )
-        for number, kind, certainty, job, job_id, entity, effect_lost, sites in rows
-    }
+    return findings

@@ -9,6 +9,8 @@ from racekit.findings import Certainty, Finding, Kind, Moment
 from racekit.logs.analysis import Example
 from racekit.logs.engine import Database, sql
 
+_KINDS = {kind.value: kind for kind in EventKind}
+
 
 def examples(
     database: Database, findings: Mapping[int, Finding], names: Sequence[str]
@@ -22,9 +24,9 @@ def examples(
     rows = database.execute(sql("checker/moments"), [list(moments)]).fetchall()
     for number, lane, kind, text, file, line, culprit in rows:
         site = Site(names[file], line)
-        moments[number].append(Moment(lane, EventKind(kind), text, site=site, culprit=culprit))
+        moments[number].append(Moment(lane, _KINDS.get(kind), text, site=site, culprit=culprit))
     return [Example(findings[number], story) for number, story in moments.items()]
 
 
-def _obscurity(finding: Finding) -> tuple[bool, bool, int]:
-    return finding.certainty is not Certainty.PROVEN, not finding.effect_lost, len(finding.evidence)
+def _obscurity(finding: Finding) -> tuple[int, bool, int]:
+    return list(Certainty).index(finding.certainty), not finding.effect_lost, len(finding.evidence)

@@ -1,75 +1,65 @@
--- One row for each job: its own events, what became of its write, and how whole its log is.
+CREATE MACRO type_of(entity) AS split_part(entity, '=', 1);
+CREATE MACRO key_of(entity) AS entity[strpos(entity, '=') + 1:];
+-- Whether two names can be one type, as a model's and its table's are.
+CREATE MACRO alike(a, b) AS
+    ends_with(replace(a, '_', ''), replace(b, '_', ''))
+    OR ends_with(replace(b, '_', ''), replace(a, '_', ''));
+
+-- What each job's own lines say.
 CREATE TABLE jobs AS
-WITH own_events AS (
+WITH lines AS (
     SELECT
-        scope,
-        job_key,
-        coalesce(arg_min(job, position), 'unnamed job') AS job,
-        arg_min(job_id, position) AS job_id,
-        arg_min(
-            struct_pack(
-                position, file, line, actor, connection, entity, state, change, in_transaction,
-                expects, ambiguous
-            ),
-            position
-        ) FILTER (kind IN ('enqueue-requested', 'published') AND entity IS NOT NULL) AS enqueue,
-        min(position) FILTER (kind = 'published') AS published_at,
-        arg_min(struct_pack(actor, connection), position) FILTER (kind = 'start') AS first_runner,
-        count(*) FILTER (kind = 'start') AS starts,
-        bool_or(kind IN ('start', 'observed', 'skip', 'effect', 'finish')) AS ran,
-        bool_or(kind = 'effect' AND transaction IS NULL) AS had_outside_effect,
-        -- A job that returns after a skip has still skipped.
-        arg_max(kind, position) FILTER (
-            kind IN ('start', 'skip') OR (kind = 'finish' AND outcome <> 'done')
-        ) = 'skip' AS ended_in_skip,
-        arg_max(outcome, position) FILTER (kind = 'finish') AS last_outcome,
-        arg_max(state, position) FILTER (kind = 'observed') AS last_observed,
-        coalesce(bool_or(inferred), false) AS inferred
-    FROM events
-    WHERE job_key IS NOT NULL
-    GROUP BY scope, job_key
-),
-own_fates AS (
-    SELECT
-        scope,
-        job_key,
-        min(undone_at) FILTER (kind = 'enqueue-requested') AS enqueue_undone_at,
-        bool_or(kind = 'enqueue-requested' AND committed_at IS NOT NULL) AS enqueue_stands,
-        bool_or(kind = 'enqueue-requested' AND unfinished) AS enqueue_unfinished,
-        list(effect) FILTER (kind = 'effect' AND committed_at IS NOT NULL) AS counted_effects,
-        bool_or(kind = 'effect' AND unfinished) AS effect_unfinished
-    FROM fates
-    WHERE kind <> 'write'
-    GROUP BY scope, job_key
-),
-changes AS (
-    SELECT
-        scope,
-        change,
-        min(committed_at) AS committed_at,
-        coalesce(min(position) FILTER (committed_at IS NOT NULL), min(position)) AS written_at,
-        max(undone_at) AS write_undone_at,
-        bool_or(unfinished) AS write_unfinished
-    FROM fates
-    WHERE kind = 'write'
-    GROUP BY scope, change
-),
-scopes AS (
-    SELECT
-        scope,
-        bool_and(numbered) AS numbered,
-        max(position) FILTER (kind = 'end-of-run') AS ended_at,
-        bool_and(numbered) AND min(position) > 1 AS head_cut,
-        bool_and(numbered) AND max(position) - min(position) >= count(*) AS has_gap
-    FROM events
-    GROUP BY scope
+        *,
+        type_of(entity) <> '' AND key_of(entity) <> '' AS names_row,
+        first_value(key_of(entity)) OVER (
+            PARTITION BY job_key
+            ORDER BY
+                kind IN ('read', 'write') OR coalesce(key_of(entity), '') = '',
+                kind NOT IN ('enqueue-requested', 'published'),
+                id
+        ) AS argument,
+        count(*) FILTER (kind = 'start') OVER (PARTITION BY job_key, file) AS starts_in_file,
+        max(id) FILTER (kind = 'finish' AND outcome <> 'done') OVER (PARTITION BY job_key)
+            AS last_failure
+    FROM story
+    WHERE job_key IN (FROM focus)
 )
 SELECT
-    own_events.*,
-    own_fates.* EXCLUDE (scope, job_key),
-    changes.* EXCLUDE (scope, change),
-    scopes.* EXCLUDE (scope)
-FROM own_events
-JOIN scopes USING (scope)
-LEFT JOIN own_fates USING (scope, job_key)
-LEFT JOIN changes ON changes.scope = own_events.scope AND changes.change = own_events.enqueue.change;
+    job_key,
+    coalesce(arg_min(job, [(kind <> 'published')::INTEGER, id]), 'unnamed job') AS job,
+    arg_min(job_id, id) AS job_id,
+    bool_or(exact) AS exact,
+    any_value(process) FILTER (exact) AS trace,
+    min(id) FILTER (kind = 'published') AS published_id,
+    min(id) FILTER (kind = 'enqueue-requested') AS requested_id,
+    min(stamp) AS first_stamp,
+    bool_and(zoned IS NULL OR exact) AS untimed,
+    nullif(any_value(argument), '') AS argument,
+    coalesce(
+        arg_min(entity, [(kind NOT IN ('enqueue-requested', 'published'))::INTEGER, id])
+            FILTER (names_row AND key_of(entity) = argument AND kind <> 'write'),
+        '=' || nullif(any_value(argument), '')
+    ) AS entity,
+    max(starts_in_file) AS starts,
+    coalesce(bool_or(kind NOT IN ('enqueue-requested', 'published')), false) AS ran,
+    coalesce(bool_or(kind = 'skip'), false) AS skipped,
+    coalesce(bool_or(state = 'missing' AND kind IN ('observed', 'skip', 'finish')), false)
+        AS not_found,
+    coalesce(bool_or(kind IN ('effect', 'write')), false) AS worked,
+    coalesce(bool_or(kind = 'read'), false) AS shows_reads,
+    coalesce(bool_or(kind = 'effect' AND NOT in_transaction), false) AS had_outside_effect,
+    -- A job that returns after a skip has still skipped.
+    coalesce(arg_max(kind = 'skip' OR state IS NOT DISTINCT FROM 'missing', id) FILTER (
+        kind IN ('start', 'skip', 'observed') OR (kind = 'finish' AND outcome <> 'done')
+    ), false) AS ended_empty_handed,
+    arg_max(outcome, id) FILTER (kind = 'finish') AS last_outcome,
+    arg_max(state, id) FILTER (kind = 'observed') AS last_observed,
+    coalesce(bool_or(kind = 'finish' AND outcome = 'done' AND id > last_failure), false)
+        AS succeeded_on_retry,
+    coalesce(bool_or(kind = 'enqueue-requested' AND outcome IS NOT NULL), false) AS refused,
+    coalesce(bool_or(job_guess = 'time'), false) AS joined_by_time,
+    job_key IN (FROM ambiguous) AS ambiguous,
+    min(id) FILTER (kind = 'skip' OR (kind = 'finish' AND outcome <> 'done')) AS gave_up_id,
+    max(id) FILTER (kind = 'finish') AS finish_id
+FROM lines
+GROUP BY job_key;

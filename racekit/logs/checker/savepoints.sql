@@ -4,23 +4,22 @@
 CREATE MACRO depth(stack, name) AS coalesce(list_position(stack.names, name), len(stack.names) + 1);
 
 INSERT INTO undone
-WITH steps AS (
+WITH moves AS (
     SELECT
-        scope,
         transaction,
         -- list_reduce wants its state and its items to be of one type.
         list({
-            'kind': kind, 'names': [savepoint], 'positions': [position],
+            'kind': kind::VARCHAR, 'names': [label], 'positions': [id],
             'stretches': []::BIGINT[][]
-        } ORDER BY position) AS steps
-    FROM events
+        } ORDER BY id) AS moves
+    FROM steps
     WHERE kind IN ('savepoint', 'release', 'rollback-to')
-    GROUP BY scope, transaction
+    GROUP BY transaction
     HAVING bool_or(kind = 'rollback-to')
 ),
 replayed AS (
-    SELECT scope, transaction, unnest(list_reduce(
-        steps,
+    SELECT transaction, unnest(list_reduce(
+        moves,
         lambda stack, step: {
             'kind': step.kind,
             'names': if(
@@ -42,6 +41,6 @@ replayed AS (
         },
         {'kind': '', 'names': []::VARCHAR[], 'positions': []::BIGINT[], 'stretches': []::BIGINT[][]}
     ).stretches) AS stretch
-    FROM steps
+    FROM moves
 )
-SELECT scope, transaction, stretch[1], stretch[2] FROM replayed;
+SELECT transaction, stretch[1], stretch[2] FROM replayed;

@@ -1,0 +1,40 @@
+-- No job runs before it is published. The shortest wait between two clocks therefore bounds how
+-- far the worker's can be ahead, and a negative one shows that it is behind.
+CREATE TABLE clocks AS
+WITH waits AS (
+    SELECT
+        enqueue.clock AS publisher,
+        run.clock AS worker,
+        -- An enqueue is logged after the push, so only the line before it is surely earlier.
+        min(run.until - coalesce(if(enqueue.actor_guess IS NULL, enqueue.previous_stamp, NULL), enqueue.stamp - 250000)) AS generous,
+        min(run.stamp - enqueue.stamp) AS shortest,
+        bool_or(enqueue.host <> run.host) AS two_hosts,
+        bool_or(enqueue.zoned IS NULL OR run.zoned IS NULL) AS untimed,
+        bool_or(NOT enqueue.zoned OR NOT run.zoned) AS zoneless,
+        bool_or(enqueue.zoned <> run.zoned) AS mixed_zones,
+        any_value(enqueue.file) AS publisher_file,
+        any_value(run.file) AS worker_file
+    FROM jobs AS job
+    JOIN steps AS enqueue ON enqueue.id = job.published_id
+    JOIN story AS run ON run.job_key = job.job_key
+    WHERE run.kind NOT IN ('enqueue-requested', 'published') AND NOT job.exact
+        AND NOT (job.ambiguous AND run.job_guess IS NOT NULL)
+    GROUP BY ALL
+),
+judged AS (
+    SELECT
+        *,
+        round(shortest / 9e8)::BIGINT * 900000000 AS quarter_hours,
+        NOT untimed AND zoneless AND publisher <> worker AND quarter_hours <> 0
+            AND abs(shortest - quarter_hours) < 30000000 AS wrong_zone,
+        NOT untimed AND generous < 0 AS behind
+    FROM waits
+)
+SELECT
+    *,
+    CASE WHEN wrong_zone THEN quarter_hours WHEN behind THEN shortest ELSE 0 END AS shift,
+    if(publisher = worker OR untimed, 0, greatest(shortest - shift, 0)) AS slack,
+    untimed AND publisher <> worker AS incomparable,
+    NOT (wrong_zone OR behind OR incomparable OR coalesce(two_hosts, false))
+        AND NOT (coalesce(mixed_zones, false) AND shortest > 60000000) AS trusted
+FROM judged;

@@ -1,0 +1,125 @@
+-- All that is known about each job, in one row.
+CREATE TABLE facts AS
+WITH effects AS (
+    SELECT
+        job_key,
+        list(label) FILTER (committed) AS counted_effects,
+        bool_or(unfinished) AS effect_unfinished
+    FROM fates
+    WHERE kind = 'effect'
+    GROUP BY job_key
+),
+surviving AS (
+    SELECT transaction, max(id) AS write_id FROM fates
+    WHERE kind = 'write' AND undone_id IS NULL GROUP BY transaction
+),
+replies AS (
+    SELECT enqueue.id, reply.until, reply.outcome, reply.id AS reply_id
+    FROM (FROM story WHERE kind = 'published') AS enqueue
+    ASOF JOIN (FROM story WHERE kind = 'responded') AS reply
+        ON reply.actor = enqueue.actor AND enqueue.id < reply.id
+    WHERE enqueue.actor_guess IS NULL
+),
+first_runs AS (
+    SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - slack * (NOT trusted)::INTEGER) AS stamp
+    FROM jobs AS job
+    JOIN story AS enqueue ON enqueue.id = published_id
+    JOIN story AS run ON run.job_key = job.job_key AND run.kind <> 'published'
+    JOIN clocks ON publisher = enqueue.clock AND worker = run.clock AND NOT incomparable
+    GROUP BY job.job_key
+),
+gaps AS (
+    SELECT process, seq FROM events
+    WHERE process IN (SELECT process FROM processes WHERE has_gap)
+    QUALIFY lead(seq) OVER (PARTITION BY process ORDER BY seq) > seq + 1
+),
+-- Told apart only by their entity, two requests close together may have swapped lines.
+crowded AS (
+    SELECT transaction FROM (
+        SELECT
+            transaction, zoned,
+            stamp - lag(stamp) OVER (PARTITION BY actor ORDER BY id) AS quiet
+        FROM fates WHERE kind = 'write' AND actor_guess = 'entity'
+    )
+    WHERE quiet < if(zoned IS NULL, 1000, 60000000)
+)
+SELECT
+    job.* REPLACE (
+        if(type_of(job.entity) = '', coalesce(own_need.entity, job.entity), job.entity) AS entity
+    ),
+    link.basis,
+    anchor_id,
+    anchor.kind = 'write' AS anchored_on_write,
+    coalesce(anchor.committed AND (anchored_on_write OR NOT job.exact), false) AS committed,
+    coalesce(anchor.undone_id, if(job.exact, request.undone_id, NULL)) AS undone_id,
+    coalesce(
+        anchor.unfinished AND anchor.undone_id IS NULL
+        OR job.exact AND NOT (anchor.committed AND anchored_on_write) AND request.unfinished
+        OR job.exact AND anchor.unfinished,
+        false
+    ) AS pending,
+    anchor.commit_id,
+    anchor.begin_id,
+    anchor.shows_endings,
+    anchor.stamp AS anchor_stamp,
+    coalesce(own_need.write_id, surviving.write_id) AS write_id,
+    own_need.job_key IS NOT NULL AS needs_a_row,
+    coalesce(own_need.keyed, false) AS needs_a_keyed_row,
+    own_need.states AS needed_states,
+    -- A transaction that writes nothing cannot be raced, but only a complete log can show that.
+    surviving.write_id IS NOT NULL OR (anchor.undone_id IS NOT NULL AND anchor.writes > 0) AS wrote,
+    coalesce(anchor.complete, false) AS complete,
+    anchor.actor_guess,
+    coalesce(
+        anchor.one_file AND (anchor.actor_guess IS NULL OR (
+            anchor.actor_guess = 'entity' AND anchor.transaction NOT IN (FROM crowded)
+        ))
+        AND NOT job.ambiguous AND NOT job.joined_by_time
+        AND NOT EXISTS (
+            FROM gaps WHERE gaps.process = anchor.process
+                AND (job.exact OR gaps.seq BETWEEN anchor.first_seq AND anchor.last_seq - 1)
+        ),
+        false
+    ) AS solid,
+    coalesce(head_cut, false) AS head_cut,
+    coalesce(has_gap, false) AS has_gap,
+    coalesce(ended, false) AS ended,
+    job.exact AND NOT coalesce(ended, false) AND request.seq IS NOT NULL AS tail_cut,
+    request.committed AS request_stands,
+    if(request.expects = '', [], string_split(request.expects, chr(10))) AS expects,
+    job.exact AND published_id IS NULL AND starts > 0 AS inline,
+    enqueue.in_transaction AS said_inside,
+    enqueue.process AS publisher,
+    coalesce(enqueue.deferrable_enqueue, false) AS deferrable_enqueue,
+    coalesce(enqueue.before_orphan_ending, false) AS begins_mid_transaction,
+    coalesce(
+        enqueue.in_transaction IS NOT NULL OR enqueue.shows_statements OR enqueue.shows_endings, false
+    ) AS shows_transactions,
+    reply_id,
+    first_runs.stamp > replies.until AS started_after_reply,
+    coalesce(replies.outcome <> 'done', false) AS request_failed,
+    coalesce(duration < fast_below, false) AS too_fast,
+    duration >= fast_below AS took_its_time,
+    starts.* EXCLUDE (job_key),
+    readings.* EXCLUDE (job_key),
+    effects.* EXCLUDE (job_key)
+FROM jobs AS job
+JOIN overview USING (job_key)
+LEFT JOIN speeds USING (class)
+LEFT JOIN links AS link USING (job_key)
+LEFT JOIN starts USING (job_key)
+LEFT JOIN readings USING (job_key)
+LEFT JOIN effects USING (job_key)
+LEFT JOIN first_runs USING (job_key)
+LEFT JOIN fates AS anchor ON anchor.id = anchor_id
+LEFT JOIN fates AS enqueue ON enqueue.id = published_id
+LEFT JOIN fates AS request ON request.id = requested_id
+LEFT JOIN replies ON replies.id = published_id
+LEFT JOIN surviving ON surviving.transaction = anchor.transaction
+LEFT JOIN processes ON processes.process = job.trace
+LEFT JOIN (
+    SELECT needs.* FROM needs JOIN jobs USING (job_key)
+    QUALIFY row_number() OVER (
+        PARTITION BY job_key ORDER BY key_of(needs.entity) = argument DESC, write_id
+    ) = 1
+) AS own_need ON own_need.job_key = job.job_key;

@@ -1,0 +1,74 @@
+CREATE TABLE focus AS
+SELECT job_key FROM unsettled
+UNION
+SELECT job_key FROM overview LEFT JOIN speeds USING (class)
+WHERE notable OR repeats OR (NOT published AND duration < fast_below)
+UNION
+-- It saw a state other than one that was written, or its only tie to a write is the row.
+SELECT seen.job_key
+FROM events AS seen
+SEMI JOIN (
+    SELECT hash(entity) AS row_key, min(hash(state)) AS low, max(hash(state)) AS high
+    FROM events WHERE kind = 'write' AND state IS NOT NULL GROUP BY ALL
+) AS written ON row_key = hash(seen.entity) AND (low <> hash(seen.state) OR high <> low)
+WHERE seen.kind = 'observed' AND seen.job_key IS NOT NULL
+UNION
+SELECT job_key FROM events
+WHERE job_key IN (SELECT job_key FROM overview WHERE NOT published)
+    AND hash(entity) IN (
+        SELECT hash(entity) FROM events
+        WHERE kind = 'write' AND EXISTS (FROM overview WHERE NOT published)
+    );
+
+-- Those jobs' events, and all that their enqueuers and the writers of their rows did.
+CREATE TABLE story AS
+WITH own AS MATERIALIZED (
+    SELECT actor, kind, entity, exact, job_key FROM events WHERE job_key IN (FROM focus)
+),
+rows AS (
+    SELECT hash(entity) FROM own WHERE entity IS NOT NULL
+    UNION
+    SELECT hash(split_part(entity, '=', 1) || '=') FROM own
+    WHERE entity IS NOT NULL AND job_key IN (SELECT job_key FROM overview WHERE NOT published)
+),
+actors AS (
+    SELECT actor FROM own WHERE kind IN ('enqueue-requested', 'published')
+    UNION
+    SELECT actor FROM events WHERE kind = 'write' AND hash(entity) IN (FROM rows)
+),
+chosen AS (
+    SELECT * FROM events JOIN files USING (file)
+    WHERE kind IS NOT NULL AND (exact OR job_key IN (FROM focus) OR actor IN (FROM actors))
+    -- Rotated files overlap, and a server can write one log in several formats.
+    QUALIFY file = min(file) OVER (PARTITION BY actor, kind, stamp, seq, job_key, entity, label)
+        AND (seq IS NULL OR row_number() OVER (PARTITION BY process, seq ORDER BY file, line) = 1)
+),
+ticked AS (
+    SELECT
+        *,
+        -- Within an actor the order of lines outranks the clock, which can step backwards.
+        CASE
+            WHEN exact OR direction <= 0.5 THEN stamp
+            ELSE max(stamp) OVER (PARTITION BY actor, file ORDER BY line)
+        END AS tick
+    FROM chosen
+)
+SELECT
+    row_number() OVER (ORDER BY tick, seq, first_stamp, file, if(direction < 0, -line, line)) AS id,
+    * EXCLUDE (tick, direction, first_stamp, last_stamp, partly_timed, zoneless)
+        REPLACE (coalesce(exact, false) AS exact),
+    coalesce(host, file::UBIGINT) AS clock,
+    -- The event took effect between `since` and `until`. NULL is unbounded.
+    if(ahead, stamp, stamp - took - least(resolution, 1) * 100) AS since,
+    if(ahead, NULL, stamp + coalesce(resolution, 1)) AS until
+FROM ticked;
+
+CREATE TABLE processes AS
+SELECT
+    process,
+    min(seq) > 1 AS head_cut,
+    max(seq) - min(seq) >= count(DISTINCT seq) AS has_gap,
+    bool_or(kind = 'end-of-run') AS ended
+FROM events
+WHERE seq IS NOT NULL OR exact
+GROUP BY process;

@@ -1,0 +1,102 @@
+-- Ties each job to one event, its anchor, whose fate is the fate of the write that the job needs.
+CREATE TABLE links AS
+WITH writes AS (FROM fates WHERE kind = 'write'),
+-- A trace names the state. The first write of it to commit is the one that counts.
+declared AS (
+    SELECT
+        job.job_key,
+        'declared' AS basis,
+        coalesce(
+            arg_min(w.id, [coalesce(if(w.committed, w.commit_id, NULL), 1e18), (NOT w.unfinished)::INTEGER, -w.id]),
+            any_value(request.id)
+        ) AS anchor_id
+    FROM jobs AS job
+    JOIN fates AS request ON request.id = job.requested_id
+    LEFT JOIN writes AS w
+        ON w.process = request.process AND w.entity = request.entity AND w.state = request.state
+    WHERE job.exact
+    GROUP BY job.job_key
+),
+enqueues AS (
+    SELECT job.job_key, job.entity, enqueue.id, enqueue.inside, enqueue.actor
+    FROM jobs AS job JOIN fates AS enqueue ON enqueue.id = coalesce(published_id, requested_id)
+    WHERE NOT job.exact
+),
+enclosing AS (SELECT job_key, 'enclosing', id FROM enqueues WHERE inside),
+-- Enqueued outside: the same actor's write of the job's row, before the enqueue if there is one.
+adjacent AS (
+    SELECT
+        enqueue.job_key,
+        if(min(w.id) < any_value(enqueue.id), 'earlier', 'later'),
+        coalesce(max(w.id) FILTER (w.id < enqueue.id), min(w.id))
+    FROM enqueues AS enqueue
+    JOIN writes AS w ON w.actor = enqueue.actor AND w.entity = enqueue.entity
+    WHERE NOT enqueue.inside AND w.committed
+    GROUP BY enqueue.job_key
+),
+-- With no enqueue in the log: another actor's latest write of the job's row before the job began.
+orphans AS (
+    SELECT job_key, job.entity, not_found, min(line.stamp) AS stamp, list(line.actor) AS actors
+    FROM jobs AS job JOIN story AS line USING (job_key)
+    WHERE published_id IS NULL AND requested_id IS NULL AND line.zoned IS NOT NULL
+    GROUP BY job_key, job.entity, not_found
+),
+open_writes AS (FROM writes WHERE inside AND NOT exact),
+overlap AS (
+    SELECT orphan.job_key, 'overlap', coalesce(keyed.id, keyless.id)
+    FROM orphans AS orphan
+    ASOF LEFT JOIN open_writes AS keyed
+        ON keyed.entity = orphan.entity AND orphan.stamp + 1000 >= keyed.stamp
+    -- An INSERT does not show the key that the database gave it.
+    ASOF LEFT JOIN (FROM open_writes WHERE inserted) AS keyless
+        ON keyless.entity = type_of(orphan.entity) || '=' AND orphan.stamp + 1000 >= keyless.stamp
+    WHERE if(
+        keyed.id IS NOT NULL,
+        NOT list_contains(orphan.actors, keyed.actor),
+        not_found AND NOT list_contains(orphan.actors, keyless.actor) AND keyless.id IS NOT NULL
+    )
+)
+FROM declared UNION ALL FROM enclosing UNION ALL FROM adjacent UNION ALL FROM overlap;
+
+-- The rows that the anchor's transaction wrote, and that the job names or reads.
+CREATE TABLE needs AS
+WITH linked AS (
+    SELECT link.*, anchor.transaction, anchor.undone_id AS anchor_undone, job.entity, job.argument
+    FROM links AS link JOIN jobs AS job USING (job_key) JOIN fates AS anchor ON anchor.id = anchor_id
+    WHERE basis <> 'declared'
+),
+written AS (
+    SELECT
+        transaction,
+        entity,
+        undone_id IS NULL AS stands,
+        list(DISTINCT state) FILTER (state IS NOT NULL) AS states,
+        coalesce(bool_or(inserted), false) AS inserted,
+        max(id) AS write_id
+    FROM fates
+    WHERE kind = 'write' AND entity IS NOT NULL
+    GROUP BY ALL
+),
+named AS (
+    SELECT DISTINCT job_key, entity FROM story
+    WHERE job_key IN (SELECT job_key FROM linked) AND kind <> 'write' AND key_of(entity) <> ''
+),
+matched AS (
+    SELECT job_key, w.*, true AS keyed, anchor_undone
+    FROM linked JOIN named USING (job_key)
+    JOIN written AS w ON w.transaction = linked.transaction AND key_of(w.entity) = key_of(named.entity)
+    WHERE if(type_of(named.entity) = '', type_of(linked.entity) = '', alike(type_of(w.entity), type_of(named.entity)))
+    UNION ALL
+    SELECT job_key, w.* REPLACE (linked.entity AS entity), false, anchor_undone
+    FROM linked JOIN written AS w USING (transaction)
+    WHERE key_of(w.entity) = '' AND type_of(linked.entity) <> ''
+        AND alike(type_of(w.entity), type_of(linked.entity))
+)
+SELECT job_key, entity, states, inserted, write_id, keyed
+FROM matched
+WHERE stands OR anchor_undone IS NOT NULL
+QUALIFY row_number() OVER (PARTITION BY job_key, entity ORDER BY keyed DESC, inserted DESC, write_id DESC) = 1
+UNION ALL
+SELECT link.job_key, request.entity, [request.state], false, anchor_id, true
+FROM links AS link JOIN jobs USING (job_key) JOIN story AS request ON request.id = requested_id
+WHERE basis = 'declared';

@@ -1,0 +1,116 @@
+-- Each linked job's events, with their times moved onto its anchor's clock.
+CREATE TABLE runs AS
+SELECT
+    run.* EXCLUDE (since, until, stamp),
+    run.stamp - coalesce(shift, 0) AS stamp,
+    run.since - coalesce(shift, 0) AS since,
+    coalesce(run.until, run.stamp + 1000) - coalesce(shift, 0) AS until,
+    coalesce(slack, 0) AS slack,
+    coalesce(trusted, run.clock = anchor.clock) AND run.ahead IS NOT true AS trusted,
+    coalesce(incomparable, false) AS incomparable,
+    anchor.surely_since AS commit_surely_since,
+    anchor.since AS commit_since,
+    if(anchor.unfinished, NULL, anchor.until) AS commit_until
+FROM links AS link
+JOIN fates AS anchor ON anchor.id = anchor_id
+JOIN story AS run ON run.job_key = link.job_key
+LEFT JOIN clocks ON publisher = anchor.clock AND worker = run.clock
+WHERE run.kind NOT IN ('enqueue-requested', 'published');
+
+CREATE TABLE starts AS
+SELECT
+    job_key,
+    -- How long after the commit was surely over the job first showed. Negative is before.
+    min(if(kind = 'finish', coalesce(since, stamp), stamp) - commit_until) FILTER (NOT incomparable)
+        AS start_lag,
+    max(slack) AS slack,
+    bool_and(trusted) AS trusted,
+    -- Two hosts' clocks differ a little even when nothing shows it.
+    coalesce(bool_or(until < commit_since - if(trusted, 0, 100000) AND NOT incomparable), false)
+        AS ran_before_commit,
+    coalesce(bool_or(trusted AND until <= commit_surely_since), false) AS surely_ran_before_commit
+FROM runs
+GROUP BY job_key;
+
+-- What the job saw of the rows that it needs: by the value, or else by when it looked.
+CREATE TABLE readings AS
+WITH looks AS (
+    SELECT
+        run.*,
+        need.entity AS row,
+        need.keyed,
+        need.inserted AS row_inserted,
+        need.write_id,
+        run.state IS NOT NULL AND run.kind <> 'read' AS has_value,
+        CASE
+            WHEN NOT has_value THEN NULL
+            WHEN list_contains(need.states, run.state) THEN false
+            WHEN run.exact THEN NOT (need.states = ['present'] AND run.state <> 'missing')
+            -- A row that is only updated was there all along: not finding it is no race.
+            WHEN run.state = 'missing' THEN if(need.inserted, true, NULL)
+            WHEN need.inserted THEN false
+            WHEN list_contains(need.states, 'missing') THEN true
+            WHEN list_contains(list_transform(need.states, lambda s: type_of(s)), type_of(run.state))
+                THEN true
+        END AS differs
+    FROM runs AS run
+    JOIN jobs AS job USING (job_key)
+    JOIN needs AS need ON need.job_key = run.job_key AND CASE
+        WHEN coalesce(key_of(run.entity), '') <> '' THEN key_of(run.entity) = key_of(need.entity)
+            AND alike(type_of(run.entity), type_of(need.entity))
+        ELSE run.kind <> 'read' AND key_of(need.entity) = job.argument
+            AND alike(coalesce(type_of(run.entity), ''), type_of(need.entity))
+    END
+    WHERE run.kind IN ('read', 'observed', 'skip', 'finish')
+),
+-- Who else wrote the state that it saw: before the needed write, or after it.
+sources AS (
+    SELECT
+        look.id,
+        bool_or(other.id < look.write_id) AS was_previous,
+        bool_or(
+            other.id > look.write_id AND other.stamp <= look.until
+            AND if(look.exact, coalesce(other.undone_id > look.id, true), other.undone_id IS NULL)
+        ) AS is_newer
+    FROM looks AS look
+    JOIN fates AS other ON other.entity = look.row AND other.state = look.state
+    WHERE look.differs AND other.kind = 'write' AND (NOT look.exact OR other.process = look.process)
+    GROUP BY look.id
+),
+valued AS (
+    SELECT
+        *,
+        coalesce(
+            differs AND is_newer IS NOT true
+            AND bool_or(NOT differs) OVER (PARTITION BY job_key, row ORDER BY id) IS NOT true,
+            false
+        ) AS old,
+        kind = 'read' AND locking IS NOT true AND NOT incomparable AS timed
+    FROM looks LEFT JOIN sources USING (id)
+),
+attempts AS (
+    SELECT valued.*, start.stamp AS attempt_start
+    FROM valued ASOF LEFT JOIN (FROM runs WHERE kind = 'start') AS start
+        ON start.job_key = valued.job_key AND valued.id >= start.id
+)
+SELECT
+    job_key,
+    min(id) FILTER (old) AS old_id,
+    min(id) FILTER (old AND attempt_start > commit_until) AS old_after_commit_id,
+    coalesce(bool_or(old AND (was_previous OR state = 'missing')), false) AS old_is_known,
+    coalesce(bool_or(
+        old AND trusted AND (keyed OR row_inserted) AND until <= commit_until + 1000000
+    ), false) AS old_near_commit,
+    coalesce(bool_or(has_value AND (NOT differs OR is_newer)), false) AS saw_new,
+    coalesce(bool_or(NOT differs AND trusted AND until < commit_until - resolution), false)
+        AS saw_new_before_commit_line,
+    min(id) FILTER (timed) AS read_id,
+    coalesce(bool_or(kind = 'read'), false) AS read_its_row,
+    coalesce(bool_or(timed AND keyed AND trusted AND until <= commit_surely_since), false)
+        AS surely_read_before,
+    -- By how much a read ended before the commit began, and began before the commit ended.
+    max(commit_since - until) FILTER (timed AND keyed) AS read_lead,
+    max(commit_until - coalesce(since, stamp) + slack * (NOT trusted)::INTEGER) FILTER (timed)
+        AS read_overlap
+FROM attempts
+GROUP BY job_key;

@@ -1,0 +1,58 @@
+-- Each actor's events, cut into transactions at every begin and every ending.
+CREATE TABLE steps AS
+WITH counted AS (
+    SELECT
+        *,
+        hash(
+            actor,
+            count(*) FILTER (kind = 'begin') OVER so_far,
+            count(*) FILTER (kind IN ('commit', 'rollback', 'crash')) OVER earlier
+        ) AS transaction,
+        lag(stamp) OVER so_far AS previous_stamp,
+        lead(stamp + resolution) OVER so_far AS next_stamp
+    FROM story
+    WHERE actor IS NOT NULL
+    WINDOW
+        so_far AS (PARTITION BY actor ORDER BY id),
+        earlier AS (so_far ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+)
+SELECT
+    *,
+    coalesce(
+        in_transaction,
+        bool_or(kind = 'begin' OR in_transaction) OVER so_far
+        -- An application logs a write and then a commit, and leaves the beginning unsaid.
+        OR (
+            complete IS NOT true
+            AND bool_or(kind = 'write' AND in_transaction IS NULL) OVER so_far
+            AND bool_or(kind IN ('commit', 'rollback')) OVER (PARTITION BY transaction)
+        ),
+        false
+    ) AS inside
+FROM counted
+WINDOW so_far AS (PARTITION BY transaction ORDER BY id);
+
+CREATE TABLE transactions AS
+SELECT
+    transaction,
+    min(id) FILTER (kind = 'begin') AS begin_id,
+    min(id) FILTER (kind IN ('commit', 'rollback', 'crash')) AS ending_id,
+    coalesce(bool_or(kind = 'commit'), false) AS commits,
+    -- The commit cannot have come before the last thing that is known to be inside it.
+    max(stamp) FILTER (
+        kind IN ('begin', 'savepoint', 'release', 'rollback-to') OR (kind = 'commit' AND ahead)
+        OR (inside AND kind IN ('write', 'read'))
+        OR (kind = 'published' AND (in_transaction OR (inside AND complete)))
+    ) AS surely_since,
+    min(since) FILTER (kind = 'commit') AS since,
+    min(coalesce(until, least(next_stamp, stamp + 100000)))
+        FILTER (kind IN ('commit', 'rollback', 'crash')) AS until,
+    min(file) FILTER (inside OR kind IN ('commit', 'rollback'))
+        = max(file) FILTER (inside OR kind IN ('commit', 'rollback')) AS one_file,
+    count(*) FILTER (kind = 'write' AND inside) AS writes,
+    min(seq) AS first_seq,
+    max(seq) AS last_seq
+FROM steps
+GROUP BY transaction;
+
+CREATE TABLE undone (transaction UBIGINT, after BIGINT, at_id BIGINT);

@@ -1,0 +1,65 @@
+-- Lines with no job id go to the nearest job on their entity: the last enqueued before them, or
+-- the next, since a quick worker can log its start before the publisher logs the enqueue.
+CREATE TABLE unclear AS
+SELECT hash(entity) AS row_key
+FROM events
+WHERE job_key IS NOT NULL AND kind IS NOT NULL AND entity IS NOT NULL
+GROUP BY ALL
+HAVING bool_or(job_guess = 'entity') AND (
+    bool_or(job_guess IS NULL) OR count(*) FILTER (kind = 'published') > 1
+    OR count(DISTINCT job) FILTER (kind IN ('published', 'start')) > 1
+);
+
+CREATE TABLE renamed AS
+WITH lines AS (
+    SELECT
+        *,
+        hash(entity) AS row_key,
+        if(zoned IS NULL, host, 0) AS timeline,
+        -- Classes tell an entity's jobs apart only if every line names one.
+        if(bool_and(job IS NOT NULL) OVER (PARTITION BY entity), job, '') AS class,
+        bool_or(kind = 'published') OVER (PARTITION BY entity, class, timeline) AS has_enqueue,
+        kind = 'published' OR (kind = 'start' AND NOT has_enqueue) AS opens_job,
+        if(job_guess IS NULL, job_key, hash(entity, class, stamp, line)) AS own_key
+    FROM events
+    WHERE job_key IS NOT NULL AND kind IS NOT NULL AND hash(entity) IN (FROM unclear)
+    QUALIFY file = min(file) OVER (PARTITION BY entity, kind, stamp, job, timeline)
+),
+placed AS (
+    SELECT
+        *,
+        coalesce(
+            last_value(if(opens_job, own_key, NULL) IGNORE NULLS) OVER so_far,
+            first_value(if(opens_job, own_key, NULL) IGNORE NULLS) OVER ahead,
+            hash(entity, class)
+        ) AS nearest,
+        -- An earlier job was still waiting or running when this one was enqueued.
+        kind = 'published' AND lag(kind) OVER so_far IS NOT NULL AND (
+            count(*) FILTER (kind = 'published') OVER so_far - 1
+                > count(*) FILTER (kind = 'start') OVER so_far
+            OR lag(kind) OVER so_far IN ('start', 'observed')
+        ) AND count(*) FILTER (kind = 'published') OVER so_far > 1 AS overlapping
+    FROM lines
+    WINDOW
+        so_far AS (PARTITION BY entity, class, timeline ORDER BY stamp, file, line),
+        ahead AS (so_far ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
+)
+SELECT
+    file,
+    line,
+    -- An enqueue with no id takes that of the job which ran for it.
+    coalesce(min(if(job_guess IS NULL, job_key, NULL)) OVER (PARTITION BY nearest), nearest) AS key,
+    bool_or(overlapping) OVER (PARTITION BY entity, class, timeline) AS overlapping,
+    job_guess
+FROM placed;
+
+-- What is left out here is another file's copy of a line.
+UPDATE events SET job_key = NULL, kind = NULL
+WHERE job_guess = 'entity' AND hash(entity) IN (FROM unclear)
+    AND (file, line) NOT IN (SELECT (file, line) FROM renamed);
+
+UPDATE events SET job_key = renamed.key
+FROM renamed
+WHERE events.file = renamed.file AND events.line = renamed.line AND renamed.job_guess IS NOT NULL;
+
+INSERT INTO ambiguous SELECT DISTINCT key FROM renamed WHERE overlapping AND job_guess IS NOT NULL;

@@ -1,0 +1,35 @@
+-- Shared by the readers.
+
+-- A table, model or field as one name: orders, "Order" and order_id all give order.
+CREATE MACRO noun(name) AS regexp_replace(regexp_replace(regexp_replace(
+    lower(regexp_replace(
+        regexp_replace(name, '^.*(\.|::)|["`]', '', 'g'), '([a-z0-9])([A-Z])', '\1_\2', 'g'
+    )),
+    '_(id|pk|uuid)$', ''), 'ies$', 'y'), '(ss|x|ch|sh|tus)es$|([^su])s$', '\1\2');
+
+-- Backends differ in whether they keep a UUID's hyphens.
+CREATE MACRO entity_of(type, key) AS coalesce(type, '') || '=' || CASE
+    WHEN length(key) = 32 THEN
+        regexp_replace(key, '^([0-9a-f]{8})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{4})([0-9a-f]{12})$', '\1-\2-\3-\4-\5')
+    ELSE coalesce(key, '')
+END;
+
+-- What one SQL statement is to the checker. NULL for one that is nothing to it.
+CREATE MACRO statement_kind(statement) AS CASE upper(statement[:6])
+    WHEN 'SELECT' THEN 'read'
+    WHEN 'INSERT' THEN 'write'
+    WHEN 'UPDATE' THEN 'write'
+    WHEN 'DELETE' THEN 'write'
+    WHEN 'SAVEPO' THEN 'savepoint'
+    WHEN 'RELEAS' THEN 'release'
+    WHEN 'COMMIT' THEN 'commit'
+    WHEN 'ROLLBA' THEN if(contains(upper(statement), ' TO '), 'rollback-to', 'rollback')
+    ELSE CASE
+        WHEN regexp_matches(statement, '(?i)^(BEGIN|START TRANSACTION)\b') THEN 'begin'
+        WHEN regexp_matches(statement, '(?i)^END\b') THEN 'commit'
+        WHEN regexp_matches(statement, '(?i)^ABORT\b') THEN 'rollback'
+        WHEN regexp_matches(statement, '(?is)^(MERGE\b|WITH\b.*[()]\s*(INSERT|UPDATE|DELETE)\s)')
+            THEN 'write'
+        WHEN regexp_matches(statement, '(?i)^WITH\b') THEN 'read'
+    END
+END;

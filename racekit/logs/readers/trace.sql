@@ -1,0 +1,45 @@
+WITH parsed AS MATERIALIZED (
+    SELECT line, try(json_transform(regexp_extract(text, '\{[^{]*"racekit":.*\}'), '{
+        "racekit": "INTEGER", "event": "VARCHAR", "process": "VARCHAR", "seq": "BIGINT",
+        "time": "VARCHAR", "host": "VARCHAR", "actor": "VARCHAR", "connection": "VARCHAR",
+        "transaction": "VARCHAR", "savepoint": "VARCHAR", "table": "VARCHAR", "job": "VARCHAR",
+        "job_id": "VARCHAR", "entity": "VARCHAR", "state": "VARCHAR", "effect": "VARCHAR",
+        "expects": ["VARCHAR"], "outcome": "VARCHAR", "detail": "VARCHAR", "site": "VARCHAR"
+    }')) AS r
+    FROM block
+    WHERE contains(text, '"racekit"')
+),
+named AS (
+    SELECT
+        *,
+        -- The lab has no clock: its order is its time.
+        r.time IS NULL AS exact,
+        hash(coalesce(r.process, '$file'), r.seq IS NULL) AS process
+    FROM parsed
+    WHERE r.racekit >= 1
+)
+SELECT
+    line,
+    try_cast(r.event AS kind) AS kind,
+    if(exact, coalesce(r.seq, line), epoch_us(try_cast(r.time AS TIMESTAMPTZ))) AS stamp,
+    true AS zoned,
+    (NOT exact)::INTEGER AS resolution,
+    if(exact, process, if(r.host IS NULL, NULL, hash(r.host))) AS host,
+    process,
+    r.seq AS seq,
+    hash(process, coalesce(r.transaction, r.actor, r.connection)) AS actor,
+    r.transaction IS NOT NULL AS in_transaction,
+    true AS complete,
+    exact,
+    CASE WHEN r.job_id IS NOT NULL THEN if(exact, hash(process, r.job_id), hash(r.job_id)) END
+        AS job_key,
+    r.job AS job,
+    r.job_id AS job_id,
+    coalesce(r.entity, noun(r."table") || '=') AS entity,
+    r.state AS state,
+    r.event = 'write' AND r.state = 'present' AS inserted,
+    try_cast(r.outcome AS outcome) AS outcome,
+    coalesce(r.savepoint, r.effect, if(exact, NULL, coalesce(r.site, r.detail))) AS label,
+    array_to_string(r.expects, chr(10)) AS expects,
+    if(exact, coalesce(r.connection, r.actor), NULL) AS lane
+FROM named
