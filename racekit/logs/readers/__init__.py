@@ -1,6 +1,18 @@
 """One reader for each format. The first to understand a line has it."""
 
+from racekit.logs.readers.app import CsvReader, JsonReader, LogfmtReader
 from racekit.logs.readers.base import Reader
+from racekit.logs.readers.plain import PlainReader
+from racekit.logs.readers.rails import RailsReader
+from racekit.logs.readers.sidekiq import SidekiqReader
 from racekit.logs.readers.trace import TraceReader
 
-READERS: tuple[type[Reader], ...] = (TraceReader,)
+READERS: tuple[type[Reader], ...] = (
+    TraceReader,
+    RailsReader,
+    SidekiqReader,
+    JsonReader,
+    CsvReader,
+    LogfmtReader,
+    PlainReader,
+)

@@ -1,0 +1,62 @@
+"""Rails' own log: requests, Active Record's statements and Active Job's messages."""
+
+from __future__ import annotations
+
+import re
+import threading
+
+from racekit.logs.engine import Database, exists, sql
+from racekit.logs.readers.base import Block, Reader
+from racekit.logs.stamps import stamp_columns
+
+_SIGN = re.compile(
+    r"^(?:[DIWEFA], \[[^\]]*\] +\w+ -- [^:]*: )?(?:\[[^\]]*\] )*"
+    r"(?:(?:Enqueued|Perform(?:ing|ed)|Error performing) \S+ \(Job ID: "
+    r'|Started [A-Z]+ "|Completed \d{3} .* in \d|Processing by \S+#|=> Rails \d'
+    r"|[\w:? ]*\([\d.]+ms\)  [A-Za-z])"
+)
+_TIME = re.compile(r"[DIWEFA], \[([^\]]*?) #")
+_STARTED = re.compile(r'((?:\[[^\]]*\] )+)Started [A-Z]+ "')
+_ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F-]{27}|[0-9a-fA-F]{8,})[^\]]*\] "
+_CONTINUATION = r"^ *(SELECT|FROM|WHERE|SET|VALUES|AND|OR|\w* ?JOIN|ORDER|GROUP|LIMIT|RETURNING)\b"
+
+_defining = threading.Lock()
+
+
+def define(database: Database, name: str, sentinel: str) -> None:
+    """Runs a file of definitions, unless an earlier block has: `sentinel` is a table in it."""
+    with _defining:
+        if not exists(database, f"duckdb_tables() WHERE table_name = '{sentinel}'"):
+            database.execute(sql(f"readers/{name}"))
+
+
+class RailsReader(Reader):
+    name = "Rails"
+
+    def recognises(self, block: Block) -> bool:
+        return any(_SIGN.match(line) for line in block.sample)
+
+    def read(self, block: Block) -> str:
+        define(block.database, "rails_macros", "rails_without_sql")
+        times = [found[1] for line in block.sample if (found := _TIME.match(line))]
+        return (
+            sql("readers/rails")
+            .replace("$messages", sql("readers/rails_messages"))
+            .replace("$stamp_columns", stamp_columns("time", times))
+            .replace("$request_id", _request_id(block))
+            .replace("$continuation", _CONTINUATION)
+        )
+
+    def finish(self, database: Database) -> None:
+        database.execute(sql("readers/rails_jobs") + sql("readers/rails_nesting"))
+        if exists(database, "rails_without_sql"):
+            database.execute(sql("readers/rails_info"))
+        if exists(database, "rails_nesting"):
+            database.execute(sql("readers/rails_databases"))
+
+
+def _request_id(block: Block) -> str:
+    """Matches as many ids as a request starts with: one may be a tenant's or a session's."""
+    started = (_STARTED.search(line) for line in (*block.head, *block.sample))
+    ids = min((len(re.findall(_ID, found[1])) for found in started if found), default=1)
+    return f"^(?:.*?{_ID}){{1,{max(ids, 1)}}}"

@@ -1,0 +1,148 @@
+-- What Rails' own messages say. Continues a WITH clause whose `lines` has a `message` column.
+sorted AS (
+    SELECT
+        *,
+        CASE
+            WHEN starts_with(message, ' ') THEN CASE
+                WHEN starts_with(message, '  CACHE ') THEN 'other'
+                WHEN contains(message, 'ms)  ') OR ends_with(message, 'ms)') THEN 'sql'
+                WHEN regexp_matches(message, '^  (Parameters: |Render|↳ )') THEN 'other'
+            END
+            WHEN starts_with(message, 'Completed ') THEN 'completed'
+            WHEN starts_with(message, 'Processing by ') THEN 'other'
+            WHEN starts_with(message, 'Started ') THEN if(contains(message, '" for '), 'started', NULL)
+            WHEN starts_with(message, 'Performing ') THEN 'performing'
+            WHEN starts_with(message, 'Performed ') THEN 'performed'
+            WHEN starts_with(message, 'Enqueued ') THEN CASE
+                WHEN contains(message, ' (Job ID: ') THEN 'enqueued'
+                WHEN regexp_matches(message, '^Enqueued \d+ jobs? to ') THEN 'bulk'
+            END
+            WHEN starts_with(message, 'Error performing ') THEN 'error'
+            WHEN regexp_matches(message, '^Retrying [A-Z].* in \d+ seconds') THEN 'retrying'
+            WHEN regexp_matches(message, '^(Stopped retrying|Discarded) [A-Z].* due to a ') THEN 'dropped'
+            WHEN regexp_matches(message, '^(Booted|=>) Rails \d+\.\d+') THEN 'booted'
+            -- A wrapper may have trimmed the indent.
+            WHEN regexp_matches(message, '^([A-Z][\w:]*( [\w?]+)* )?\([\d.]+ms\)  ')
+                THEN if(starts_with(message, 'CACHE '), 'other', 'sql')
+        END AS form
+    FROM lines
+),
+cut AS (
+    SELECT
+        *,
+        CASE WHEN form = 'sql' THEN rails_after(message, 'ms)  ') END AS raw_statement,
+        CASE WHEN form IN ('performing', 'performed', 'enqueued', 'error', 'retrying', 'dropped')
+            THEN rails_before(message, ' with arguments: ')
+        END AS report,
+        CASE WHEN form IN ('error', 'retrying', 'dropped') THEN
+            nullif(regexp_extract(message, '(?:ms: |due to a )(.*?)[:.]?$', 1), '')
+        END AS error
+    FROM sorted
+),
+trimmed AS (
+    SELECT
+        *,
+        CASE WHEN regexp_matches(raw_statement, '^[\s/(]')
+            THEN regexp_replace(raw_statement, '^(\s|\(|/\*.*?\*/)+', '') ELSE raw_statement
+        END AS statement,
+        rails_before(rails_after(report, ' (Job ID: '), ')') AS named_id,
+        CASE WHEN form IN ('enqueued', 'performing')
+            THEN rails_before(split_part(split_part(report, ') ', 2), ' ', 2), '(')
+            WHEN form = 'bulk' THEN split_part(message, ' ', 5)
+        END AS adapter
+    FROM cut
+),
+kinds AS (
+    SELECT
+        *,
+        CASE
+            WHEN form = 'sql' THEN CASE statement
+                WHEN 'BEGIN' THEN 'begin' WHEN 'COMMIT' THEN 'commit' ELSE statement_kind(statement)
+            END
+            WHEN form = 'completed' THEN if(regexp_matches(message, '^Completed \d{3} '), 'responded', NULL)
+            WHEN form = 'performing' THEN if(named_id IS NULL, NULL, 'start')
+            WHEN form IN ('performed', 'error') THEN if(named_id IS NULL, NULL, 'finish')
+            WHEN form IN ('retrying', 'dropped') THEN 'finish'
+            WHEN form IN ('enqueued', 'bulk') THEN if(adapter = 'Inline', NULL, 'published')
+            WHEN form = 'booted' THEN 'never-defers'
+        END AS kind
+    FROM trimmed
+),
+rows AS (
+    SELECT
+        *,
+        CASE
+            WHEN kind IN ('read', 'write') THEN CASE
+                WHEN starts_with(statement, 'INSERT INTO "') THEN {
+                    'type': split_part(split_part(statement, ' ', 3), '(', 1),
+                    'key': if(contains(statement, '["id", '), '?', '')
+                }
+                ELSE coalesce(
+                    CASE WHEN NOT starts_with(statement, 'INSERT') THEN rails_pair(
+                        rails_after(statement, ' WHERE '),
+                        '^(?:.*? AND )??\(?["`]?(\w+)["`]?\.["`]?id["`]? = ''?([$?]|[\w-]+)(?:[^.\w]|\d*$|\d+ )'
+                    ) END,
+                    rails_pair(statement, '(?i)(?:^UPDATE|\bFROM) ([\w."`]+)(?: SET .*)? WHERE "?id"? = ''?([$?]|[\w-]+)'),
+                    CASE WHEN kind = 'write' THEN
+                        rails_pair(statement, '(?i)(?:^UPDATE|\bINTO|\bFROM)\s+([\w."`]+)()')
+                    END
+                )
+            END
+            WHEN form IN ('enqueued', 'performing')
+                THEN rails_argument(rails_after(message, ' with arguments: '))
+            WHEN error IS NOT NULL THEN rails_missing_row(error)
+        END AS row
+    FROM kinds
+),
+messages AS (
+    SELECT
+        * EXCLUDE (row),
+        CASE WHEN row IS NOT NULL THEN entity_of(
+            CASE WHEN row.type <> '' THEN noun(row.type) END,
+            CASE WHEN row.key NOT IN ('$', '?') THEN row.key
+                ELSE replace(rails_before(split_part(statement, '["id", ', 2), ']'), '"', '')
+            END
+        ) END AS entity,
+        CASE
+            WHEN form = 'sql' THEN rails_micros(split_part(rails_before(message, 'ms)'), '(', -1))
+            WHEN form IN ('performed', 'error')
+                THEN rails_micros(rails_before(split_part(report, ') in ', 2), 'ms'))
+        END AS took,
+        CASE
+            WHEN form IN ('error', 'dropped', 'retrying')
+                THEN regexp_extract(report, '^(?:Error performing|Stopped retrying|\w+) (\S+)', 1)
+            WHEN report IS NOT NULL THEN split_part(report, ' ', 2)
+            WHEN form = 'bulk' THEN regexp_extract(message, '\(\d+ ([\w:]+)', 1)
+        END AS job,
+        CASE
+            WHEN kind = 'write' THEN if(starts_with(statement, 'DELETE'), 'missing', NULL)
+            WHEN error IS NOT NULL THEN if(rails_not_found(error), 'missing', NULL)
+        END AS state,
+        CASE WHEN kind = 'write' THEN
+            regexp_matches(statement, '^(?i)INSERT') AND NOT regexp_matches(statement, 'ON (CONFLICT|DUPLICATE)')
+        END AS inserted,
+        CASE WHEN kind = 'read' THEN contains(statement, ' FOR ') OR contains(statement, ' LOCK IN ') END
+            AS locking,
+        CASE form
+            WHEN 'completed' THEN if(message >= 'Completed 4', 'raised', 'done')
+            WHEN 'performed' THEN 'done'
+            WHEN 'error' THEN 'failed'
+            WHEN 'retrying' THEN 'retry'
+            WHEN 'dropped' THEN 'raised'
+            WHEN 'booted' THEN if(rails_never_defers(regexp_extract(message, '\d+\.\d+')), 'done', 'failed')
+        END AS outcome,
+        CASE
+            WHEN kind IN ('savepoint', 'release', 'rollback-to')
+                THEN regexp_extract(statement, '(?i)SAVEPOINT ["`]?(\w+)', 1)
+            ELSE error
+        END AS label,
+        -- perform_now has no time of enqueue.
+        CASE WHEN form = 'performing' THEN
+            adapter = 'Inline' OR NOT regexp_matches(report, ' enqueued at \d')
+        END AS called_directly,
+        -- These queues are tables, so the job commits with the write.
+        CASE WHEN kind = 'published' THEN
+            if(adapter IN ('SolidQueue', 'GoodJob', 'DelayedJob', 'Delayed', 'Que', 'QueueClassic'), false, NULL)
+        END AS in_transaction
+    FROM rows
+)

@@ -1,0 +1,51 @@
+"""Sidekiq's log, as text or JSON, with or without Active Job."""
+
+from __future__ import annotations
+
+import re
+
+from racekit.logs.engine import Database, sql
+from racekit.logs.readers.base import Block, Reader
+from racekit.logs.readers.rails import define
+from racekit.logs.stamps import stamp_columns
+
+_TEXT = re.compile(
+    r"(?:[A-Z]+ +)?(?:(\d[^=]*) )?pid=\d+ tid=\w+.*?: "
+)
+_JSON = re.compile(r'\{(?=.*"tid":)(?=.*"lvl":)(?=.*"msg":)(?:.*?"ts": ?"([^"]*))?')
+
+# Only a version line is an event by itself. The others become events in `finish`.
+_UNDERSTOOD = """
+    SELECT line, if(form = 'booted', kind, NULL) AS kind, if(form = 'booted', outcome, NULL) AS outcome,
+        stamp, zoned, resolution, host
+    FROM sidekiq_lines WHERE file = {file} AND line IN (SELECT line FROM block)
+    UNION ALL BY NAME
+    SELECT line FROM block
+    WHERE rails_backtrace(text) AND NOT regexp_matches(text, ' tid=|"tid":|^[DIWEFA], \\[')
+"""
+
+
+class SidekiqReader(Reader):
+    name = "Sidekiq"
+
+    def recognises(self, block: Block) -> bool:
+        return any(map(_match, block.sample))
+
+    def read(self, block: Block) -> str:
+        define(block.database, "rails_macros", "rails_without_sql")
+        define(block.database, "sidekiq_table", "sidekiq_lines")
+        times = [found[1] for found in map(_match, block.sample) if found and found[1]]
+        block.database.execute(
+            sql("readers/sidekiq")
+            .replace("$messages", sql("readers/rails_messages"))
+            .replace("$stamp_columns", stamp_columns("time", times))
+            .replace("$file", str(block.file))
+        )
+        return _UNDERSTOOD.format(file=block.file)
+
+    def finish(self, database: Database) -> None:
+        database.execute(sql("readers/sidekiq_attempts"))
+
+
+def _match(line: str) -> re.Match[str] | None:
+    return (_TEXT.match(line) or _JSON.match(line)) if "tid" in line else None
