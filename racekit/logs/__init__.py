@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from racekit.logs import checker, engine
+from racekit.logs import checker, engine, inputs
 from racekit.logs.analysis import Analysis
 from racekit.logs.loading import Loader
 from racekit.logs.options import Options
@@ -14,9 +14,10 @@ __all__ = ["Analysis", "Options", "analyze"]
 
 
 def analyze(paths: Sequence[Path], options: Options | None = None) -> Analysis:
+    """Each path is a file, a directory, a glob pattern, or `-` for standard input."""
     options = options or Options()
     with engine.connect() as database:
-        loader = Loader(database, [str(path) for path in paths], options)
+        loader = Loader(database, inputs.expand(paths), options)
         files = loader.load()
         notices = [notice for reader in loader.readers for notice in reader.notices]
         return checker.check(database, files, options, notices)

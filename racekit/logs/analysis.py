@@ -38,6 +38,8 @@ class FileCoverage:
     problem: FileProblem | None = None
     same_as: str | None = None
     """An earlier file with the same text. This one's lines are left out of the totals."""
+    lines_cut: int = 0
+    """Lines that were too long to be read to their end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,10 @@ class Analysis:
     examples: Sequence[Example]
     undecided: Mapping[Doubt, int]
     notices: Sequence[str] = ()
+    filtered_out: int = 0
+    """Findings that the selection left out."""
+    selection_matches: bool = True
+    """Whether any job in the logs is one that the user asked about."""
 
     @property
     def lines(self) -> int:
@@ -68,6 +74,7 @@ class Analysis:
         if any(finding.certainty is not Certainty.SUSPECT for finding in self.findings):
             return ExitStatus.FOUND
         unreadable = any(file.problem for file in self.files)
-        if self.findings or self.undecided or unreadable or not self.jobs:
+        observed = self.jobs and self.selection_matches
+        if self.findings or self.undecided or unreadable or not observed:
             return ExitStatus.INCONCLUSIVE
         return ExitStatus.NOTHING_FOUND

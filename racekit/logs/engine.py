@@ -39,7 +39,7 @@ def connect() -> Iterator[Database]:
             }
         ) as database,
     ):
-        database.execute(sql("schema") + sql("macros"))
+        database.execute(sql("schema") + sql("macros") + sql("wrappers/macros"))
         try:
             yield database
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:

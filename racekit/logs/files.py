@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import gzip
+import io
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from racekit.errors import RacekitError
 from racekit.logs.analysis import FileProblem
+from racekit.logs.inputs import STANDARD_INPUT
+
+LINE_LIMIT = 4_000_000
+"""A line of up to this many characters is always read whole. A longer one may lose its end."""
 
 _BLOCK_CHARACTERS = 16_000_000
 _HEAD_LINES = 20
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 class LogFile:
     def __init__(self, name: str) -> None:
         self.name = name
         self.lines = 0
+        self.lines_cut = 0
+        self.bytes_read = 0
         self.head: list[str] = []
         self.fingerprint: tuple[int, ...] = ()
         self.problem = FileProblem.EMPTY
@@ -24,9 +35,13 @@ class LogFile:
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Each block, after the number of lines before it."""
         try:
-            with Path(self.name).open(encoding="utf-8-sig", errors="replace") as stream:
+            with self._open() as raw:
+                content = gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
+                stream = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
                 while block := stream.read(_BLOCK_CHARACTERS):
-                    block = (block + stream.readline()).removesuffix("\n")
+                    block += self._rest_of_line(stream)
+                    block = block.removesuffix("\n")
+                    self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
                     if self.problem is FileProblem.EMPTY and not block.isspace() and block:
                         self.head = block[:100_000].split("\n")[:_HEAD_LINES]
                         binary = "\0" in block[:100_000]
@@ -34,7 +49,24 @@ class LogFile:
                     before, self.lines = self.lines, self.lines + block.count("\n") + 1
                     self.fingerprint += (hash(block),)
                     yield before, block
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise RacekitError(
+                f"{self.name} is a damaged or unfinished gzip file. "
+                "Recover what it holds with `gzip -dc`, and analyze that."
+            ) from error
         except OSError as error:
             raise RacekitError(
                 f"cannot read {self.name}: {error.strerror}. Check the path and its permissions."
             ) from error
+
+    def _open(self) -> io.BufferedReader:
+        if self.name == STANDARD_INPUT:
+            return open(0, "rb", closefd=False)
+        return Path(self.name).open("rb")
+
+    def _rest_of_line(self, stream: TextIO) -> str:
+        rest = skipped = stream.readline(LINE_LIMIT)
+        while len(skipped) == LINE_LIMIT and not skipped.endswith("\n"):
+            skipped = stream.readline(LINE_LIMIT)
+        self.lines_cut += skipped is not rest
+        return rest

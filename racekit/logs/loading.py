@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from racekit.logs import files
+from racekit.logs import files, inputs, wrappers
 from racekit.logs.analysis import FileCoverage
 from racekit.logs.engine import Database, sql
 from racekit.logs.options import Options
@@ -25,6 +25,7 @@ _SAMPLE = """
 class Loader:
     def __init__(self, database: Database, names: Sequence[str], options: Options) -> None:
         self._database, self._names = database, names
+        self._progress = options.progress
         self.readers = [reader(options, names) for reader in READERS]
 
     def load(self) -> list[FileCoverage]:
@@ -37,11 +38,13 @@ class Loader:
                 number, future = pending.popleft()
                 understood[number] += future.result()
 
+        total = inputs.total_bytes(self._names)
         with ThreadPoolExecutor(_THREADS) as pool:
             for number, file in enumerate(opened):
                 for before, text in file.blocks():
                     wait(_THREADS)
                     pending.append((number, pool.submit(self._read, number, file, before, text)))
+                    self._progress(sum(each.bytes_read for each in opened), total)
             wait(0)
         coverage = self._drop_copies(opened, understood)
         for reader in self.readers:
@@ -54,6 +57,7 @@ class Loader:
         with self._database.cursor() as database:
             database.execute("SET enable_progress_bar = false")
             ((left,),) = database.execute(sql("block"), [before, text]).fetchall()
+            left -= wrappers.unwrap(database, text, file.name, file.head)
             untried, used = list(self.readers), None
             while left:
                 if used:
@@ -90,6 +94,7 @@ class Loader:
                     formats=tuple(reader.name for reader, _ in counts.most_common()),
                     problem=None if counts else file.problem,
                     same_as=None if original is file else original.name,
+                    lines_cut=file.lines_cut,
                 )
             )
         return coverage

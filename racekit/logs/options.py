@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from racekit.logs.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -15,3 +17,4 @@ class Options:
     """A TOML file that names an application's own fields and events."""
     progress: Callable[[int, int | None], None] = lambda done, total: None
     """Called with the bytes read so far, and the total if it is known."""
+    selection: Selection = field(default_factory=Selection)

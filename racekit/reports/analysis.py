@@ -1,11 +1,10 @@
-"""The report of `racekit analyze`, for the terminal and as JSON."""
+"""The report of `racekit analyze`, for the terminal."""
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -13,8 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import JSON_SCHEMA, Certainty, ExitStatus, Kind
-from racekit.logs.analysis import Analysis, Doubt, Example, FileCoverage, FileProblem
+from racekit.findings import Certainty, ExitStatus, Finding, Kind
+from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem
+from racekit.logs.files import LINE_LIMIT
+from racekit.reports import advice
 from racekit.reports.console import console, count, plain
 from racekit.reports.timeline import timeline
 
@@ -26,114 +27,132 @@ _MEANINGS = {
     Kind.DUPLICATE: "The job's effect happened more than once.",
     Kind.LATENT: "The job was published before the commit. No harm was seen this time.",
 }
-_AFTER_COMMIT = "Enqueue after the outermost commit, as racekit.after_commit(...) does."
-_FIXES = {
-    Kind.PHANTOM: _AFTER_COMMIT,
-    Kind.LOST: "Store the job in the same transaction as the write, in an outbox or a job table.",
-    Kind.STALE: "Have the job read from the primary, or retry until the replica has caught up.",
-    Kind.EARLY: _AFTER_COMMIT,
-    Kind.DUPLICATE: "Make the effect idempotent, with a key that a repeat would share.",
-    Kind.LATENT: _AFTER_COMMIT,
-}
+_HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
 _EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its effect happened."}
 _PROBLEMS = {
     FileProblem.EMPTY: "The file is empty.",
-    FileProblem.BINARY: "The file is binary. Decompress it, or convert it to UTF-8.",
-    FileProblem.UNRECOGNISED: "Unrecognised: expected a racekit trace, one event a line, "
-    "or lines such as `receipt_job started order=4821`.",
-}
-_DOUBTS = {
-    Doubt.NO_ENQUEUE: "no enqueue that names an entity. Add the enqueuing side's log.",
-    Doubt.NO_WRITE: "no write for the job to depend on. Log the write with its entity and state.",
-    Doubt.UNFINISHED_TRANSACTION: "no commit or rollback follows the write. Add the later lines.",
-    Doubt.INCOMPLETE_TRACE: "the trace is cut or has a gap. Analyze the whole of it.",
-    Doubt.OVERLAPPING_JOBS: "jobs for one entity overlap. Log job_id= on their lines.",
+    FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or gzip, can be read.",
+    FileProblem.UNRECOGNISED: "The format is unrecognised. If it is your application's own JSON "
+    "Lines, logfmt or CSV, map its names with --init.",
 }
 
 
-def as_json(analysis: Analysis) -> str:
-    return json.dumps(
-        {
-            "schema": JSON_SCHEMA,
-            "summary": {
-                "lines": analysis.lines,
-                "lines_understood": analysis.lines_understood,
-                "jobs": analysis.jobs,
-                "undecided": analysis.undecided,
-                "inconclusive": analysis.exit_status is ExitStatus.INCONCLUSIVE,
-            },
-            "files": [asdict(file) for file in analysis.files],
-            "findings": [asdict(finding) for finding in analysis.findings],
-        },
-        default=str,
-    )
-
-
-def show(analysis: Analysis) -> None:
+def show(analysis: Analysis, csv: Path | None = None) -> None:
     terminal = console()
-    for part in _parts(analysis):
+    for part in _parts(analysis, csv):
         terminal.print(part)
+    # Unwrapped, so that a long path stays in one piece.
+    for file in analysis.files:
+        terminal.print(_coverage(file), soft_wrap=True)
 
 
-def _parts(analysis: Analysis) -> Iterator[RenderableType]:
+def show_notices(analysis: Analysis) -> None:
+    """For a run whose standard output is taken."""
+    errors = console(stderr=True)
+    for notice in analysis.notices:
+        errors.print(plain(notice), soft_wrap=True)
+    for file in analysis.files:
+        if file.problem or file.lines_cut:
+            errors.print(_coverage(file), soft_wrap=True)
+
+
+def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
     yield _headline(analysis)
+    if analysis.filtered_out:
+        yield f"The filters leave out {count(analysis.filtered_out, 'finding')}."
     if analysis.findings:
-        yield from ("", _totals(analysis))
+        yield from ("", _totals(analysis.findings))
     for example in analysis.examples:
         yield from _example(example, [file.file for file in analysis.files])
-    yield ""
-    for fix in dict.fromkeys(_FIXES[example.finding.kind] for example in analysis.examples):
-        yield Text.assemble(("Fix: ", "bold"), fix)
+    stacks = advice.stacks_of(analysis.files)
+    for fix in advice.fixes((example.finding.kind for example in analysis.examples), stacks):
+        yield from _advice("Fix: ", "bold", fix)
+    if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
+        yield from _advice(f"{count(suspects, 'suspect')}: ", "yellow", advice.for_suspects(stacks))
     for doubt, jobs in analysis.undecided.items():
-        yield plain(f"{count(jobs, 'job')} undecided: {_DOUBTS[doubt]}", "yellow")
-    yield from map(_coverage, analysis.files)
+        signal = advice.missing_signal(doubt, stacks)
+        yield from _advice(f"{count(jobs, 'job')} undecided: ", "yellow", signal)
+    for notice in analysis.notices:
+        yield from _advice("Note: ", "yellow", (notice, ()))
+    if csv:
+        yield from ("", plain(f"Wrote {count(len(analysis.findings), 'finding')} to {csv}."))
+    elif len(analysis.findings) > len(analysis.examples):
+        yield from ("", "To list every affected job and entity, add --csv FILE.")
+    yield ""
 
 
 def _headline(analysis: Analysis) -> Text:
     jobs = count(analysis.jobs, "job")
-    if analysis.findings:
+    if analysis.exit_status is ExitStatus.FOUND:
         return plain(f"{count(len(analysis.findings), 'finding')} in {jobs}.", "bold red")
     if analysis.exit_status is ExitStatus.NOTHING_FOUND:
-        return plain(f"Nothing found in {jobs}.", "bold green")
-    seen = f"no finding in {jobs}, but not all could be judged" if analysis.jobs else "no jobs seen"
+        among = " that the filters keep" if analysis.filtered_out else ""
+        return plain(f"Nothing found{among} in {jobs}.", "bold green")
+    if analysis.findings:
+        seen = f"{count(len(analysis.findings), 'suspect')} in {jobs}"
+    elif not analysis.jobs:
+        seen = "no jobs seen"
+    elif not analysis.selection_matches:
+        seen = f"the filters match none of {jobs}"
+    elif analysis.undecided:
+        seen = f"no finding in {jobs}, but not all could be judged"
+    else:
+        seen = f"no finding in {jobs}, but not every file was understood"
     return plain(f"Inconclusive: {seen}.", "bold yellow")
 
 
-def _totals(analysis: Analysis) -> Table:
-    findings = analysis.findings
-    totals = Counter((finding.job, finding.kind, finding.certainty) for finding in findings)
+def _totals(findings: Sequence[Finding]) -> Table:
+    totals = Counter((f.job, f.kind, f.certainty) for f in findings)
     losses = Counter((f.job, f.kind, f.certainty) for f in findings if f.effect_lost)
+    rescues = Counter((f.job, f.kind, f.certainty) for f in findings if f.rescued)
+    by_job = Counter(finding.job for finding in findings)
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ("job", "kind", "certainty"):
-        table.add_column(heading, overflow="fold")
-    for heading in ("jobs", "effect lost"):
-        table.add_column(heading, justify="right")
-    for group, jobs in totals.most_common():
-        table.add_row(*map(plain, group), f"{jobs:,}", f"{losses[group]:,}")
+    table.add_column("job", overflow="fold")
+    for heading in ("kind", "certainty"):
+        table.add_column(heading, no_wrap=True)
+    for heading in ("jobs", "effect lost", "rescued"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    kinds, certainties = list(Kind), list(Certainty)
+    for group in sorted(
+        totals, key=lambda g: (-by_job[g[0]], g[0], kinds.index(g[1]), certainties.index(g[2]))
+    ):
+        numbers = (f"{counts[group]:,}" for counts in (totals, losses, rescues))
+        table.add_row(*map(plain, group), *numbers)
     return table
 
 
 def _example(example: Example, files: list[str]) -> Iterator[RenderableType]:
     finding = example.finding
-    subject = " ".join(filter(None, (finding.job, finding.job_id)))
     entity = f" for {finding.entity}" if finding.entity else ""
     style = "bold red" if finding.certainty is Certainty.PROVEN else "bold yellow"
-    yield from ("", plain(f"{finding.kind} ({finding.certainty}): {subject}{entity}", style))
+    yield from ("", plain(f"{finding.kind} ({finding.certainty}): {finding.job}{entity}", style))
+    time = f"at {finding.time:%Y-%m-%d %H:%M:%S} UTC" if finding.time else None
+    if details := " ".join(filter(None, (finding.job_id and f"job {finding.job_id}", time))):
+        yield plain(details, "dim")
     # Directories would crowd out the lanes, so they are shown only where names alone clash.
     moments = example.moments
     if len({Path(file).name for file in files}) == len(set(files)):
         moments = [
-            replace(
-                moment, site=moment.site and Site(Path(moment.site.file).name, moment.site.line)
-            )
-            for moment in moments
+            replace(one, site=one.site and Site(Path(one.site.file).name, one.site.line))
+            for one in moments
         ]
     yield timeline(moments, show_sites=True)
-    yield plain(_MEANINGS[finding.kind] + _EFFECTS.get(finding.effect_lost, ""))
+    effect = " A retry rescued it." if finding.rescued else _EFFECTS.get(finding.effect_lost, "")
+    yield plain(_HEDGES[finding.certainty] + _MEANINGS[finding.kind] + effect)
+
+
+def _advice(label: str, style: str, said: advice.Advice) -> Iterator[RenderableType]:
+    sentence, code = said
+    yield from ("", Text.assemble((label, style), plain(sentence)))
+    yield from (plain(f"    {line}", "cyan") for line in code)
 
 
 def _coverage(file: FileCoverage) -> Text:
-    text = f"{file.file}: {file.lines_understood:,} of {count(file.lines, 'line')} understood."
+    formats = f" ({', '.join(file.formats)})" if file.formats else ""
+    share = f"{file.lines_understood:,} of {count(file.lines, 'line')}"
+    text = f"{file.file}: {share} understood{formats}."
+    if file.lines_cut:
+        text += f" {count(file.lines_cut, 'line')} of over {LINE_LIMIT:,} characters cut short."
     if file.problem:
         return plain(f"{text} {_PROBLEMS[file.problem]}", "yellow")
     return plain(f"{text} Same as {file.same_as}; counted once." if file.same_as else text)

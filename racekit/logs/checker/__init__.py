@@ -53,6 +53,9 @@ def check(
         doubts = "SELECT doubt, count(*) FROM verdicts WHERE doubt IS NOT NULL GROUP BY ALL"
         undecided.update({Doubt(d): n for d, n in database.execute(doubts).fetchall()})
         findings = _findings(database, names)
+    selection, found = options.selection, len(findings)
+    if selection:
+        findings = {number: one for number, one in findings.items() if selection.keeps(one)}
     return Analysis(
         files=files,
         jobs=jobs,
@@ -60,6 +63,8 @@ def check(
         examples=examples(database, findings, names),
         undecided={doubt: undecided[doubt] for doubt in Doubt if undecided[doubt]},
         notices=[*notices, *about_clocks(database, names, compared=examined)],
+        filtered_out=found - len(findings),
+        selection_matches=not selection or bool(findings) or selection.matches_a_job(database),
     )
 
 

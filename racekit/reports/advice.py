@@ -1,0 +1,116 @@
+"""What `racekit analyze` tells the user to do, in the terms of their own stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+
+from racekit.findings import Kind
+from racekit.logs.analysis import Doubt, FileCoverage
+
+
+class Stack(Enum):
+    RAILS = ("rails", "sidekiq")
+    PYTHON = ("celery", "django", "rq", "racekit", "recorder")
+
+
+Advice = tuple[str, Sequence[str]]
+"""A sentence, and the lines of code that it introduces."""
+
+_AFTER_COMMIT = "Enqueue after the outermost commit."
+_FIXES = {
+    Kind.PHANTOM: _AFTER_COMMIT,
+    Kind.LOST: "Store the job in the same transaction as the write, in an outbox or a job table.",
+    Kind.STALE: "Have the job read from the primary, or retry until the replica has caught up.",
+    Kind.EARLY: _AFTER_COMMIT,
+    Kind.DUPLICATE: "Make the effect idempotent, with a key that a repeat would share.",
+    Kind.LATENT: _AFTER_COMMIT,
+}
+_AFTER_COMMIT_CODE = {
+    Stack.RAILS: (
+        "self.enqueue_after_transaction_commit = true  # Rails 8, in ApplicationJob",
+        "self.enqueue_after_transaction_commit = :always  # Rails 7.2",
+        "after_commit { SomeJob.perform_later(id) }  # any Rails, in the model",
+    ),
+    Stack.PYTHON: (
+        "transaction.on_commit(lambda: task.delay(pk))  # Django",
+        "racekit.after_commit(task.delay, pk)  # other Python",
+    ),
+}
+_RECORD = "racekit.record()  # Python: in the settings and in the worker"
+_DEBUG = "config.log_level = :debug  # Rails"
+_TAGS = "config.log_tags = [:request_id]  # Rails"
+# What is missing, and the lines that add it for Rails and for Python.
+_DOUBTS: dict[Doubt, tuple[str, Sequence[str], Sequence[str]]] = {
+    Doubt.NO_ENQUEUE: (
+        "the enqueue is not in these logs. Add the log of the process that enqueues.",
+        [_DEBUG],
+        [_RECORD],
+    ),
+    Doubt.NO_WRITE: (
+        "no write for the job to depend on. Log the write with its entity and state.",
+        [_DEBUG],
+        [_RECORD],
+    ),
+    Doubt.UNFINISHED_TRANSACTION: (
+        "no commit or rollback follows the write. Add the later lines.",
+        [],
+        [],
+    ),
+    Doubt.INCOMPLETE_TRACE: ("the log is cut or has a gap. Add the missing files.", [], []),
+    Doubt.OVERLAPPING_JOBS: (
+        "jobs for one entity overlap. Log job_id= on their lines.",
+        [],
+        [_RECORD],
+    ),
+    Doubt.NO_TRANSACTIONS: (
+        "the logs do not show where transactions begin and end.",
+        [_DEBUG],
+        [_RECORD],
+    ),
+    Doubt.NO_REQUEST_ID: (
+        "no request id tells one thread's transaction from another's.",
+        [_TAGS],
+        [_RECORD],
+    ),
+    Doubt.MAYBE_DEFERRED: (
+        "Rails 7.2 and later may log an enqueue inside a transaction and push it after the "
+        "commit. Add the Sidekiq log with its `Booted Rails` line, or check this setting:",
+        ["ApplicationJob.enqueue_after_transaction_commit  # in a Rails console"],
+        [],
+    ),
+    Doubt.LATE_COMMIT_LINE: (
+        "the commit's line may have been written after the commit. Log at each enqueue whether "
+        "a transaction is open.",
+        [_DEBUG],
+        [_RECORD],
+    ),
+}
+
+
+def stacks_of(files: Iterable[FileCoverage]) -> list[Stack]:
+    """Both, where no format tells."""
+    formats = " ".join(name for file in files for name in file.formats).lower()
+    words = formats.replace("-", " ").replace("_", " ").split()
+    return [stack for stack in Stack if set(stack.value) & set(words)] or list(Stack)
+
+
+def fixes(kinds: Iterable[Kind], stacks: Sequence[Stack]) -> Iterator[Advice]:
+    code = [line for stack in stacks for line in _AFTER_COMMIT_CODE[stack]]
+    for fix in dict.fromkeys(_FIXES[kind] for kind in kinds):
+        yield fix, code if fix == _AFTER_COMMIT else ()
+
+
+def missing_signal(doubt: Doubt, stacks: Sequence[Stack]) -> Advice:
+    reason, rails, python = _DOUBTS[doubt]
+    lines = {Stack.RAILS: rails, Stack.PYTHON: python}
+    return reason, [line for stack in stacks for line in lines[stack]]
+
+
+def for_suspects(stacks: Sequence[Stack]) -> Advice:
+    lines = {Stack.RAILS: (_DEBUG, _TAGS), Stack.PYTHON: (_RECORD,)}
+    return (
+        "only symptoms, which a legitimate skip has too. To settle them, log each enqueue with "
+        "its transaction:",
+        [line for stack in stacks for line in lines[stack]],
+    )

@@ -1,0 +1,97 @@
+"""Every finding of `racekit analyze`, as JSON and as CSV."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from racekit.errors import RacekitError
+from racekit.findings import JSON_SCHEMA, ExitStatus, Finding
+from racekit.logs.analysis import Analysis
+
+_HEADER = "job,job_id,entity,kind,certainty,effect_lost,rescued,time,evidence"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_TRUTHS = {True: "true", False: "false", None: ""}
+
+
+def as_json(analysis: Analysis) -> str:
+    report = {
+        "schema": JSON_SCHEMA,
+        "summary": {
+            "lines": analysis.lines,
+            "lines_understood": analysis.lines_understood,
+            "jobs": analysis.jobs,
+            "undecided": analysis.undecided,
+            "filtered_out": analysis.filtered_out,
+            "inconclusive": analysis.exit_status is ExitStatus.INCONCLUSIVE,
+        },
+        "notices": analysis.notices,
+        "files": [
+            {
+                "file": file.file,
+                "lines": file.lines,
+                "lines_understood": file.lines_understood,
+                "lines_cut": file.lines_cut,
+                "formats": file.formats,
+                "problem": file.problem,
+                "same_as": file.same_as,
+            }
+            for file in analysis.files
+        ],
+        "findings": [
+            {
+                "kind": finding.kind,
+                "certainty": finding.certainty,
+                "job": finding.job,
+                "job_id": finding.job_id,
+                "entity": finding.entity,
+                "effect_lost": finding.effect_lost,
+                "rescued": finding.rescued,
+                "time": finding.time and finding.time.isoformat(),
+                "evidence": [{"file": site.file, "line": site.line} for site in finding.evidence],
+            }
+            for finding in analysis.findings
+        ],
+    }
+    return json.dumps(report, check_circular=False)
+
+
+def write_csv(findings: Sequence[Finding], path: Path) -> None:
+    try:
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(_HEADER.split(","))
+            writer.writerows(map(_row, findings))
+    except OSError as error:
+        raise RacekitError(
+            f"cannot write {path}: {error.strerror}. Give --csv another file."
+        ) from error
+
+
+def is_export(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_HEADER)) == _HEADER.encode()
+    except OSError:
+        return False
+
+
+def _row(finding: Finding) -> tuple[str, ...]:
+    return (
+        _inert(finding.job),
+        _inert(finding.job_id or ""),
+        _inert(finding.entity or ""),
+        finding.kind,
+        finding.certainty,
+        _TRUTHS[finding.effect_lost],
+        _TRUTHS[finding.rescued],
+        finding.time.isoformat() if finding.time else "",
+        _inert(" ".join(f"{site.file}:{site.line}" for site in finding.evidence)),
+    )
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet takes a cell that begins with an apostrophe as text."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,39 @@
+"""What `racekit analyze --init` found."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from racekit.findings import JSON_SCHEMA
+from racekit.logs.mapping import Draft
+from racekit.reports.console import console, count, plain
+
+_MOST_EVENTS = 40
+
+
+def show(draft: Draft) -> None:
+    terminal = console()
+    terminal.print(Text.assemble(("Fields: ", "bold"), plain(", ".join(draft.fields))), end="\n\n")
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("event", overflow="fold")
+    table.add_column("lines", justify="right")
+    table.add_column("read as")
+    for name, lines, kind in draft.events[:_MOST_EVENTS]:
+        table.add_row(plain(name), f"{lines:,}", plain(kind or "not known", "" if kind else "dim"))
+    terminal.print(table)
+    if rarer := len(draft.events[_MOST_EVENTS:]):
+        terminal.print(f"and {count(rarer, 'rarer event')}")
+    terminal.print()
+
+
+def show_written(draft: Draft, path: Path, *, as_json: bool) -> None:
+    if as_json:
+        events = [{"name": name, "lines": n, "kind": kind} for name, n, kind in draft.events]
+        found = {"fields": draft.fields, "events": events, "mapping": str(path)}
+        print(json.dumps({"schema": JSON_SCHEMA, **found}))
+    else:
+        console().print(plain(f"Wrote {path}. Complete it, then analyze again."), soft_wrap=True)
