@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
     from racekit.guard.allowing import allow
     from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
+    from racekit.guard.recorder import observe, record
     from racekit.lab.scenario import Change, Row, Scenario, Sent
 
 __all__ = [
@@ -27,6 +28,8 @@ __all__ = [
     "ignore_transaction",
     "install",
     "no_enqueue_in_transaction",
+    "observe",
+    "record",
 ]
 
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
@@ -36,6 +39,7 @@ _HOMES = {
     "fixes.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
     "guard.allowing": ("allow",),
     "guard.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
+    "guard.recorder": ("observe", "record"),
     "lab.scenario": ("Change", "Row", "Scenario", "Sent"),
 }
 

@@ -13,17 +13,21 @@ from racekit.guard.remedies import remedy
 from racekit.guard.results import CallPath, Violation
 from racekit.guard.rule import Breach
 from racekit.probes.stacks import Stack
+from racekit.probes.units import Unit
 
 NO_CALLER = "the framework"
 _CALLS_SHOWN = 8
 
 
 def calls_of(sighting: Sighting, journal: Journal, project: Project) -> Stack:
+    return calls_in(sighting.stack, journal.unit, project)
+
+
+def calls_in(stack: Stack, unit: Unit | None, project: Project) -> Stack:
     """The project's frames, or the library's own where it enqueued with none of them near."""
-    stack = sighting.stack
-    if journal.unit.kind == "job":
+    if unit and unit.kind == "job":
         # Run eagerly, a job has its enqueuer's frames under it, which a worker would not have.
-        body = getattr(journal.unit.job and journal.unit.job.function, "__code__", None)
+        body = getattr(unit.job and unit.job.function, "__code__", None)
         codes = [code for code, _ in stack]
         stack = stack[: codes.index(body) + 1] if body in codes else stack
     calls = project.own_calls(stack)

@@ -26,15 +26,19 @@ class Opener(NamedTuple):
 
 def opener_of(breach: Breach, project: Project, calls: Stack) -> Opener:
     """`calls` are the project's frames at the enqueue."""
-    application = [call for call in calls if project.role(call[0]) is Role.APPLICATION] or calls
-    entry = project.place_at(application[-1][0], _definition_line(application[-1][0]))
     if (level := breach.level) is None:
         assert breach.sighting.skipped is not None
         name = breach.sighting.skipped.name
-        return Opener(entry, f"{name} in production, though this test skips it", name)
+        words = f"{name} in production, though this test skips it"
+        return Opener(_entry(calls, project), words, name)
+    return opener_at(level, level.note.stack if level.note else [], project, calls)
+
+
+def opener_at(level: Level, stack: Stack, project: Project, calls: Stack) -> Opener:
+    """`stack` is the one on which the level was opened."""
+    entry = _entry(calls, project)
     if level.origin.name:
         return Opener(entry, level.origin.name, level.origin.name)
-    stack: Stack = level.note.stack if level.note else []
     inside = _library_calls_below_the_project(stack, project)
     if any("django/contrib/admin/" in code.co_filename.replace("\\", "/") for code, _ in inside):
         return Opener(entry, f"{ADMIN}'s own transaction", ADMIN)
@@ -42,7 +46,7 @@ def opener_of(breach: Breach, project: Project, calls: Stack) -> Opener:
         place = project.place_at(code, _decorator_line(code))
         return Opener(place, f"the decorator on {place.function}", name_of(code, project))
     own = project.own_calls(stack)
-    if not own or not _is_in_this_unit(level, breach):
+    if not own or _is_left_by_a_fixture(level):
         return Opener(entry, _words_without_a_line(level, inside), "its caller")
     place, name = project.place(own[0]), name_of(own[0][0], project)
     if not level.origin.explicit:
@@ -72,8 +76,14 @@ def name_of(code: CodeType, project: Project) -> str:
     return A_TEST if in_a_test else place.name
 
 
-def _is_in_this_unit(level: Level, breach: Breach) -> bool:
-    return level.note.unit is None or level.note.unit.kind != "fixture" or level.origin.explicit
+def _entry(calls: Stack, project: Project) -> Place:
+    application = [call for call in calls if project.role(call[0]) is Role.APPLICATION] or calls
+    return project.place_at(application[-1][0], _definition_line(application[-1][0]))
+
+
+def _is_left_by_a_fixture(level: Level) -> bool:
+    unit = level.note.unit if level.note else None
+    return unit is not None and unit.kind == "fixture" and not level.origin.explicit
 
 
 def _words_without_a_line(level: Level, inside: Stack) -> str:

@@ -44,7 +44,7 @@ def names_row(write: Write, publication: Publication) -> bool:
         keys += re.findall(r"=\s*'?([\w-]+)", condition)
     else:
         keys = values[:1] if _INSERTS_ID.match(write.sql) else []
-    for name, value in _arguments(publication):
+    for name, value in arguments(publication):
         if not _may_be_key_of(name, write):
             continue
         # A small number is a key only where a key stands; a long token can be nothing else.
@@ -53,16 +53,20 @@ def names_row(write: Write, publication: Publication) -> bool:
     return False
 
 
+def stem_of(argument: str) -> str:
+    return _KEY_SUFFIX.sub("", argument)
+
+
 def _may_be_key_of(argument: str, write: Write) -> bool:
     """`book_id` fits `shop_books` and any table with that column, but not `books_shelf`."""
-    stem = _KEY_SUFFIX.sub("", argument)
+    stem = stem_of(argument)
     if stem == argument or re.search(rf"\b{re.escape(stem)}_id\b", write.sql):
         return True
     singular_or_plural = re.escape(stem.replace("_", "")[:-1]) + r"(\w|\ws|\wes)$"
     return bool(re.search(singular_or_plural, (write.table or "").replace("_", "").lower()))
 
 
-def _arguments(publication: Publication) -> Iterator[tuple[str, object]]:
+def arguments(publication: Publication) -> Iterator[tuple[str, object]]:
     for part in publication.parts or [publication]:
         named: dict[str, object] = {f"#{n}": value for n, value in enumerate(part.args)}
         with suppress(TypeError, ValueError):

@@ -13,7 +13,9 @@ from racekit.findings import Kind
 from racekit.guard import rows
 from racekit.guard.journal import Journal, Sighting, Write
 from racekit.guard.project import Project, Role, source_of
-from racekit.probes.links import Link
+from racekit.probes.links import Link, Statement
+from racekit.probes.publications import Publication
+from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
 
 # SQLAlchemy's `dispatch.after_commit(...)` fires an event, and defers nothing.
@@ -70,6 +72,30 @@ def is_deferred(sighting: Sighting) -> bool:
     )
 
 
+def later_write_counts(
+    write: Write, publication: Publication, *, deliberate: bool, follows_a_commit: bool
+) -> bool:
+    """For a write after the enqueue. `deliberate` is a block, as opposed to an autobegin."""
+    if rows.stores_only_job_id(write, publication, inserts_too=not deliberate):
+        return False
+    return deliberate or not follows_a_commit or rows.names_row(write, publication)
+
+
+def carriers_of(publication: Publication, statement: Statement) -> list[Link]:
+    """The connection and session on which a statement inside the enqueue stored the job."""
+    verbs = DATA_VERBS if publication.stored_by == "statement" else {Verb.WRITE}
+    if publication.stored_by and any(command.verb in verbs for command in statement.commands):
+        return [link for link in (statement.link, statement.link.session) if link]
+    return []
+
+
+def commits_with(publication: Publication, carriers: set[Link], link: Link) -> bool:
+    if any(part.stored_by is None for part in publication.parts):
+        return False
+    would_use = publication.would_use
+    return link in carriers or bool(would_use and would_use(link))
+
+
 def _judge_level(
     sighting: Sighting, chain: list[Level], journal: Journal, project: Project
 ) -> Breach | None:
@@ -91,20 +117,18 @@ def _judge_level(
             return False
         if write.order < sighting.order:
             return True
-        if rows.stores_only_job_id(write, sighting.publication, inserts_too=not deliberate):
-            return False
-        if deliberate:
-            return True
         # A transaction that a read happened to open runs on into whatever the caller does next.
-        if write.call != sighting.call and not straight_from_test:
+        if not deliberate and write.call != sighting.call and not straight_from_test:
             return False
-        follows_a_commit = any(
+        follows_a_commit = not deliberate and any(
             earlier.order < sighting.order
             and (earlier.call == sighting.call or straight_from_test)
             and earlier not in writes
             for earlier in journal.writes
         )
-        return not follows_a_commit or rows.names_row(write, sighting.publication)
+        return later_write_counts(
+            write, sighting.publication, deliberate=deliberate, follows_a_commit=follows_a_commit
+        )
 
     writes = journal.writes_under.get(level, [])
     counted = [write for write in writes if counts(write)]
@@ -136,11 +160,7 @@ def _judge_skipped(sighting: Sighting, journal: Journal) -> Breach | None:
 
 
 def _commits_with(sighting: Sighting, link: Link) -> bool:
-    publication = sighting.publication
-    if any(part.stored_by is None for part in publication.parts):
-        return False
-    would_use = publication.would_use
-    return link in sighting.carriers or bool(would_use and would_use(link))
+    return commits_with(sighting.publication, sighting.carriers, link)
 
 
 def _really_committed(

@@ -10,14 +10,13 @@ from racekit.guard import callbacks, django_shapes
 from racekit.guard.allowing import allowances
 from racekit.guard.journal import Journal, Opening, Sighting, Write
 from racekit.guard.project import Project, Role
-from racekit.guard.rule import application_level
+from racekit.guard.rule import application_level, carriers_of
 from racekit.guard.settings import Settings
 from racekit.probes import context, publications, stacks, units
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
 from racekit.probes.queues import enqueued_by
-from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.stream import Listener
 from racekit.probes.transactions import Level
 from racekit.probes.units import Unit
@@ -71,10 +70,7 @@ class Watcher(Listener):
 
     def after_statement(self, statement: Statement) -> None:
         if self._publishing and (sighting := self._sighting_in_progress()):
-            stored_by = sighting.publication.stored_by
-            verbs = DATA_VERBS if stored_by == "statement" else {Verb.WRITE}
-            if stored_by and any(command.verb in verbs for command in statement.commands):
-                sighting.carriers.update(filter(None, (statement.link, statement.link.session)))
+            sighting.carriers.update(carriers_of(sighting.publication, statement))
 
     def on_write(self, statement: Statement, table: str | None) -> None:
         publication = publications.in_progress()

@@ -83,6 +83,7 @@ class Transaction:
         "closed_unwritten",
         "ended",
         "last_closed",
+        "ledger",
         "level",
         "link",
         "maybe_written",
@@ -104,6 +105,8 @@ class Transaction:
         self.closed_unwritten = False
         self.task: Any = None
         """The asyncio task that used it last."""
+        self.ledger: Any = None
+        """What the recorder keeps about it."""
 
     @property
     def has_written(self) -> bool:

@@ -26,6 +26,8 @@ class Unit:
     finished: bool = False
     transactions: list[Transaction] = field(default_factory=list)
     """Those that its asyncio tasks have open."""
+    work: Any = None
+    """What the recorder keeps about it."""
 
 
 _entered: ContextVar[Unit | None] = ContextVar("racekit_unit", default=None)

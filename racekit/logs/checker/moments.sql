@@ -21,6 +21,7 @@ SELECT
         WHEN 'observed' THEN concat_ws(' ', 'observed', row, state)
         WHEN 'enqueue-requested' THEN concat_ws(' ', 'enqueue', job)
         WHEN 'published' THEN concat_ws(' ', 'published', job, 'at ' || label)
+        WHEN 'begin' THEN concat_ws(' ', 'begin', label)
         WHEN 'start' THEN concat_ws(' ', 'start', job)
         WHEN 'skip' THEN concat_ws(': ', 'skip', label)
         WHEN 'finish' THEN concat_ws(

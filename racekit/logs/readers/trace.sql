@@ -31,15 +31,22 @@ SELECT
     r.transaction IS NOT NULL AS in_transaction,
     true AS complete,
     exact,
-    CASE WHEN r.job_id IS NOT NULL THEN if(exact, hash(process, r.job_id), hash(r.job_id)) END
-        AS job_key,
+    CASE
+        WHEN r.job_id IS NOT NULL THEN if(exact, hash(process, r.job_id), hash(r.job_id))
+        -- Some queues give a job no id, and an enqueue that raised may have none yet.
+        WHEN NOT exact AND r.event IN ('published', 'enqueue-requested') THEN hash(process, r.seq)
+    END AS job_key,
     r.job AS job,
     r.job_id AS job_id,
     coalesce(r.entity, noun(r."table") || '=') AS entity,
     r.state AS state,
     r.event = 'write' AND r.state = 'present' AS inserted,
     try_cast(r.outcome AS outcome) AS outcome,
-    coalesce(r.savepoint, r.effect, if(exact, NULL, coalesce(r.site, r.detail))) AS label,
+    coalesce(r.savepoint, r.effect, CASE
+        WHEN exact THEN NULL
+        WHEN r.event = 'begin' THEN coalesce('at ' || r.site || ', by ' || r.detail, r.detail)
+        ELSE coalesce(r.site, r.detail)
+    END) AS label,
     array_to_string(r.expects, chr(10)) AS expects,
     if(exact, coalesce(r.connection, r.actor), NULL) AS lane
 FROM named

@@ -1,0 +1,54 @@
+"""A job as log fields: its name, id, entity and outcome, and nothing else of its payload."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from racekit.guard import rows
+from racekit.guard.settings import names_job
+from racekit.probes.publications import Publication
+
+_NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}
+_RETRIES = {"Retry", "RetryTask"}
+_LONGEST_KEY = 100
+
+
+def single_jobs(publication: Publication) -> list[Publication]:
+    jobs = [job for part in publication.parts for job in single_jobs(part)]
+    # The later jobs of a chain have no id yet, as a worker will publish them.
+    return [job for job in jobs if job.job_id] or jobs or [publication]
+
+
+def entity_of(job: Publication, entities: Mapping[str, str]) -> str | None:
+    """An entry is an argument, as in "order_id", or a type and one: "order=pk", "order=#0"."""
+    entry = next((entry for name, entry in entities.items() if names_job(name, job.job)), None)
+    if entry is None:
+        return None
+    noun, _, argument = entry.rpartition("=")
+    source = replace(job, function=None) if argument.startswith("#") else job
+    with suppress(Exception):
+        [key] = (value for name, value in rows.arguments(source) if name == argument)
+        return f"{noun or rows.stem_of(argument)}={str(key)[:_LONGEST_KEY]}"
+    return None
+
+
+def ending_of(job: Publication, error: BaseException | None) -> dict[str, Any]:
+    """Only the error's type: its message often quotes a row."""
+    celery, names = job.library == "Celery", _names(error)
+    if error is None or (celery and "Ignore" in names):
+        return {"outcome": "done"}
+    if names & _RETRIES:
+        outcome, cause = "retry", getattr(error, "exc", None) or error.__context__
+        error = cause if isinstance(cause, BaseException) else error
+    else:
+        # Other libraries decide whether to retry only after the job has ended.
+        outcome = "raised" if celery and "Reject" not in names else "failed"
+    state = "missing" if _names(error) & _NOT_FOUND else None
+    return {"outcome": outcome, "state": state, "detail": type(error).__qualname__}
+
+
+def _names(error: BaseException | None) -> set[str]:
+    return {base.__name__ for base in type(error).__mro__}

@@ -1,0 +1,35 @@
+import os
+
+import django
+import redis
+from celery import Celery, signals
+
+import racekit
+
+django.setup()
+
+from receipts.models import Order  # noqa: E402
+
+app = Celery(broker=os.environ["REDIS_URL"], set_as_current=True)
+app.set_default()
+signalling = redis.Redis.from_url(os.environ["REDIS_URL"], socket_timeout=None)
+
+
+@app.task
+def send_receipt(order_id, email):
+    status = Order.objects.get(pk=order_id).status
+    signalling.hset("saw", order_id, status)
+    racekit.observe(state=f"status={status}")
+    if status != "paid":
+        racekit.observe(skipped="not paid")
+
+
+@signals.task_postrun.connect
+def announce_the_end(task_id, **_):
+    signalling.rpush(f"finished:{task_id}", 1)
+
+
+def wait_for(job):
+    if not signalling.blpop([f"finished:{job.id}"], timeout=60):
+        raise TimeoutError(job.id)
+    signalling.rpush(f"finished:{job.id}", 1)

@@ -1,0 +1,26 @@
+import os
+
+import racekit
+
+racekit.record(entities={"send_receipt": "order_id"}, mode=os.environ.get("RECORDER_MODE", "all"))
+
+SECRET_KEY = "only for tests"
+ALLOWED_HOSTS = ["testserver"]
+ROOT_URLCONF = "receipts.views"
+INSTALLED_APPS = ["receipts"]
+DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
+DATABASES = {
+    "default": {"ENGINE": "django.db.backends.postgresql", "NAME": os.environ["PGDATABASE"]}
+}
+LOGGING = {
+    "version": 1,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "handlers": {
+        "file": {
+            "class": "logging.FileHandler",
+            "filename": os.environ["LOG"],
+            "formatter": "plain",
+        }
+    },
+    "loggers": {"racekit": {"handlers": ["file"], "propagate": False}},
+}
