@@ -33,3 +33,7 @@ CREATE MACRO statement_kind(statement) AS CASE upper(statement[:6])
         WHEN regexp_matches(statement, '(?i)^WITH\b') THEN 'read'
     END
 END;
+
+-- The first value under any of these names, in a list of {key, value}.
+CREATE MACRO pair_value(pairs, names) AS
+    nullif(list_filter(pairs, lambda pair: list_contains(names, pair.key))[1].value, '');

@@ -40,7 +40,7 @@ HISTORIES = {
             "welcome observed user=7 status=missing",
             "signup committed user=7",
         ],
-        [("early", "proven", None)],
+        [("early", "proven", True)],
     ),
     "after commit": ([WRITE, COMMIT, ENQUEUE, START, SAW_NEW, SENT], []),
     "commit logged late": ([WRITE, f"{ENQUEUE} transaction=none", START, SAW_NEW, COMMIT], []),

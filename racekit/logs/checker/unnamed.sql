@@ -11,19 +11,24 @@ HAVING bool_or(job_guess = 'entity') AND (
 );
 
 CREATE TABLE renamed AS
-WITH lines AS (
+WITH copied_once AS (
     SELECT
         *,
         hash(entity) AS row_key,
         if(zoned IS NULL, host, 0) AS timeline,
         -- Classes tell an entity's jobs apart only if every line names one.
-        if(bool_and(job IS NOT NULL) OVER (PARTITION BY entity), job, '') AS class,
-        bool_or(kind = 'published') OVER (PARTITION BY entity, class, timeline) AS has_enqueue,
-        kind = 'published' OR (kind = 'start' AND NOT has_enqueue) AS opens_job,
-        if(job_guess IS NULL, job_key, hash(entity, class, stamp, line)) AS own_key
+        if(bool_and(job IS NOT NULL) OVER (PARTITION BY entity), job, '') AS class
     FROM events
     WHERE job_key IS NOT NULL AND kind IS NOT NULL AND hash(entity) IN (FROM unclear)
     QUALIFY file = min(file) OVER (PARTITION BY entity, kind, stamp, job, timeline)
+),
+lines AS (
+    SELECT
+        *,
+        bool_or(kind = 'published') OVER (PARTITION BY entity, class, timeline) AS has_enqueue,
+        kind = 'published' OR (kind = 'start' AND NOT has_enqueue) AS opens_job,
+        if(job_guess IS NULL, job_key, hash(entity, class, stamp, line)) AS own_key
+    FROM copied_once
 ),
 placed AS (
     SELECT

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
 
-from racekit.logs.engine import Database, sql
-from racekit.logs.files import LogFile
+from racekit.logs.engine import sql
+from racekit.logs.readers.base import Block, Reader
+from racekit.logs.stamps import ISO, stamp_columns
 
-CANDIDATE_LINE = """contains(text, '=') AND NOT contains(text, '"racekit"')"""
+_CAUSAL = re.compile(
+    r"(?i)\btransaction=|\s(wrote|updated|inserted|created|commit(ted)?|rolled[ _-]?back|rollback"
+    r"|enqueued|published|started|observed|skipped|sent|delivered|effect|finished|completed"
+    r"|succeeded|done|failed|raised|retrying)\s+[\w.]+="
+)
 
 
-def read(database: Database, files: Sequence[LogFile]) -> None:
-    for step in ("parse", "order", "events"):
-        database.execute(sql(f"readers/plain_{step}"))
+class PlainReader(Reader):
+    name = "plain"
+
+    def recognises(self, block: Block) -> bool:
+        return any(map(_CAUSAL.search, block.sample))
+
+    def read(self, block: Block) -> str:
+        times = [found[0] for line in block.sample if (found := re.search(ISO, line))]
+        stamps = stamp_columns("clock", times) if times else "stamp, zoned, resolution"
+        return sql("readers/plain").replace("$iso", ISO).replace("$stamps", stamps)

@@ -1,26 +1,23 @@
-CREATE MACRO field(pairs, names) AS
-    nullif(list_filter(pairs, lambda pair: list_contains(names, pair.key))[1].value, '');
-
-CREATE TABLE plain_parsed AS
 WITH cleaned AS (
     -- Colour codes, and the marks left by bad bytes and by joining files, carry no meaning.
-    SELECT file, line, trim(regexp_replace(
+    SELECT * REPLACE (trim(regexp_replace(
         regexp_replace(text, '\x1b\[[0-9;]*m|[\x{feff}\x{fffd}\x{200b}\x00\x1a]', '', 'g'),
         '[\s\pZ]+', ' ', 'g'
-    )) AS text
-    FROM candidates
+    )) AS text)
+    FROM block
+    WHERE contains(text, '=')
 ),
-split AS (
-    SELECT file, line, text, regexp_extract(
+-- MATERIALIZED keeps the optimizer from copying the patterns into each filter that uses them.
+split AS MATERIALIZED (
+    SELECT * EXCLUDE (text), regexp_extract(
         text,
         '(?i)^((?:(?:\[[^\]]*\]:?|[-+\d]\S*|(?:ts|time|timestamp|level)=\S+|utc|[ap]m'
         || '|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|(?:debug|info|warn|warning|error):?) )*)'
         || '(\pL[^ =]*?):?(?: (\pL[\pL_ -]*))? ([\pL_][\pL\d_.]*=.*)$',
-        ['prefix', 'actor', 'verb', 'pairs']
+        ['prefix', 'name', 'verb', 'pairs']
     ) AS part
     FROM cleaned
 ),
--- MATERIALIZED keeps the optimizer from copying the patterns into each filter that uses them.
 paired AS MATERIALIZED (
     SELECT *, list_transform(
         regexp_extract_all(part.pairs, '[^ =,;]+=(?:"[^"]*"|[^ ,;]*)'),
@@ -30,35 +27,33 @@ paired AS MATERIALIZED (
         }
     ) AS pairs
     FROM split
+    WHERE part.name <> ''
 ),
 fields AS MATERIALIZED (
     SELECT
-        file, line, text,
-        part.actor AS actor,
+        line, host, stamp, zoned, resolution,
+        part.name AS name,
         regexp_replace(lower(part.verb), '[ -]', '_', 'g') AS verb,
-        lower(field(pairs, ['transaction'])) AS said_transaction,
-        field(pairs, ['job_id', 'jid', 'task_id']) AS job_id,
-        field(pairs, ['status', 'state']) AS status,
-        field(pairs, ['effect']) AS effect,
-        field(pairs, ['reason', 'error']) AS detail,
-        try_cast(field(pairs, ['attempt']) AS INTEGER) AS attempt,
+        lower(pair_value(pairs, ['transaction'])) AS said_transaction,
+        pair_value(pairs, ['job_id', 'jid', 'task_id']) AS id,
+        pair_value(pairs, ['status', 'state']) AS status,
+        pair_value(pairs, ['effect']) AS effect,
+        pair_value(pairs, ['reason', 'error']) AS detail,
+        pair_value(pairs, ['host']) AS machine,
         list_filter(pairs, lambda pair: pair.value <> '' AND NOT list_contains([
             'transaction', 'job_id', 'jid', 'task_id', 'status', 'state', 'effect', 'reason',
             'error', 'attempt', 'ts', 'time', 'timestamp', 'level', 'request_id', 'pid', 'host',
             'queue', 'duration'
         ], pair.key))[1] AS subject,
-        regexp_extract(
-            concat(part.prefix, ' ', field(pairs, ['ts', 'time', 'timestamp'])),
-            '(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?',
-            ['clock', 'zone']
-        ) AS stamp
+        nullif(regexp_extract(
+            concat(part.prefix, ' ', pair_value(pairs, ['ts', 'time', 'timestamp'])), '$iso'
+        ), '') AS clock
     FROM paired
-    WHERE part.actor <> ''
 ),
-classified AS (
+classified AS MATERIALIZED (
     SELECT
         *,
-        subject.key || '=' || subject.value AS entity,
+        regexp_replace(subject.key, '_id$', '') || '=' || subject.value AS entity,
         CASE
             WHEN said_transaction IN ('open', 'true') THEN true
             WHEN said_transaction IN ('none', 'closed', 'false') THEN false
@@ -77,27 +72,36 @@ classified AS (
             WHEN verb IN ('sent', 'delivered', 'effect') THEN 'effect'
             WHEN verb IN ('finished', 'completed', 'succeeded', 'done', 'failed', 'raised', 'retrying')
                 THEN 'finish'
-        END AS kind
+        END AS kind,
+        kind NOT IN ('write', 'commit', 'rollback') AS of_job
     FROM fields
 )
 SELECT
-    file, line, text, kind, actor, job_id, attempt, entity, detail, in_transaction,
-    kind NOT IN ('write', 'commit', 'rollback') AS of_job,
+    line,
+    kind,
+    $stamps,
+    if(machine IS NULL, host, hash(machine)) AS host,
+    if(of_job AND kind <> 'published', hash('job', coalesce(id, entity)), hash('row', entity)) AS actor,
+    if(of_job AND kind <> 'published', NULL, 'entity') AS actor_guess,
+    if(kind IN ('write', 'published'), in_transaction, NULL) AS in_transaction,
+    if(of_job, hash(coalesce(id, entity)), NULL) AS job_key,
+    if(of_job, name, NULL) AS job,
+    if(of_job, id, NULL) AS job_id,
+    if(of_job AND id IS NULL, 'entity', NULL) AS job_guess,
+    entity,
     CASE
+        WHEN kind NOT IN ('write', 'observed', 'skip') THEN NULL
         WHEN lower(status) IN ('missing', 'not_found') THEN 'missing'
         WHEN status IS NOT NULL THEN 'status=' || status
-        WHEN kind = 'write' THEN 'present'
+        WHEN kind = 'write' AND verb <> 'updated' THEN 'present'
     END AS state,
-    CASE WHEN kind = 'effect' THEN coalesce(effect, verb) END AS effect,
+    kind = 'write' AND (verb IN ('inserted', 'created') OR (status IS NULL AND verb <> 'updated'))
+        AS inserted,
     CASE
         WHEN verb = 'retrying' THEN 'retry'
         WHEN verb IN ('failed', 'raised') THEN 'raised'
         WHEN kind = 'finish' THEN 'done'
     END AS outcome,
-    stamp.zone <> '' AS zoned,
-    try_cast(
-        replace(stamp.clock, ',', '.') || if(stamp.zone IN ('', 'UTC'), 'Z', stamp.zone)
-        AS TIMESTAMPTZ
-    ) AS time
+    if(kind = 'effect', coalesce(effect, verb), detail) AS label
 FROM classified
-WHERE kind IS NOT NULL AND (entity IS NOT NULL OR (of_job AND job_id IS NOT NULL));
+WHERE kind IS NOT NULL AND (entity IS NOT NULL OR (of_job AND id IS NOT NULL))

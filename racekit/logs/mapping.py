@@ -1,0 +1,117 @@
+"""Drafts a mapping from what is in an application's logs, for the user to complete."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from racekit.errors import RacekitError
+from racekit.logs import engine, files
+from racekit.logs.readers.app.mapping import KINDS, Mapping
+from racekit.logs.readers.app.shapes import Shape
+from racekit.logs.readers.app.survey import is_foreign, survey
+from racekit.logs.readers.app.syntax import PREFIX_TIME, Json, Logfmt, Record, Syntax, tables
+from racekit.logs.readers.base import Block
+
+_MOST_EVENTS = 40
+_HINTS = {
+    "event": "what happened",
+    "time": "when",
+    "entity": "the key of the row that the job needs; a list if there are several",
+    "job_id": "the same on the enqueue and on the job's own lines",
+    "job": "the job's class or name",
+    "request_id": "the same on the write, the enqueue and the commit",
+    "in_transaction": "true or false, on the enqueue",
+    "state": "the row's state, as written and as the job saw it",
+}
+_SHADES = {"skip-missing": "missing", "responded": "ignore"}
+
+
+@dataclass(frozen=True)
+class Draft:
+    fields: Sequence[str]
+    events: Sequence[tuple[str, int, str | None]]
+    """Each name, how often it was seen, and the kind that it is taken for."""
+    toml: str
+
+
+def draft(paths: Sequence[Path]) -> Draft:
+    """From the first block of each file, which is some tens of thousands of lines."""
+    records: list[Record] = []
+    shapes: list[Shape] = []
+    roles: dict[str, list[str]] = {role: [] for role in _HINTS}
+    with engine.connect() as database:
+        for path in paths:
+            file = files.LogFile(str(path))
+            _, text = next(file.blocks(), (0, ""))
+            lines = text.split("\n")
+            block = Block(database.cursor(), 0, lines[:: len(lines) // 500 + 1], file.head)
+            if not (found := next(_readings(block), None)):
+                continue
+            syntax, sampled = found
+            block.database.execute(engine.sql("block"), [0, text])
+            known = Mapping().roles(sampled)["event"]
+            seen = survey(block, syntax, Mapping({} if known else {"event": _guess_event(sampled)}))
+            records += seen.records or sampled
+            shapes += seen.shapes
+            for role, names in roles.items():
+                names += [name for name in seen.roles[role] if name not in [*names, PREFIX_TIME]]
+    if not records:
+        raise RacekitError(
+            "found no JSON Lines, logfmt or CSV records to map. A mapping is only for an "
+            "application's own structured log: analyze other formats without --init."
+        )
+    fields = list(dict.fromkeys(name for r in records for name in r if name != PREFIX_TIME))
+    counts: Counter[str] = Counter()
+    for shape in shapes:
+        counts[shape.event] += shape.lines if shape.event and shape.example else 0
+    kinds = {shape.event: shape.meaning for shape in shapes if shape.meaning}
+    events = [(name, count, kinds.get(name)) for name, count in (+counts).most_common()]
+    return Draft(fields, events, "\n".join(_toml(fields, roles, events)) + "\n")
+
+
+def _readings(block: Block) -> Iterator[tuple[Syntax, list[Record]]]:
+    syntaxes: list[Syntax] = [Json(), *tables(block.head), Logfmt()]
+    for syntax in syntaxes:
+        records = [r for r in map(syntax.record, block.sample) if r and not is_foreign(r)]
+        if len(records) * 3 > len(block.sample):
+            yield syntax, records
+
+
+def _guess_event(records: Sequence[Record]) -> list[str]:
+    """The field that most records have, with the most different words in it."""
+
+    def promise(name: str) -> tuple[bool, int]:
+        values = [record[name] for record in records if name in record]
+        wordy = {value for value in values if not any(map(str.isdigit, value))}
+        return len(values) > 0.9 * len(records) and bool(wordy), len(wordy)
+
+    return [max(dict.fromkeys(name for record in records for name in record), key=promise)]
+
+
+def _toml(
+    fields: Sequence[str],
+    roles: dict[str, list[str]],
+    events: Sequence[tuple[str, int, str | None]],
+) -> Iterator[str]:
+    yield "# Fill in the blanks that your logs have, then: racekit analyze --mapping THIS_FILE LOGS"
+    yield f"# Fields found: {', '.join(map(_quoted, fields))}"
+    yield "\n[fields]"
+    for role, names in roles.items():
+        # Naming these would switch off the choice that is made for each event.
+        automatic = "# " if names and role in {"entity", "state"} else ""
+        value = ", ".join(map(_quoted, names or [""]))
+        yield f"{automatic}{role} = {f'[{value}]' if len(names) > 1 else value}  # {_HINTS[role]}"
+    yield f"\n# Kinds: {', '.join(KINDS[:11])},\n# {', '.join(KINDS[11:])}."
+    yield "[events]"
+    for name, count, kind in sorted(events, key=lambda event: not event[2])[:_MOST_EVENTS]:
+        # A shade that has no name here is left to be guessed again.
+        line = f"{_quoted(name)} = {_quoted(_SHADES.get(kind or '', kind or ''))}  # {count} lines"
+        yield line if kind in {None, *KINDS, *_SHADES} else f"# {line}"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,150 @@
+"""An application's own records: JSON Lines, logfmt or a CSV export."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from string import Template
+
+from racekit.logs.engine import Database, exists, sql
+from racekit.logs.options import Options
+from racekit.logs.readers.app import mapping, names
+from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape, actor_role
+from racekit.logs.readers.app.survey import Survey, is_foreign, survey
+from racekit.logs.readers.app.syntax import Csv, Json, Logfmt, Syntax, tables
+from racekit.logs.readers.base import Block, Reader
+from racekit.logs.stamps import stamp_columns
+
+_KINDS = {
+    **dict.fromkeys(WRITES, "write"),
+    **dict.fromkeys(ENQUEUES, "published"),
+    **dict.fromkeys(("done", "retry", "failed", "raised"), "finish"),
+    "enqueue-failed": "enqueue-requested",
+    "missing": "observed",
+    "skip-missing": "skip",
+    **dict.fromkeys(("ignore", "responded")),
+}
+_OUTCOMES = {name: name for name in ("done", "retry", "failed", "raised")}
+_STATES = {
+    **dict.fromkeys(("missing", "skip-missing", "deleted"), "missing"),
+    **dict.fromkeys(("inserted", "observed"), "present"),
+}
+
+
+class AppReader(Reader):
+    def __init__(self, options: Options, names: Sequence[str]) -> None:
+        super().__init__(options, names)
+        self.mapping = mapping.load(options.mapping)
+        self._with_records: set[int] = set()
+        self._with_events: set[int] = set()
+
+    def syntaxes(self, block: Block) -> Iterator[Syntax]:
+        raise NotImplementedError
+
+    def syntax(self, block: Block) -> Syntax | None:
+        for syntax in self.syntaxes(block):
+            records = (record for record in map(syntax.record, block.sample) if record)
+            if any(not is_foreign(r) and self.mapping.roles([r])["event"] for r in records):
+                return syntax
+        return None
+
+    def recognises(self, block: Block) -> bool:
+        return self.syntax(block) is not None
+
+    def read(self, block: Block) -> str:
+        syntax = self.syntax(block)
+        assert syntax is not None
+        found = survey(block, syntax, self.mapping)
+        self._with_records.add(block.file)
+        if any(_kind(shape) for shape in found.shapes):
+            self._with_events.add(block.file)
+        self.notices = [
+            f"{self.names[file]} has records, but no event that racekit knows. "
+            "Run racekit analyze --init on it to name its fields and events."
+            for file in sorted(self._with_records - self._with_events)
+        ]
+        if block.file not in self._with_events:
+            return "SELECT line FROM block LIMIT 0"
+        # Without an event's name a line of pairs is more likely a plain causal line.
+        shapes = [s for s in found.shapes if s.event or not isinstance(syntax, Logfmt)]
+        meanings = json.dumps([_row(shape, found) for shape in shapes])
+        block.database.execute(sql("readers/app/meanings"), [meanings])
+        return self._select(found)
+
+    def _select(self, found: Survey) -> str:
+        times = [r[name] for r in found.records for name in found.roles["time"][:1] if name in r]
+        actor = actor_role(found.shapes)
+        return Template(sql("readers/app/events")).substitute(
+            {role: found.column(role) for role in mapping.ROLES},
+            entity=_by_shape("entity", found),
+            state=_by_shape("state", found),
+            stamps=stamp_columns("clock", times, self.mapping.day_first)
+            if times
+            else "stamp, zoned, resolution",
+            actor=found.column(actor) if actor.endswith(("t_id", "n_id")) else "NULL",
+            by_process=actor in {"thread", "process"},
+        )
+
+    def finish(self, database: Database) -> None:
+        if exists(database, "events WHERE kind = 'write' AND starts_with(label, 'status=')"):
+            database.execute(sql("readers/app/named_states"))
+        if exists(
+            database, "events WHERE kind = 'observed' AND job_guess = 'entity' AND job IS NULL"
+        ):
+            database.execute(sql("readers/app/polls"))
+
+
+class JsonReader(AppReader):
+    name = "json"
+
+    def syntaxes(self, block: Block) -> Iterator[Syntax]:
+        yield Json()
+
+
+class LogfmtReader(AppReader):
+    name = "logfmt"
+
+    def syntaxes(self, block: Block) -> Iterator[Syntax]:
+        yield Logfmt()
+
+
+class CsvReader(AppReader):
+    name = "csv"
+
+    def syntaxes(self, block: Block) -> Iterator[Csv]:
+        for table in tables(block.head):
+            if self.mapping.roles([dict.fromkeys(table.header, "")])["event"]:
+                yield table
+
+
+def _kind(shape: Shape) -> str | None:
+    return _KINDS.get(shape.meaning or "ignore", shape.meaning)
+
+
+def _row(shape: Shape, found: Survey) -> dict[str, object]:
+    meaning, kind, said = shape.meaning or "", _kind(shape), names.words(shape.event)
+    own_type = shape.entity is None or names.plain_name(shape.entity) == "entity"
+    named_state = f"status={said[-1]}" if meaning == "write" and not shape.state else None
+    return {
+        "shape": shape.key,
+        "kind": kind,
+        "of_job": shape.of_job,
+        "entity_field": found.fields.index(shape.entity) if shape.entity else None,
+        "prefix": ""
+        if own_type
+        else f"{names.noun(shape.entity or '') or names.plain_name(shape.entity or '')}=",
+        "state_field": found.fields.index(shape.state) if shape.state else None,
+        "said_state": _STATES.get(meaning),
+        "said_outcome": "raised" if meaning == "enqueue-failed" else _OUTCOMES.get(meaning),
+        "said_job": names.stem(shape.event) or None if meaning in ENQUEUES else None,
+        "said_label": shape.event if kind == "effect" else named_state,
+        "inserted": meaning == "inserted",
+        "after_commit": meaning == "published-after-commit",
+        "deferrable_enqueue": meaning == "maybe-published",
+    }
+
+
+def _by_shape(role: str, found: Survey) -> str:
+    numbers = [found.fields.index(name) for name in found.roles[role]]
+    cases = " ".join(f"WHEN {number} THEN f{number}" for number in numbers)
+    return f"CASE {role}_field {cases} END" if cases else "NULL::VARCHAR"

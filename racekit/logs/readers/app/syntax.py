@@ -1,0 +1,133 @@
+"""JSON Lines, logfmt and CSV as flat records: in Python for samples, and in SQL for the rest."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from racekit.logs.stamps import ISO
+
+Record = dict[str, str]
+PREFIX_TIME = "(time before the record)"
+
+_PAIR = r"""([\w@.\-/]+)=("(?:[^"\\]|\\.)*"|'[^']*'|\S*)"""
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "") + "'"
+
+
+class Syntax(Protocol):
+    def record(self, line: str) -> Record:
+        """The line's fields that have a value. Empty if it is no record."""
+
+    def select(self, fields: Sequence[str]) -> str:
+        """A SELECT over `block` of each record's `line`, `text` and these fields as `f0`..."""
+
+
+def _columns(fields: Sequence[str], value: Callable[[str], str]) -> str:
+    prefix_time = f"regexp_extract(text, '^[^{{=]*?({ISO})', 1)"
+    return ", ".join(
+        f"nullif({prefix_time if name == PREFIX_TIME else value(name)}, '') AS f{number}"
+        for number, name in enumerate(fields)
+    )
+
+
+def _prefix_time(prefix: str) -> Record:
+    return {PREFIX_TIME: found[0]} if (found := re.search(ISO, prefix)) else {}
+
+
+@dataclass
+class Json:
+    pointers: dict[str, str] = field(default_factory=dict)
+    prefixed: bool = False
+
+    def record(self, line: str) -> Record:
+        prefix, brace, rest = line.partition("{")
+        try:
+            record = dict(self._flatten(json.loads(brace + rest, parse_float=str), "", ""))
+        except (ValueError, RecursionError):
+            return {}
+        self.prefixed |= bool(prefix)
+        return record | _prefix_time(prefix)
+
+    def _flatten(self, value: object, name: str, pointer: str) -> Iterator[tuple[str, str]]:
+        if isinstance(value, list):
+            value = {"0": value[0]} if value else None
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                step = key.replace("~", "~0").replace("/", "~1")
+                yield from self._flatten(inner, f"{name}.{key}", f"{pointer}/{step}")
+        elif value is not None and value != "" and name.isprintable():
+            self.pointers[name[1:]] = pointer
+            yield name[1:], str(value)
+
+    def select(self, fields: Sequence[str]) -> str:
+        own = [name for name in fields if name != PREFIX_TIME]
+        pointers = ", ".join(literal(self.pointers[name]) for name in own)
+        body = "text[strpos(text, '{'):]" if self.prefixed else "text"
+        return (
+            f"SELECT * EXCLUDE (found), {_columns(fields, lambda n: f'found[{own.index(n) + 1}]')} "
+            f"FROM (SELECT *, try(json_extract_string({body}, [{pointers}])) AS found FROM block) "
+            "WHERE found IS NOT NULL"
+        )
+
+
+class Logfmt:
+    def record(self, line: str) -> Record:
+        pairs = re.findall(_PAIR, line, re.ASCII)
+        record = {key: value.strip("\"'") for key, value in pairs if value.strip("\"'")}
+        return record | _prefix_time(line.partition("=")[0]) if len(record) > 1 else {}
+
+    def select(self, fields: Sequence[str]) -> str:
+        def value(name: str) -> str:
+            return f"trim(found[list_position(keys, {literal(name)})], '\"''')"
+
+        return (
+            f"SELECT * EXCLUDE (keys, found), {_columns(fields, value)} FROM (SELECT *, "
+            f"regexp_extract_all(text, {literal(_PAIR)}, 1) AS keys, "
+            f"regexp_extract_all(text, {literal(_PAIR)}, 2) AS found FROM block) "
+            "WHERE len(keys) > 1"
+        )
+
+
+@dataclass
+class Csv:
+    delimiter: str
+    header: Sequence[str]
+
+    def record(self, line: str) -> Record:
+        row = cells(line, self.delimiter)
+        if row == self.header or len(row) < 2:
+            return {}
+        return {name: cell for name, cell in zip(self.header, row, strict=False) if cell}
+
+    def select(self, fields: Sequence[str]) -> str:
+        def value(name: str) -> str:
+            return f"""replace(trim(found[{self.header.index(name) + 1}], '" '), '""', '"')"""
+
+        cell = literal(f'( *"(?:[^"]|"")*" *|[^{self.delimiter}]*){self.delimiter}')
+        return (
+            f"SELECT * EXCLUDE (found), {_columns(fields, value)} FROM (SELECT *, "
+            f"regexp_extract_all(text || '{self.delimiter}', {cell}, 1) AS found FROM block) "
+            # A row that was cut short may end in half an id. One quote too few is a line break.
+            f"WHERE len(found) >= {len(self.header)} "
+            """OR strlen(regexp_replace(text, '[^"]+', '', 'g')) % 2 = 1"""
+        )
+
+
+def cells(line: str, delimiter: str) -> list[str]:
+    rows = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(rows, [])]
+
+
+def tables(head: Sequence[str]) -> Iterator[Csv]:
+    """Each reading of the first lines as a header, the widest first: a title has few cells."""
+    rows = [(cells(line, mark), mark) for line in head if "{" not in line for mark in ",;\t"]
+    for header, delimiter in sorted(rows, key=lambda row: -len(set(row[0]))):
+        if len(header) > 1 and not any(re.match(r"\d|.*=", cell) for cell in header):
+            yield Csv(delimiter, header)
