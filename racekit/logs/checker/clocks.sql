@@ -12,6 +12,8 @@ WITH waits AS (
         bool_or(enqueue.zoned IS NULL OR run.zoned IS NULL) AS untimed,
         bool_or(NOT enqueue.zoned OR NOT run.zoned) AS zoneless,
         bool_or(enqueue.zoned <> run.zoned) AS mixed_zones,
+        count(DISTINCT job.job_key) AS jobs_seen,
+        bool_or(enqueue.host = run.host OR enqueue.process = run.process) AS one_host,
         any_value(enqueue.file) AS publisher_file,
         any_value(run.file) AS worker_file
     FROM jobs AS job
@@ -27,13 +29,16 @@ judged AS (
         round(shortest / 9e8)::BIGINT * 900000000 AS quarter_hours,
         NOT untimed AND zoneless AND publisher <> worker AND quarter_hours <> 0
             AND abs(shortest - quarter_hours) < 30000000 AS wrong_zone,
-        NOT untimed AND generous < 0 AS behind
+        NOT untimed AND generous < 0 AS behind,
+        -- Several jobs, and not one picked up promptly: a long queue, or a clock that is ahead.
+        NOT untimed AND one_host IS NOT true AND jobs_seen >= 4
+            AND shortest - if(wrong_zone, quarter_hours, 0) > 250000 AS maybe_ahead
     FROM waits
 )
 SELECT
     *,
     CASE WHEN wrong_zone THEN quarter_hours WHEN behind THEN shortest ELSE 0 END AS shift,
-    if(publisher = worker OR untimed, 0, greatest(shortest - shift, 0)) AS slack,
+    if((publisher = worker AND NOT maybe_ahead) OR untimed, 0, greatest(shortest - shift, 0)) AS slack,
     untimed AND publisher <> worker AS incomparable,
     NOT (wrong_zone OR behind OR incomparable OR coalesce(two_hosts, false))
         AND NOT (coalesce(mixed_zones, false) AND shortest > 60000000) AS trusted

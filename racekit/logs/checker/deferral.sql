@@ -5,23 +5,38 @@ CREATE TABLE exposure AS
 WITH own AS (
     SELECT
         *,
-        (undone_id IS NOT NULL AND ran) OR surely_ran_before_commit IS true AS surely_escaped,
-        surely_escaped OR ran_before_commit IS true OR old_id IS NOT NULL AS escaped
-    FROM facts
+        -- Among a process's threads, the rollback may have been another's.
+        (undone_id IS NOT NULL AND ran AND actor_guess IS DISTINCT FROM 'process')
+            OR surely_ran_before_commit IS true AS surely_escaped,
+        -- Undoing a skew puts the quickest job at its enqueue, even one that waited for the commit.
+        surely_escaped OR ran_before_commit_on_one_clock IS true
+            OR (old_id IS NOT NULL AND coalesce(start_lag <= slack, true)) AS escaped,
+        -- No COMMIT fits in so short a time, so it came before the enqueue and was logged after.
+        said_inside IS NULL AND commit_line_stamp - anchor_stamp < 1000 AS commit_logged_late
+    FROM facts LEFT JOIN (
+        SELECT id AS commit_id, stamp AS commit_line_stamp FROM story
+        WHERE kind = 'commit' AND resolution = 1
+    ) USING (commit_id)
     WHERE basis = 'enclosing'
 )
 SELECT
     job_key,
     CASE
-        WHEN actor_guess = 'process' AND NOT needs_a_row THEN NULL
+        WHEN actor_guess = 'process' AND NOT needs_a_keyed_row THEN NULL
         WHEN surely_escaped OR (said_inside AND NOT deferrable_enqueue) THEN 'proven'
         WHEN NOT deferrable_enqueue AND complete THEN 'proven'
         WHEN NOT deferrable_enqueue THEN if(
-            old_id IS NULL AND bool_or(saw_new_before_commit_line) OVER (PARTITION BY job),
+            old_id IS NULL
+                AND bool_or(saw_new_before_commit_line OR commit_logged_late) OVER (PARTITION BY job),
             NULL,
             'likely'
         )
         WHEN (SELECT bool_and(outcome = 'done') FROM events WHERE kind = 'never-defers')
+            -- Sidekiq's transactional push defers on any Rails: nothing gets out, not even on a rollback.
+            AND (bool_or(escaped) OVER () OR (
+                min(anchor_stamp) FILTER (undone_id IS NOT NULL) OVER ()
+                    < max(anchor_stamp) FILTER (ran) OVER ()
+            ) IS NOT true)
             THEN 'proven'
         -- Another job of its class got out, in this process or later, so before any fix.
         WHEN escaped OR bool_or(escaped) OVER (PARTITION BY job, publisher)

@@ -20,6 +20,13 @@ WHERE job_key IN (SELECT job_key FROM overview WHERE NOT published)
         WHERE kind = 'write' AND EXISTS (FROM overview WHERE NOT published)
     );
 
+-- A safe job can be the only sign of a clock that is behind.
+INSERT INTO focus
+SELECT job_key FROM overview
+WHERE wait < 0 AND job_key NOT IN (FROM focus) AND EXISTS (FROM focus)
+ORDER BY wait, job_key
+LIMIT 20;
+
 -- Those jobs' events, and all that their enqueuers and the writers of their rows did.
 CREATE TABLE story AS
 WITH own AS MATERIALIZED (

@@ -15,6 +15,8 @@ WITH lines AS (
             PARTITION BY job_key
             ORDER BY
                 kind IN ('read', 'write') OR coalesce(key_of(entity), '') = '',
+                -- Statements were joined by time because the worker's log names no row.
+                job_guess IS DISTINCT FROM 'time',
                 kind NOT IN ('enqueue-requested', 'published'),
                 id
         ) AS argument,
@@ -52,7 +54,12 @@ SELECT
     coalesce(arg_max(kind = 'skip' OR state IS NOT DISTINCT FROM 'missing', id) FILTER (
         kind IN ('start', 'skip', 'observed') OR (kind = 'finish' AND outcome <> 'done')
     ), false) AS ended_empty_handed,
-    arg_max(outcome, id) FILTER (kind = 'finish') AS last_outcome,
+    -- Of two logs of one attempt, only one may say that the failure was final.
+    CASE
+        WHEN arg_max(outcome, id) FILTER (kind = 'finish') = 'failed' AND bool_or(outcome = 'raised')
+            FILTER (kind = 'finish') THEN 'raised'
+        ELSE arg_max(outcome, id) FILTER (kind = 'finish')
+    END AS last_outcome,
     arg_max(state, id) FILTER (kind = 'observed') AS last_observed,
     coalesce(bool_or(kind = 'finish' AND outcome = 'done' AND id > last_failure), false)
         AS succeeded_on_retry,

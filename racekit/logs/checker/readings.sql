@@ -6,7 +6,13 @@ SELECT
     run.since - coalesce(shift, 0) AS since,
     coalesce(run.until, run.stamp + 1000) - coalesce(shift, 0) AS until,
     coalesce(slack, 0) AS slack,
-    coalesce(trusted, run.clock = anchor.clock) AND run.ahead IS NOT true AS trusted,
+    coalesce(maybe_ahead, false) AS maybe_ahead,
+    coalesce(trusted, run.clock = anchor.clock) AND run.ahead IS NOT true
+        -- Written just after the commit's line and stamped long before it: these are two clocks.
+        AND (
+            run.file = ending.file AND run.line - ending.line BETWEEN 1 AND 10
+            AND run.stamp < ending.stamp - 1000000 AND files.direction > 0.5
+        ) IS NOT true AS trusted,
     coalesce(incomparable, false) AS incomparable,
     anchor.surely_since AS commit_surely_since,
     anchor.since AS commit_since,
@@ -14,6 +20,8 @@ SELECT
 FROM links AS link
 JOIN fates AS anchor ON anchor.id = anchor_id
 JOIN story AS run ON run.job_key = link.job_key
+LEFT JOIN story AS ending ON ending.id = anchor.commit_id
+LEFT JOIN files ON files.file = run.file
 LEFT JOIN clocks ON publisher = anchor.clock AND worker = run.clock
 WHERE run.kind NOT IN ('enqueue-requested', 'published');
 
@@ -28,6 +36,7 @@ SELECT
     -- Two hosts' clocks differ a little even when nothing shows it.
     coalesce(bool_or(until < commit_since - if(trusted, 0, 100000) AND NOT incomparable), false)
         AS ran_before_commit,
+    coalesce(bool_or(trusted AND until < commit_since), false) AS ran_before_commit_on_one_clock,
     coalesce(bool_or(trusted AND until <= commit_surely_since), false) AS surely_ran_before_commit
 FROM runs
 GROUP BY job_key;
@@ -110,6 +119,8 @@ SELECT
         AS surely_read_before,
     -- By how much a read ended before the commit began, and began before the commit ended.
     max(commit_since - until) FILTER (timed AND keyed) AS read_lead,
+    max(commit_since - until) FILTER (timed AND keyed AND trusted) AS trusted_read_lead,
+    max(commit_until - coalesce(since, stamp) + slack) FILTER (timed AND maybe_ahead) AS overlap_if_ahead,
     max(commit_until - coalesce(since, stamp) + slack * (NOT trusted)::INTEGER) FILTER (timed)
         AS read_overlap
 FROM attempts

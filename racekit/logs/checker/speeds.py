@@ -13,6 +13,8 @@ _FEWEST_JOBS = 6
 _VALLEY_BINS = 2
 _FAR = 6
 """The useful path is at least this many bins, about 2.3 times, above the cluster's edge."""
+_APART = 10
+"""The middles of the two clusters are at least this many bins, about 4 times, apart."""
 
 
 def find_speeds(database: Database) -> None:
@@ -37,8 +39,7 @@ def fast_below(bins: Mapping[int, int]) -> float | None:
     total = sum(bins.values())
     if total < _FEWEST_JOBS:
         return None
-    passed = itertools.accumulate(bins[number] for number in sorted(bins))
-    useful = next(n for n, jobs in zip(sorted(bins), passed, strict=True) if jobs >= total * 0.8)
+    useful = _quantile(bins, 0.8)
 
     def crowd(first: int) -> int:
         return sum(bins.get(first + offset, 0) for offset in range(_VALLEY_BINS))
@@ -50,7 +51,19 @@ def fast_below(bins: Mapping[int, int]) -> float | None:
         lonely = below < 3 and spread > total * 0.5 and total > 50
         return below > 0 and crowd(edge) * 2 <= below - below**0.5 * (total > 50) * 3 and not lonely
 
-    valleys = [edge for edge in range(min(bins) + 1, useful - _FAR + 1) if is_valley(edge)]
+    def separates(edge: int) -> bool:
+        fast = {number: jobs for number, jobs in bins.items() if number <= edge}
+        slow = {number: jobs for number, jobs in bins.items() if number > edge}
+        return _quantile(slow, 0.5) - _quantile(fast, 0.5) >= _APART
+
+    edges = range(min(bins) + 1, useful - _FAR + 1)
+    valleys = [edge for edge in edges if is_valley(edge) and separates(edge)]
     if not valleys:
         return None
     return float(_STEP ** (max(valleys) + 1))
+
+
+def _quantile(bins: Mapping[int, int], share: float) -> int:
+    numbers, wanted = sorted(bins), sum(bins.values()) * share
+    passed = itertools.accumulate(bins[number] for number in numbers)
+    return next(number for number, jobs in zip(numbers, passed, strict=True) if jobs >= wanted)

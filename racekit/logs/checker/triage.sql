@@ -4,6 +4,8 @@ SELECT
     job_key,
     max(hash(job)) FILTER (job IS NOT NULL) AS class,
     bool_or(kind = 'published') AS published,
+    bool_or(kind = 'write') AS writes_rows,
+    min(stamp) FILTER (kind = 'start') - min(stamp) FILTER (kind = 'published') AS wait,
     bool_or(kind = 'published' AND in_transaction IS NOT false) AS maybe_inside,
     bool_or(
         exact OR kind = 'skip' OR state = 'missing' AND kind <> 'write'

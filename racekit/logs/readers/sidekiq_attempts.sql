@@ -34,7 +34,8 @@ INSERT INTO events BY NAME
 WITH attempts AS (
     SELECT
         file,
-        min(line) FILTER (form IN ('start', 'performing')) AS start_line,
+        coalesce(min(line) FILTER (form = 'performing'), min(line) FILTER (form = 'start'))
+            AS start_line,
         coalesce(
             min(line) FILTER (state = 'missing' AND form <> 'sql'),
             min(line) FILTER (kind = 'finish' OR form IN ('done', 'fail', 'exception'))
