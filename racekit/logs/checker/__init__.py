@@ -10,6 +10,7 @@ from racekit.errors import RacekitError
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage
+from racekit.logs.checker.attribution import attribute_statements
 from racekit.logs.checker.examples import examples
 from racekit.logs.checker.notices import about_clocks
 from racekit.logs.checker.speeds import find_speeds
@@ -34,6 +35,7 @@ def check(
     database.execute("CREATE TABLE ambiguous (job_key UBIGINT)")
     if exists(database, "events WHERE job_guess = 'entity'"):
         run("unnamed")
+    notices = [*notices, *attribute_statements(database)]
     run("triage")
     find_speeds(database)
     run("focus")

@@ -21,7 +21,7 @@ replies AS (
     WHERE enqueue.actor_guess IS NULL
 ),
 first_runs AS (
-    SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - slack * (NOT trusted)::INTEGER) AS stamp
+    SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - slack * (maybe_ahead OR NOT trusted)::INTEGER) AS stamp
     FROM jobs AS job
     JOIN story AS enqueue ON enqueue.id = published_id
     JOIN story AS run ON run.job_key = job.job_key AND run.kind <> 'published'
@@ -92,13 +92,21 @@ SELECT
     enqueue.process AS publisher,
     coalesce(enqueue.deferrable_enqueue, false) AS deferrable_enqueue,
     coalesce(enqueue.before_orphan_ending, false) AS begins_mid_transaction,
+    enqueue.complete IS NOT true AND enqueue.actor_guess IS NULL AS request_logs_no_write,
     coalesce(
         enqueue.in_transaction IS NOT NULL OR enqueue.shows_statements OR enqueue.shows_endings, false
     ) AS shows_transactions,
     reply_id,
     first_runs.stamp > replies.until AS started_after_reply,
     coalesce(replies.outcome <> 'done', false) AS request_failed,
-    coalesce(duration < fast_below, false) AS too_fast,
+    coalesce(cut_short, duration < fast_below, false) AS too_fast,
+    coalesce(watched, false) AS watched,
+    coalesce(contested, false) AS contested,
+    coalesce(
+        link.basis = 'enclosing' AND shows_reads AND NOT worked AND last_outcome = 'done'
+            AND class IN (SELECT class FROM overview WHERE writes_rows),
+        false
+    ) AS wrote_nothing,
     duration >= fast_below AS took_its_time,
     starts.* EXCLUDE (job_key),
     readings.* EXCLUDE (job_key),
@@ -106,6 +114,7 @@ SELECT
 FROM jobs AS job
 JOIN overview USING (job_key)
 LEFT JOIN speeds USING (class)
+LEFT JOIN attributed USING (job_key)
 LEFT JOIN links AS link USING (job_key)
 LEFT JOIN starts USING (job_key)
 LEFT JOIN readings USING (job_key)

@@ -21,6 +21,8 @@ WITH lines AS (
                 id
         ) AS argument,
         count(*) FILTER (kind = 'start') OVER (PARTITION BY job_key, file) AS starts_in_file,
+        -- As in Celery's log, where nothing but its end shows that a retry ran.
+        NOT bool_or(kind IN ('start', 'skip', 'observed')) OVER (PARTITION BY job_key) AS only_ends,
         max(id) FILTER (kind = 'finish' AND outcome <> 'done') OVER (PARTITION BY job_key)
             AS last_failure
     FROM story
@@ -52,7 +54,7 @@ SELECT
     coalesce(bool_or(kind = 'effect' AND NOT in_transaction), false) AS had_outside_effect,
     -- A job that returns after a skip has still skipped.
     coalesce(arg_max(kind = 'skip' OR state IS NOT DISTINCT FROM 'missing', id) FILTER (
-        kind IN ('start', 'skip', 'observed') OR (kind = 'finish' AND outcome <> 'done')
+        kind IN ('start', 'skip', 'observed') OR (kind = 'finish' AND (outcome <> 'done' OR only_ends))
     ), false) AS ended_empty_handed,
     -- Of two logs of one attempt, only one may say that the failure was final.
     CASE

@@ -42,19 +42,34 @@ orphans AS (
     GROUP BY job_key, job.entity, not_found
 ),
 open_writes AS (FROM writes WHERE inside AND NOT exact),
+-- An INSERT does not show the key that the database gave it, nor an UPDATE of many rows any key.
+-- Of those so far, the one that ended last is the one that can still have been open.
+keyless_writes AS (
+    SELECT
+        entity, stamp, coalesce(inserted, false) AS inserted,
+        arg_max({'id': id, 'actor': actor}, [coalesce(until, stamp), id]) OVER so_far AS longest,
+        max(coalesce(until, stamp)) OVER so_far AS until,
+        max(id) FILTER (undone_id IS NOT NULL) OVER so_far AS undone,
+        max(until) FILTER (undone_id IS NOT NULL) OVER so_far AS undone_until
+    FROM open_writes
+    WHERE key_of(entity) = ''
+    WINDOW so_far AS (PARTITION BY entity, coalesce(inserted, false) ORDER BY stamp)
+),
 overlap AS (
-    SELECT orphan.job_key, 'overlap', coalesce(keyed.id, keyless.id)
-    FROM orphans AS orphan
-    ASOF LEFT JOIN open_writes AS keyed
-        ON keyed.entity = orphan.entity AND orphan.stamp + 1000 >= keyed.stamp
-    -- An INSERT does not show the key that the database gave it.
-    ASOF LEFT JOIN (FROM open_writes WHERE inserted) AS keyless
-        ON keyless.entity = type_of(orphan.entity) || '=' AND orphan.stamp + 1000 >= keyless.stamp
-    WHERE if(
-        keyed.id IS NOT NULL,
-        NOT list_contains(orphan.actors, keyed.actor),
-        not_found AND NOT list_contains(orphan.actors, keyless.actor) AND keyless.id IS NOT NULL
+    SELECT job_key, 'overlap', anchor_id FROM (
+        SELECT orphan.job_key, CASE
+            WHEN keyed.id IS NOT NULL THEN if(list_contains(actors, keyed.actor), NULL, keyed.id)
+            WHEN list_contains(actors, keyless.longest.actor) THEN NULL
+            WHEN keyless.until > orphan.stamp THEN keyless.longest.id
+            WHEN not_found AND keyless.undone_until > orphan.stamp - 100000 THEN keyless.undone
+        END AS anchor_id
+        FROM orphans AS orphan
+        ASOF LEFT JOIN open_writes AS keyed
+            ON keyed.entity = orphan.entity AND orphan.stamp + 1000 >= keyed.stamp
+        ASOF LEFT JOIN keyless_writes AS keyless ON keyless.entity = type_of(orphan.entity) || '='
+            AND keyless.inserted = not_found AND orphan.stamp + 1000 >= keyless.stamp
     )
+    WHERE anchor_id IS NOT NULL
 )
 FROM declared UNION ALL FROM enclosing UNION ALL FROM adjacent UNION ALL FROM overlap;
 

@@ -60,7 +60,10 @@ def fast_below(bins: Mapping[int, int]) -> float | None:
     valleys = [edge for edge in edges if is_valley(edge) and separates(edge)]
     if not valleys:
         return None
-    return float(_STEP ** (max(valleys) + 1))
+    # Beside a tall cluster, the foot of the useful path passes for a valley too.
+    last_run = next(edge for edge in reversed(valleys) if edge - 1 not in valleys)
+    emptiest = min(reversed(range(last_run, valleys[-1] + 1)), key=crowd)
+    return float(_STEP ** (emptiest + 1))
 
 
 def _quantile(bins: Mapping[int, int], share: float) -> int:

@@ -1,0 +1,42 @@
+WITH parsed AS (
+    SELECT
+        *,
+        regexp_extract(
+            as_text(text), '(?s)^(.*?)\((\d+\.\d{3})\) (?:\d+ times: )?(.*)', ['prefix', 'seconds', 'rest']
+        ) AS r,
+        r['seconds'] <> '' AS opens,
+        contains(text, '; args=') AS closes
+    FROM block
+),
+-- Raw SQL keeps its line breaks, and runs on to the line that has its arguments.
+placed AS (
+    SELECT
+        *,
+        NOT opens AND coalesce(
+            last_value(if(opens OR closes, NOT closes, NULL) IGNORE NULLS) OVER earlier, line > 1
+        ) AND coalesce(
+            last_value(if(opens OR closes, NOT opens, NULL) IGNORE NULLS) OVER later,
+            bool_or(opens) OVER earlier
+        ) AS continues
+    FROM parsed
+    WINDOW
+        earlier AS (PARTITION BY source ORDER BY line ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
+        later AS (PARTITION BY source ORDER BY line DESC)
+)
+SELECT
+    line, host, source, stamp, zoned, resolution, continues,
+    regexp_extract(r.prefix, stamp_pattern()) AS written,
+    -- Whatever the format, the words with digits in them tell one thread from another, once the
+    -- time and the logging call's own line number are gone.
+    regexp_extract_all(
+        regexp_replace(
+            regexp_replace(r.prefix, stamp_pattern(), ' '),
+            '\d\d:\d\d:\d\d([.,]\d+)?|(\.py|utils|backends|debug_\w+|\bline(no)?)(:|=|, line |\(| L)\d+|\bline \d+',
+            ' ', 'g'
+        ),
+        '[\w-]*\d[\w-]*|MainThread'
+    ) AS writer,
+    try_cast(r.seconds AS DOUBLE) AS seconds,
+    CASE WHEN opens THEN r.rest WHEN continues THEN text END AS message
+FROM placed
+WHERE opens OR continues OR regexp_matches(text, '\bdjango\.(request|server|db|utils|security)\b')

@@ -1,0 +1,57 @@
+"""Logs of SQL statements: Django's, and PostgreSQL's own in its three destinations."""
+
+from __future__ import annotations
+
+import re
+
+from racekit.logs.engine import Database, sql
+from racekit.logs.readers.base import Block
+from racekit.logs.readers.staging import StagingReader
+
+_DJANGO = re.compile(r"\(\d+\.\d{3}\) .*; args=|; args=.*; alias=")
+_DESTINATIONS = {
+    "json": re.compile(r'^\{.*"error_severity": ?"'),
+    "csv": re.compile(r'^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,\d+,.*,"?[A-Z]+\d?"?,"?\w{5}"?,'),
+    "stderr": re.compile(
+        r"(^|[\s:\]])(LOG|ERROR|FATAL|DETAIL|STATEMENT):  \S|LOG: (statement|duration): "
+    ),
+}
+
+
+class DjangoReader(StagingReader):
+    name = "Django SQL"
+    table = "django_lines"
+
+    def recognises(self, block: Block) -> bool:
+        return any("; args=" in line and _DJANGO.search(line) for line in block.sample)
+
+    def claim(self, block: Block) -> str:
+        return sql("readers/django")
+
+    def assemble(self, database: Database) -> None:
+        database.execute(sql("readers/django_records") + sql("readers/statements"))
+
+
+class PostgresReader(StagingReader):
+    """One reader for all destinations, so that it can drop what they repeat of each other."""
+
+    name = "PostgreSQL"
+    table = "postgres_lines"
+
+    def recognises(self, block: Block) -> bool:
+        return _destination(block) is not None
+
+    def claim(self, block: Block) -> str:
+        return sql(f"readers/postgres_{_destination(block)}")
+
+    def assemble(self, database: Database) -> None:
+        database.execute(sql("readers/postgres_records") + sql("readers/statements"))
+
+
+def _destination(block: Block) -> str | None:
+    # A block may hold nothing but the rest of one long statement.
+    for lines in (block.sample, block.head):
+        for destination, pattern in _DESTINATIONS.items():
+            if any(pattern.search(line[:1000]) for line in lines):
+                return destination
+    return None
