@@ -109,7 +109,7 @@ def test_report_has_totals_then_examples_then_the_fix_for_its_stack():
     output = invoke(RAILS).stdout
     parts = ["SendReceiptJob", "production.log:", "Fix:", "after_transaction_commit", "understood"]
     assert sorted(parts, key=output.index) == parts
-    assert "on_commit" not in output
+    assert "Django" not in output
     assert "\x1b" not in output
     assert max(len(line) for line in output.splitlines() if "understood" not in line) <= 80
 

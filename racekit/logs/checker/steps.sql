@@ -48,11 +48,19 @@ SELECT
     min(coalesce(until, least(next_stamp, stamp + 100000)))
         FILTER (kind IN ('commit', 'rollback', 'crash')) AS until,
     min(file) FILTER (inside OR kind IN ('commit', 'rollback'))
-        = max(file) FILTER (inside OR kind IN ('commit', 'rollback')) AS one_file,
+        = max(file) FILTER (inside OR kind IN ('commit', 'rollback'))
+        -- Or it was open while its log was rotated, and no file is missing in between.
+        OR coalesce(
+            ending_id IS NOT NULL AND count(DISTINCT file) = 2
+            AND bool_and(actor_guess IS NULL AND zoned IS NOT NULL)
+            AND max(file_begins) - min(file_ends) BETWEEN if(begin_id IS NULL, -20000, -1e15) AND 1000000,
+            false
+        ) AS one_file,
     count(*) FILTER (kind = 'write' AND inside) AS writes,
     min(seq) AS first_seq,
     max(seq) AS last_seq
 FROM steps
+JOIN (SELECT file, first_stamp AS file_begins, last_stamp AS file_ends FROM files) USING (file)
 GROUP BY transaction;
 
 CREATE TABLE undone (transaction UBIGINT, after BIGINT, at_id BIGINT);
