@@ -11,6 +11,8 @@ import typer
 
 from racekit.errors import RacekitError
 
+_NO_INPUT = "no input. Name the logs to read, as in `racekit analyze log/`, or pipe them in."
+
 
 def analyze(
     paths: Annotated[
@@ -68,7 +70,10 @@ def analyze(
     from racekit.reports import exports
     from racekit.reports.progress import reading
 
-    paths = paths or _piped_input()
+    piped = not paths
+    if piped and stat.S_ISCHR(os.fstat(0).st_mode):
+        raise RacekitError(_NO_INPUT)
+    paths = paths or [Path("-")]
     if init:
         _draft_mapping(paths, mapping or DEFAULT_MAPPING, as_json=as_json)
         return
@@ -79,6 +84,8 @@ def analyze(
     with reading() as progress:
         options = logs.Options(timezone, mapping or found_mapping, progress, selection)
         analysis = logs.analyze(paths, options)
+    if piped and not analysis.lines:
+        raise RacekitError(_NO_INPUT)
     if found_mapping:
         notice = f"Using the mapping in ./{found_mapping}."
         analysis = replace(analysis, notices=[notice, *analysis.notices])
@@ -92,18 +99,12 @@ def analyze(
     raise typer.Exit(analysis.exit_status)
 
 
-def _piped_input() -> list[Path]:
-    if stat.S_ISCHR(os.fstat(0).st_mode):
-        raise RacekitError("name the logs to read, as in `racekit analyze log/`, or pipe them in.")
-    return [Path("-")]
-
-
 def _check_destination(csv: Path, paths: list[Path]) -> None:
     """Before the analysis, which may be long. `--csv web.log worker.log` must not cost a log."""
     from racekit.logs.inputs import expand
     from racekit.reports.exports import is_export
 
-    if not csv.parent.is_dir() or csv.is_dir():
+    if str(csv) == "-" or not csv.parent.is_dir() or csv.is_dir():
         raise RacekitError(f"cannot write {csv}. Give --csv a file in a directory that exists.")
     if csv.is_file() and not is_export(csv):
         is_input = csv.resolve() in {Path(name).resolve() for name in expand(paths)}

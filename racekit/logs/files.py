@@ -16,7 +16,8 @@ from racekit.logs.inputs import STANDARD_INPUT
 LINE_LIMIT = 4_000_000
 """A line of up to this many characters is always read whole. A longer one may lose its end."""
 
-_BLOCK_CHARACTERS = 16_000_000
+# DuckDB copies an insert a second time unless it has more than about 120,000 rows.
+_BLOCK_CHARACTERS = 32_000_000
 _HEAD_LINES = 20
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 
@@ -39,8 +40,8 @@ class LogFile:
                 content = gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
                 stream = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
                 while block := stream.read(_BLOCK_CHARACTERS):
-                    block += self._rest_of_line(stream)
-                    block = block.removesuffix("\n")
+                    rest = self._rest_of_line(stream)
+                    block = block + rest.removesuffix("\n") if rest else block.removesuffix("\n")
                     self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
                     if self.problem is FileProblem.EMPTY and not block.isspace() and block:
                         self.head = block[:100_000].split("\n")[:_HEAD_LINES]

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from racekit.logs import files, inputs, wrappers
 from racekit.logs.analysis import FileCoverage
-from racekit.logs.engine import Database, sql
+from racekit.logs.engine import Database, create_block
 from racekit.logs.options import Options
 from racekit.logs.readers import READERS
 from racekit.logs.readers.base import Block, Reader
@@ -17,7 +17,7 @@ from racekit.logs.readers.base import Block, Reader
 _THREADS = min(os.cpu_count() or 1, 4)
 _SAMPLE = """
     SELECT text FROM (
-        (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 400) = 0)
+        (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 300) = 0)
     )
 """
 
@@ -50,13 +50,14 @@ class Loader:
         for reader in self.readers:
             if any(reader in counts for counts in understood):
                 reader.finish(self._database)
+        wrappers.forget_lone_host(self._database)
         return coverage
 
     def _read(self, number: int, file: files.LogFile, before: int, text: str) -> Counter[Reader]:
         understood: Counter[Reader] = Counter()
         with self._database.cursor() as database:
             database.execute("SET enable_progress_bar = false")
-            ((left,),) = database.execute(sql("block"), [before, text]).fetchall()
+            left = create_block(database, before, text)
             left -= wrappers.unwrap(database, text, file.name, file.head)
             untried, used = list(self.readers), None
             while left:

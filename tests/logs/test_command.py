@@ -195,10 +195,11 @@ def test_init_drafts_a_mapping_that_is_then_used_and_never_overwritten(tmp_path,
     assert Path("racekit-mapping.toml").read_text() == "# mine"
 
 
-def test_bad_input_exits_2_without_a_traceback(tmp_path):
-    result = run(tmp_path / "absent.log")
+@pytest.mark.parametrize(("paths", "error"), [(["absent.log"], b"cannot read"), ([], b"no input")])
+def test_bad_input_exits_2_without_a_traceback(paths, error):
+    result = run(*paths)
     assert (result.returncode, result.stdout) == (2, b"")
-    assert result.stderr.startswith(b"racekit: cannot read")
+    assert result.stderr.startswith(b"racekit: " + error)
 
 
 @pytest.mark.parametrize(

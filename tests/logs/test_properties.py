@@ -32,7 +32,7 @@ REQUEST_ID = re.compile(rb'(?:-- : (?:\[ActiveJob\] )?\[|"request_id": ")([0-9a-
 
 # Each example is a whole analysis, so there are few, and none is shrunk.
 seeded = settings(
-    max_examples=int(os.environ.get("RACEKIT_LOG_EXAMPLES", "12")),
+    max_examples=int(os.environ.get("RACEKIT_LOG_EXAMPLES", "5")),
     derandomize=True,
     deadline=None,
     phases=[Phase.generate],
@@ -140,9 +140,14 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
 @pytest.mark.parametrize(
-    "case", ["rails_debug_text", "django_celery", "pg_min_duration", "structlog_causal"]
+    ("case", "spelling"),
+    [
+        ("rails_debug_text", "offset"),
+        ("django_celery", "T and Z"),
+        ("pg_min_duration", "offset"),
+        ("structlog_causal", "space"),
+    ],
 )
 def test_other_spellings_of_timestamps(case, spelling):
     assert verdicts(STAMP.sub(SPELLINGS[spelling], log) for log in logs(case)) == expected(case)

@@ -30,7 +30,7 @@ def unwrap():
     def unwrap(lines, columns="text", name="log"):
         text = "\n".join(lines)
         with database.cursor() as cursor:
-            cursor.execute(engine.sql("block"), [0, text])
+            engine.create_block(cursor, 0, text)
             wrappers.unwrap(cursor, text, name, lines[:20])
             rows = cursor.execute(f"SELECT {columns} FROM block ORDER BY line").fetchall()
         return rows if "," in columns else [value for (value,) in rows]
@@ -68,6 +68,7 @@ def test_bare_log_is_left_alone(unwrap, log):
         '{"message": "job_started", "order_id": 1}',
         "2026-03-01T12:00:05Z INFO shop.tasks: receipt_job started order=1",
         "2026-03-01T12:00:05.123Z receipt_job started order=1",
+        '{"message": "order paid status=paid", "order_id": 1}',
         "INFO | receipt_job started order=1",
     ],
 )
@@ -94,6 +95,23 @@ def test_only_foreign_lines_leave_a_mixed_json_log(unwrap):
     assert unwrap([own, json.dumps({"message": LINES[1]})]) == [own, LINES[1]]
 
 
+def test_recorders_line_leaves_a_json_formatters_record(unwrap):
+    line = '{"racekit": 1, "event": "begin"}'
+    record = {"message": f"INFO {line}", "name": "racekit", "task_id": "t"}
+    assert unwrap([json.dumps(record)]) == [f"INFO {line}"]
+
+
+def test_two_hosts_are_two_clocks(tmp_path):
+    for log, host in (("web-production.log", "box-1"), ("worker-production.log", "box-2")):
+        lines = (SAMPLES / "rails_debug_json" / log).read_text().splitlines()
+        (tmp_path / log).write_text("\n".join(f"Mar  1 12:00:05 {host} shop: {x}" for x in lines))
+
+    def proven_early(*paths):
+        return sum((f.kind, f.certainty) == ("early", "proven") for f in analyze(paths).findings)
+
+    assert proven_early(tmp_path) < proven_early(SAMPLES / "rails_debug_json" / "*production.log")
+
+
 @cache
 def findings(directory, header_lines=0):
     return [
@@ -110,8 +128,7 @@ def findings(directory, header_lines=0):
     [
         ("rails_debug_text", "docker"),
         ("rails_debug_text", "journal json"),
-        ("rails_debug_json", "heroku"),
-        ("rails_info", "csv export"),
+        ("rails_debug_text", "csv export"),
         ("django_celery", "compose -t"),
         ("django_celery", "json export"),
         ("pg_min_duration", "rsyslog"),

@@ -38,8 +38,17 @@ def unwrap(database: Database, text: str, name: str, head: Sequence[str]) -> int
             ((rows,),) = database.execute(sql("wrappers/rejoin")).fetchall()
             joined += rows
         database.execute(sql("wrappers/settle").replace("{stamp_columns}", _times(database)))
+        if layer.host != "NULL":
+            database.execute("INSERT INTO wrapper_hosts SELECT DISTINCT host FROM block")
         layer = _outermost([row for (row,) in database.execute(sql("wrappers/sample")).fetchall()])
     return joined
+
+
+def forget_lone_host(database: Database) -> None:
+    """A name tells hosts apart. With only one, the files' clocks are tested as if it had none."""
+    ((hosts,),) = database.execute("SELECT count(DISTINCT host) FROM wrapper_hosts").fetchall()
+    if hosts == 1:
+        database.execute(sql("wrappers/lone_host"))
 
 
 def _times(database: Database) -> str:

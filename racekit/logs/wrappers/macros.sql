@@ -1,5 +1,12 @@
+CREATE TABLE wrapper_hosts (host UBIGINT);
+
 -- Colour codes, and the marks left by bad bytes and by joining files, carry no meaning.
-CREATE MACRO cleaned(text) AS regexp_replace(text, '\x1b\[[0-9;]*[mK]|[\x{feff}\x{fffd}\x00]', '', 'g');
+CREATE MACRO cleaned(text) AS CASE
+    WHEN contains(text, chr(65279)) OR contains(text, chr(65533)) OR contains(text, chr(0))
+        THEN regexp_replace(text, '\x1b\[[0-9;]*[mK]|[\x{feff}\x{fffd}\x00]', '', 'g')
+    WHEN contains(text, chr(27)) THEN regexp_replace(text, '\x1b\[[0-9;]*[mK]', '', 'g')
+    ELSE text
+END;
 
 -- journalctl gives a message that has control characters as a list of its bytes.
 CREATE MACRO journal_text(message) AS CASE

@@ -23,12 +23,15 @@ _SOURCE = (  # noqa: SIM905
 ).split()
 # These formats have readers of their own, which need the other fields too.
 _NATIVE = re.compile(r'"(?:error_severity|racekit)":|"tid":.*"lvl":')
-_OWN_EVENT = re.compile(r"event|event_name|action|jid|job|job_id|task_id|entity")
+_OWN_EVENT = re.compile(
+    r"event|event_name|action|jid|job|entity|in_transaction"
+    r"|(?!container|pod|docker|boot|machine|trace|span|thread|process|request|project)[a-z]+_id"
+)
 _WHOLE_LINE = (
     r"^(?:[DIWEF], \[|\[?\d{4}-\d\d-\d\d[T ]\d\d:|\d\d:\d\d:\d\d |\{\s*\"|\t|pid=\d+ tid="
     r"|\[ActiveJob\] |\[[\w-]{16,}\] |(?:Enqueued|Performing|Performed|Error performing) \S+ \(Job"
     r"|Started [A-Z]+ \"|Completed \d\d\d |\s*(?:\x1b\[[\d;]*m)*[\w:? ]*\(\d+\.\d+ms\)"
-    r"|Task \S+\[[^\]]+\] |Received task: |\(\d+\.\d+\) |(?:\S+ ){0,6}racekit[ .:])"
+    r"|(?:\S+ ){0,6}Task \S+\[[^\]]+\] |Received task: |\(\d+\.\d+\) |[^{]*\{\"racekit\":)"
 )
 _PAIRS = r"^[^=]*\w=\S"
 _CSV_FIELD = '(?:"(?:[^"]|"")*(?:"|$)|[^,"]*)'
