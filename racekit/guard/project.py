@@ -6,6 +6,7 @@ import ast
 import linecache
 import os
 import re
+import sys
 import sysconfig
 import textwrap
 import warnings
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from itertools import islice
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 
 from racekit.probes import stacks
 from racekit.probes.stacks import Call, Stack
@@ -61,6 +62,7 @@ class Project:
         self.root = root.resolve()
         self._places: dict[tuple[object, ...], Place] = {}
         self._files: dict[str, tuple[Role, str]] = {}
+        self._foreign: set[str] = set()
 
     def role(self, code: CodeType) -> Role:
         return (self._files.get(code.co_filename) or self._about(code.co_filename))[0]
@@ -87,6 +89,19 @@ class Project:
                 if self.is_test_function(call[0]):
                     break
         return calls
+
+    def stack_to_own_call(self, skipped: int) -> Stack:
+        """The running stack, as far as the project's first frame: far quicker than all of it."""
+        stack, foreign = [], self._foreign
+        frame: FrameType | None = sys._getframe(skipped + 1)
+        while frame:
+            stack.append((code := frame.f_code, frame.f_lasti))
+            if code.co_filename not in foreign:
+                if self.owns(code):
+                    return stack
+                foreign.add(code.co_filename)
+            frame = frame.f_back
+        return stacks.capture()
 
     def is_test_function(self, code: CodeType) -> bool:
         return self.role(code) is Role.TEST and code.co_name.startswith(("test", "setUp"))

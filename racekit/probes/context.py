@@ -40,7 +40,11 @@ def claim(transaction: Transaction) -> None:
     claimed = _claimed.get()
     if transaction in claimed:
         return
-    _claimed.set((*(other for other in claimed if not other.ended), transaction))
+    still_open = [transaction]
+    for other in claimed:
+        if not other.ended:
+            still_open.append(other)
+    _claimed.set(tuple(still_open))
     if errand := _thread.errand:
         _add(errand.shared, transaction)
     transaction.task = errand.task if errand else _current_task()

@@ -9,40 +9,49 @@ from __future__ import annotations
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from racekit.probes.links import Link, Status
 
 connecting: ContextVar[bool] = ContextVar("racekit_connecting", default=False)
 """Set while an upper layer opens a connection, which a driver's probe must leave as it is."""
 
-_owners: WeakKeyDictionary[Any, Link] = WeakKeyDictionary()
+# By id, which is several times as quick as a weak dictionary, and asked for every statement.
+_owners: dict[int, Link] = {}
+_references: dict[int, ref[Any]] = {}
 _LIBPQ_STATUSES = {1: Status.BUSY, 2: Status.OPEN, 3: Status.ABORTED}
 
 
 def own(driver_connection: object, link: Link) -> None:
+    key = id(driver_connection)
+
+    def forget(_: object) -> None:
+        _owners.pop(key, None)
+        _references.pop(key, None)
+
     # One that takes no weak reference is a plain C object, which no probe is watching.
     with suppress(TypeError):
-        _owners[driver_connection] = link
+        if key not in _references:
+            _references[key] = ref(driver_connection, forget)
+        _owners[key] = link
 
 
 def disown(driver_connection: object, link: Link) -> None:
-    with suppress(TypeError):
-        if _owners.get(driver_connection) is link:
-            del _owners[driver_connection]
+    if owner_of(driver_connection) is link:
+        del _owners[id(driver_connection)]
 
 
 def owner_of(driver_connection: object) -> Link | None:
-    return _owners.get(driver_connection) if _owners else None
+    return _owners.get(id(driver_connection))
 
 
 def is_owned(driver_connection: object) -> bool:
-    return connecting.get() or owner_of(driver_connection) is not None
+    return id(driver_connection) in _owners or connecting.get()
 
 
 def is_silent(driver_connection: object) -> bool:
     """Whether the statement now being sent is one that the upper layer has reported."""
-    owner = owner_of(driver_connection)
+    owner = _owners.get(id(driver_connection))
     return owner.running > 0 if owner else connecting.get()
 
 

@@ -47,8 +47,7 @@ class Publication:
 _in_progress: ContextVar[Publication | None] = ContextVar("racekit_publication", default=None)
 
 
-def in_progress() -> Publication | None:
-    return _in_progress.get()
+in_progress: Callable[[], Publication | None] = _in_progress.get
 
 
 @contextmanager

@@ -72,10 +72,6 @@ def words(sql: str) -> list[str]:
     ]
 
 
-def is_plain_read(sql: object) -> bool:
-    return type(sql) is str and commands(sql) is _READ
-
-
 def commands(sql: str) -> tuple[Command, ...]:
     return _parse(sql) if len(sql) > _LONGEST_CACHED else _parse_cached(sql)
 

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 class Listener:
     needs_reads = True
-    """If no listener does, a probe may pass over a plain SELECT that is no part of an enqueue."""
+    """If no listener does, a probe may take shortcuts outside an enqueue: a plain statement
+    then brings its events, but no `before_statement` or `after_statement`."""
 
     def before_statement(self, statement: Statement) -> None:
         """The statement is about to be sent. A listener may block here, or raise."""

@@ -139,5 +139,6 @@ class Transaction:
     def end(self, *, committed: bool) -> None:
         self.ended, self.task, self.last_closed = True, None, self.root
         self.root.rolled_back = not committed
-        for level in self.level.chain():
-            level.closed = True
+        level: Level | None = self.level
+        while level:
+            level.closed, level = True, level.parent

@@ -27,8 +27,10 @@ LAYERS = [
 ]
 # A library's first row is run in both import orders.
 FIRST_ROWS = dict(reversed(LAYERS))
-ROWS = [(*row, False) for row in LAYERS] + [(*row, True) for row in FIRST_ROWS.items()]
-INSERT = ["insert", "write orders"]
+ROWS = [(*row, False, False) for row in LAYERS]
+ROWS += [(*row, True, False) for row in FIRST_ROWS.items()]
+# These have a quicker path for listeners that want no statements.
+ROWS += [(*row, False, True) for row in LAYERS if row[0] in ("psycopg", "django.db")]
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +44,12 @@ def begun_first(events):
     return ["begin", "insert", *events[2:]] if events[:2] == ["insert", "begin"] else events
 
 
-@pytest.mark.parametrize(("module", "variant", "import_first"), ROWS)
-def test_layer_conforms(params, module, variant, import_first):
+@pytest.mark.parametrize(("module", "variant", "import_first", "shortcuts"), ROWS)
+def test_layer_conforms(params, module, variant, import_first, shortcuts):
     request = {"module": module, "variant": variant, "import_first": import_first, "params": params}
     process = subprocess.run(
         [sys.executable, "-P", SCRIPT],
-        input=json.dumps(request),
+        input=json.dumps(request | {"shortcuts": shortcuts}),
         capture_output=True,
         text=True,
         timeout=60,
@@ -55,16 +57,20 @@ def test_layer_conforms(params, module, variant, import_first):
     assert process.returncode == 0, process.stderr
     report = {case: begun_first(events) for case, events in json.loads(process.stdout).items()}
 
+    insert = ["write orders"] if shortcuts else ["insert", "write orders"]
+    if shortcuts:
+        report = {case: [e for e in events if e != "insert"] for case, events in report.items()}
+
     # Some layers release the savepoint that they have rolled back to.
     undone = [event for event in report.pop("savepoint_rollback") if event != "release"]
-    assert undone == ["begin", *INSERT, "savepoint", *INSERT, "rollback-to", "commit"]
+    assert undone == ["begin", *insert, "savepoint", *insert, "rollback-to", "commit"]
     error_aborts = "sqlite" not in module + variant
     assert report == {
-        "commit": ["begin", *INSERT, "commit"],
-        "rollback": ["begin", *INSERT, "rollback"],
+        "commit": ["begin", *insert, "commit"],
+        "rollback": ["begin", *insert, "rollback"],
         "no_rows": ["begin", "commit"],
-        "swallowed_error": ["begin", *INSERT, "rollback" if error_aborts else "commit"],
-        "callback": ["begin", *INSERT, "commit", "callback", "0 open"],
+        "swallowed_error": ["begin", *insert, "rollback" if error_aborts else "commit"],
+        "callback": ["begin", *insert, "commit", "callback", "0 open"],
         "problems": [],
         "removed": [],
     }

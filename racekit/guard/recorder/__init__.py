@@ -18,7 +18,6 @@ from racekit.guard.recorder.log import Log, warn
 from racekit.guard.recorder.setup import describe_setup
 from racekit.guard.settings import Settings
 from racekit.probes import registry, stream
-from racekit.probes.named import named_function
 from racekit.probes.queues import QUEUES
 
 _running: dict[str, Recorder] = {}
@@ -83,7 +82,10 @@ def _start(entities: Mapping[str, str], mode: str, per_minute: int) -> None:
     inherited = {job: name for job, name in settings.entities.items() if job not in entities}
     settings = replace(settings, entities={**entities, **inherited})
     probes = [*registry.DATABASES, *registry.THREAD_HOPS, *registry.REQUESTS, *QUEUES]
-    probes += map(named_function, settings.enqueue)
+    if settings.enqueue:
+        from racekit.probes.named import named_function
+
+        probes += map(named_function, settings.enqueue)
     log = Log(lambda: describe_setup(mode, probes))
     recorder = Recorder(
         log, project, settings, Limit(log, per_minute) if mode == "unsafe" else None

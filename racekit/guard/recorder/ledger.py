@@ -29,8 +29,6 @@ class Ledger:
 
     def accounts(self, work: Work | None = None) -> list[Account]:
         """All of them, or those of one request or job, as the rule keeps these apart."""
-        if not self._accounts:
-            return self._accounts
         self._accounts = [each for each in self._accounts[-_MOST_ACCOUNTS:] if each.is_current]
         return [each for each in self._accounts if not work or each.first.work.unit is work.unit]
 
@@ -40,7 +38,7 @@ class Ledger:
     def wrote(self, fields: dict[str, str | None], work: Work, cause: Statement | None) -> None:
         """`cause` is None where the application itself says that it wrote."""
         self._keep(fields, work)
-        for account in self.accounts(work):
+        for account in self._accounts and self.accounts(work):
             if account.has_writes or cause is None or self._counts(cause, fields, account.first):
                 account.write(self._stretches, Line(EventKind.WRITE, time.time(), fields))
                 account.release()
@@ -75,7 +73,7 @@ class Ledger:
             account.leave(depth, Line(kind, now, {"savepoint": name}))
 
     def end(self, kind: EventKind, *, log_safe_jobs: bool) -> None:
-        for account in self.accounts():
+        for account in self._accounts and self.accounts():
             account.tell(Line(kind, time.time(), {}))
             if account.held is not None:
                 account.first.held_by.remove(account)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Hashable
+from time import monotonic
 
 from racekit.guard.recorder.log import Log, Process
 
@@ -15,7 +15,7 @@ _MINUTE = 60.0
 class _Tally:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.since = time.monotonic()
+        self.since = monotonic()
         self.logged: Counter[Hashable] = Counter()
         self.dropped = self.reported = 0
 
@@ -46,7 +46,7 @@ class Limit:
             self.report()
 
     def tick(self) -> None:
-        tally, now = self._tally(), time.monotonic()
+        tally, now = self._tally(), monotonic()
         if now - tally.since >= _MINUTE:
             with tally.lock:
                 tally.since, tally.logged = now, Counter()

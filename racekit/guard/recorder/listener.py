@@ -17,12 +17,15 @@ from racekit.guard.recorder.log import Line, Log, this_thread, warn
 from racekit.guard.recorder.work import Work, current_work
 from racekit.guard.rule import carriers_of
 from racekit.guard.settings import Settings
-from racekit.probes import stacks
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.stream import Listener
 from racekit.probes.units import Unit
+
+# Those that always lie between a probe and the look at the stack.
+_OWN_FRAMES = 4
+_BEGIN = EventKind.BEGIN
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -59,9 +62,11 @@ class Recorder(Listener):
             return
         if (ledger := transaction.ledger) is None:
             origin = transaction.root.origin
-            if kind is EventKind.BEGIN and not origin.test_case:
+            if kind is _BEGIN and not origin.test_case:
                 known = origin.name or link.subordinate
-                transaction.ledger = Ledger(transaction, [] if known else self._opening())
+                transaction.ledger = Ledger(
+                    transaction, [] if known else self._project.stack_to_own_call(_OWN_FRAMES)
+                )
         elif transaction.ended:
             ledger.end(kind, log_safe_jobs=self._limit is None)
         elif kind is EventKind.SAVEPOINT:
@@ -156,12 +161,3 @@ class Recorder(Listener):
         if (unit := work.unit) and (job := unit.job):
             known |= {"job": job.job, "job_id": job.job_id, "attempt": unit.attempt}
         self._log.write(Line(kind, time.time(), known | fields))
-
-    def _opening(self) -> stacks.Stack:
-        """Up to the project's first frame, as the whole stack would cost more than all else."""
-        stack, owns = [], self._project.owns
-        for frame in stacks.frames():
-            stack.append((code := frame.f_code, frame.f_lasti))
-            if owns(code):
-                return stack
-        return stacks.capture()

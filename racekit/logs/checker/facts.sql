@@ -10,8 +10,8 @@ WITH effects AS (
     GROUP BY job_key
 ),
 surviving AS (
-    SELECT transaction, max(id) AS write_id FROM fates
-    WHERE kind = 'write' AND undone_id IS NULL GROUP BY transaction
+    SELECT transaction, max(id) FILTER (undone_id IS NULL) AS write_id, max(undone_id) AS last_undone
+    FROM fates WHERE kind = 'write' GROUP BY transaction
 ),
 replies AS (
     SELECT enqueue.id, reply.until, reply.outcome, reply.id AS reply_id
@@ -67,7 +67,7 @@ SELECT
     coalesce(own_need.keyed, false) AS needs_a_keyed_row,
     own_need.states AS needed_states,
     -- A transaction that writes nothing cannot be raced, but only a complete log can show that.
-    surviving.write_id IS NOT NULL OR (anchor.undone_id IS NOT NULL AND anchor.writes > 0) AS wrote,
+    surviving.write_id IS NOT NULL OR coalesce(last_undone >= anchor.undone_id, false) AS wrote,
     coalesce(anchor.complete, false) AS complete,
     anchor.actor_guess,
     coalesce(

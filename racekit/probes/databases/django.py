@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import threading
 import weakref
 from typing import Any
 
@@ -11,13 +12,14 @@ from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
-from racekit.probes import layers, stream
+from racekit.probes import layers, shortcuts, stream
 from racekit.probes.callbacks import run_all
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import in_progress
-from racekit.probes.sql import Verb, is_plain_read
+from racekit.probes.shortcuts import READ, WRITE
+from racekit.probes.sql import Verb
 from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin
 
 _NO_SAVEPOINT = "atomic block"
@@ -63,7 +65,7 @@ class DjangoLink(Link):
 
 
 def link_of(wrapper: Any) -> DjangoLink:
-    link: DjangoLink | None = vars(wrapper).get("_racekit_link")
+    link: DjangoLink | None = getattr(wrapper, "_racekit_link", None)
     # Test runners copy wrappers, and a copy is another connection.
     if link is None or link._wrapper() is not wrapper:
         link = wrapper._racekit_link = DjangoLink(wrapper)
@@ -104,12 +106,21 @@ def _observe_query(original: Function) -> Function:
             return original(cursor, sql, params, *context)
         if link.transaction is None:
             link.begin_if_manual(cursor.db)
-        elif not stream.reads_needed and is_plain_read(sql) and not in_progress():
-            link.running = 1
-            try:
-                return original(cursor, sql, params, *context)
-            finally:
-                link.running = 0
+        elif not stream.reads_needed and not in_progress():
+            command = shortcuts.plain_command(sql) if type(sql) is str else None
+            if command and (command.verb is READ or (command.verb is WRITE and link.blocks)):
+                link.running = 1
+                try:
+                    result = original(cursor, sql, params, *context)
+                except BaseException:
+                    link.open_transaction()
+                    raise
+                finally:
+                    link.running = 0
+                if command.verb is WRITE:
+                    rows = layers.rows_changed(cursor.cursor, cursor.db.vendor)
+                    shortcuts.wrote(link, command, sql, params, cursor.cursor, rows)
+                return result
         statement = link.before(sql if isinstance(sql, str) else "", params, cursor.cursor)
         rows = -1
         try:
@@ -129,6 +140,10 @@ def _observe_query(original: Function) -> Function:
 def _observe_end(original: Function, sql: str) -> Function:
     def end(wrapper: Any) -> Any:
         link = link_of(wrapper)
+        if link.blocks and not stream.reads_needed and link.status() is Status.OPEN:
+            result = _unreported(link, original, wrapper)
+            link.end(committed=sql == "COMMIT")
+            return result
         if (ending := link.open_transaction()) is None:
             return original(wrapper)
         with link.observing(sql):
@@ -141,10 +156,29 @@ def _observe_end(original: Function, sql: str) -> Function:
     return end
 
 
+def _unreported(link: Link, original: Function, owner: Any) -> Any:
+    """Send a BEGIN, COMMIT or ROLLBACK whose event the caller will report, if it succeeds."""
+    link.running += 1
+    try:
+        return original(owner)
+    except BaseException:
+        link.open_transaction()
+        raise
+    finally:
+        link.running -= 1
+
+
 def _observe_enter(original: Function) -> Function:
     def enter(atomic: Any) -> Any:
         wrapper = transaction.get_connection(atomic.using)
         link, origin = link_of(wrapper), _origin(atomic)
+        atomic._racekit_link = link
+        outermost = link.transaction is None and wrapper.autocommit and not wrapper.in_atomic_block
+        if outermost and not stream.reads_needed:
+            result = _unreported(link, original, atomic)
+            link.begin(origin)
+            link.blocks.append(None)
+            return result
         link.begin_if_manual(wrapper)
         link.next_origin, unnamed = origin, None
         try:
@@ -166,8 +200,7 @@ def _observe_enter(original: Function) -> Function:
 
 def _observe_exit(original: Function) -> Function:
     def exit_(atomic: Any, exc_type: Any, *exc_info: Any) -> Any:
-        wrapper = transaction.get_connection(atomic.using)
-        link = link_of(wrapper)
+        wrapper, link = _entered_on(atomic)
         if link.blocks and (unnamed := link.blocks[-1]):
             if exc_type is not None or wrapper.needs_rollback:
                 link.rollback_to(unnamed)
@@ -182,14 +215,26 @@ def _observe_exit(original: Function) -> Function:
     return exit_
 
 
+def _entered_on(atomic: Any) -> tuple[Any, DjangoLink]:
+    """Django's own look-up is slow. A decorator is one block that all threads enter."""
+    link: Any = getattr(atomic, "_racekit_link", None)
+    wrapper: Any = link and link._wrapper()
+    mine = wrapper and wrapper._thread_ident == threading.get_ident()
+    if mine and wrapper.atomic_blocks and wrapper.atomic_blocks[-1] is atomic:
+        return wrapper, link
+    wrapper = transaction.get_connection(atomic.using)
+    return wrapper, link_of(wrapper)
+
+
 def _origin(atomic: Any) -> Origin:
     caller = sys._getframe(2)
     as_decorator = caller.f_code.co_name == "inner" and caller.f_globals["__name__"] == "contextlib"
-    return Origin(
-        test_case=getattr(atomic, "_from_testcase", False),
-        name=getattr(atomic, "_racekit_setting", None),
-        decorated=caller.f_locals.get("func") if as_decorator else None,
-    )
+    test_case = getattr(atomic, "_from_testcase", False)
+    name = getattr(atomic, "_racekit_setting", None)
+    decorated = caller.f_locals.get("func") if as_decorator else None
+    if test_case or name or decorated:
+        return Origin(test_case=test_case, name=name, decorated=decorated)
+    return EXPLICIT
 
 
 def _observe_hook(original: Function) -> Function:
@@ -205,13 +250,15 @@ def _observe_hook(original: Function) -> Function:
 
 def _observe_hooks_running(original: Function) -> Function:
     def run_and_clear_commit_hooks(wrapper: Any) -> Any:
-        hooks = link_of(wrapper).hooks
-        for hook in hooks:
-            hook.ran = True
-        hooks.clear()
+        link = link_of(wrapper)
+        if link.hooks:
+            for hook in link.hooks:
+                hook.ran = True
+            link.hooks.clear()
         try:
             return original(wrapper)
         finally:
-            run_all(link_of(wrapper).ready)
+            if link.ready:
+                run_all(link.ready)
 
     return run_and_clear_commit_hooks

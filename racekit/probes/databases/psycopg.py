@@ -13,15 +13,18 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from racekit.probes import layers
+from racekit.probes import context, layers, shortcuts, stream
 from racekit.probes.callbacks import await_all, run_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.sql import DATA_VERBS, Verb, commands
+from racekit.probes.publications import in_progress
+from racekit.probes.shortcuts import BEGIN, COMMIT, READ, WRITE
+from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
 from racekit.probes.transactions import IMPLICIT
 
 Steps = Generator[Any, Any, Any]
 
+_IDLE, _OPEN = int(TransactionStatus.IDLE), int(TransactionStatus.INTRANS)
 _STATUSES = {
     TransactionStatus.IDLE: Status.IDLE,
     TransactionStatus.UNKNOWN: Status.IDLE,
@@ -139,11 +142,18 @@ def _observe_async_close(original: Function) -> Function:
 def _observe_query(original: Function) -> Function:
     def observed(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
         steps = original(cursor, query, *args, **kwargs)
-        if layers.is_silent(cursor._conn):
-            return steps  # type: ignore[no-any-return]
-        return _observe(
-            cursor._conn, steps, _text(query, cursor), args[0] if args else None, cursor
-        )
+        connection, params = cursor._conn, args[0] if args else None
+        if layers.is_owned(connection):
+            if layers.is_silent(connection):
+                return steps  # type: ignore[no-any-return]
+        elif (link := _settled_link(connection)) and link.transaction:
+            command = shortcuts.plain_command(query) if type(query) is str else None
+            if command and command.verb is READ:
+                context.claim(link.transaction)
+                return steps  # type: ignore[no-any-return]
+            if command and command.verb is WRITE:
+                return _observe_plain(link, steps, command, query, params, cursor)
+        return _observe(connection, steps, _text(query, cursor), params, cursor)
 
     return observed
 
@@ -153,12 +163,41 @@ def _observe_control(original: Function) -> Function:
         steps = original(connection, command, *args, **kwargs)
         if layers.is_owned(connection):
             return steps
+        link, plain = _settled_link(connection), shortcuts.plain_command(command)
+        if link and plain and plain.verb is (COMMIT if link.transaction else BEGIN):
+            return _observe_plain(link, steps, plain, "", None, None)
         sql = _text(command, connection)
         if all(part.verb in DATA_VERBS for part in commands(sql)):
             return steps
         return _observe(connection, steps, sql, None, None)
 
     return observed
+
+
+def _settled_link(connection: Any) -> PsycopgLink | None:
+    """The link, if a shortcut may be taken on it."""
+    if stream.reads_needed or connection._pipeline or in_progress():
+        return None
+    link = link_of(connection)
+    agreed = connection.pgconn.transaction_status == (_OPEN if link.transaction else _IDLE)
+    return link if agreed else None
+
+
+def _observe_plain(
+    link: Link, steps: Steps, command: Command, sql: str, params: Any, cursor: Any
+) -> Steps:
+    try:
+        result = yield from steps
+    except BaseException:
+        link.open_transaction()
+        raise
+    if command.verb is WRITE:
+        shortcuts.wrote(link, command, sql, params, cursor, cursor.rowcount)
+    elif command.verb is BEGIN:
+        link.begin(IMPLICIT if link.running else link.next_origin)
+    else:
+        link.end(committed=True)
+    return result
 
 
 def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) -> Steps:
