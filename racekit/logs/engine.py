@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import duckdb
 
@@ -27,6 +27,16 @@ def exists(database: Database, rows: str) -> bool:
     return bool(database.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchall())
 
 
+def create_block(database: Database, before: int, text: str) -> int:
+    """Returns its number of lines. Through a file it takes a third as long as a parameter does."""
+    with NamedTemporaryFile(prefix="racekit-analyze-") as file:
+        file.writelines((text.replace("\x01", " ").encode(), b"\n"))
+        file.flush()
+        values = {"before": before, "path": file.name, "size": file.tell() + 1024}
+        ((lines,),) = database.execute(sql("block"), values).fetchall()
+    return int(lines)
+
+
 @contextmanager
 def connect() -> Iterator[Database]:
     with (
@@ -34,6 +44,8 @@ def connect() -> Iterator[Database]:
         duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
+                # A checkpoint would rewrite every table, for a database that nobody reopens.
+                "checkpoint_threshold": "1000GB",
                 "memory_limit": _MEMORY_LIMIT,
                 "temp_directory": spill_directory,
             }
@@ -42,7 +54,7 @@ def connect() -> Iterator[Database]:
         database.execute(sql("schema") + sql("macros") + sql("wrappers/macros"))
         try:
             yield database
-        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+        except (duckdb.OutOfMemoryException, duckdb.IOException, OSError) as error:
             raise RacekitError(
                 f"the analysis ran out of memory or of space in {spill_directory}. "
                 "Give it fewer files at a time, or point TMPDIR at a larger disk."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.logs import engine, files
+from racekit.logs import engine, files, wrappers
 from racekit.logs.readers.app.mapping import KINDS, Mapping
 from racekit.logs.readers.app.shapes import Shape
 from racekit.logs.readers.app.survey import is_foreign, survey
@@ -47,12 +47,14 @@ def draft(paths: Sequence[Path]) -> Draft:
         for path in paths:
             file = files.LogFile(str(path))
             _, text = next(file.blocks(), (0, ""))
-            lines = text.split("\n")
-            block = Block(database.cursor(), 0, lines[:: len(lines) // 500 + 1], file.head)
+            cursor = database.cursor()
+            engine.create_block(cursor, 0, text)
+            wrappers.unwrap(cursor, text, file.name, file.head)
+            lines = [line for (line,) in cursor.execute("SELECT text FROM block").fetchall()]
+            block = Block(cursor, 0, lines[:: len(lines) // 500 + 1], file.head)
             if not (found := next(_readings(block), None)):
                 continue
             syntax, sampled = found
-            block.database.execute(engine.sql("block"), [0, text])
             known = Mapping().roles(sampled)["event"]
             seen = survey(block, syntax, Mapping({} if known else {"event": _guess_event(sampled)}))
             records += seen.records or sampled

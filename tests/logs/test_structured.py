@@ -102,7 +102,7 @@ def test_a_shifted_worker_clock_changes_no_kind(tmp_path, seconds):
 
 @pytest.mark.parametrize(
     "dropped",
-    ["request_id", "task_id", "in_atomic_block", "timestamp", "request_id task_id task_name"],
+    ["request_id task_id", "in_atomic_block", "timestamp", "timestamp in_atomic_block"],
 )
 def test_a_missing_field_blames_no_safe_job(tmp_path, dropped):
     records = sorted(WEB + WORKER, key=lambda record: record["timestamp"])
@@ -134,6 +134,13 @@ def test_rare_events_and_fields_are_found(tmp_path):
 def test_a_status_poll_is_not_the_job(tmp_path):
     write, enqueue, start, poll, _, commit = STORY
     story = [write, enqueue | {"in_transaction": True}, poll, commit, start]
+    assert verdicts(analyze_files(tmp_path, as_json(story))) == [("latent", "proven", None)]
+
+
+def test_other_things_that_a_job_loads_are_not_its_row(tmp_path):
+    write, enqueue, start, look, _, commit = STORY
+    template = look | {"event": "template_loaded", "status": "draft"}
+    story = [write, enqueue | {"in_transaction": True}, start, template, commit]
     assert verdicts(analyze_files(tmp_path, as_json(story))) == [("latent", "proven", None)]
 
 

@@ -12,10 +12,13 @@ WITH own AS (
         surely_escaped OR ran_before_commit_on_one_clock IS true
             OR (old_id IS NOT NULL AND coalesce(start_lag <= slack, true)) AS escaped,
         -- No COMMIT fits in so short a time, so it came before the enqueue and was logged after.
-        said_inside IS NULL AND commit_line_stamp - anchor_stamp < 1000 AS commit_logged_late
+        -- With no times that cannot be ruled out, except in plain lines, whose order is a promise.
+        said_inside IS NULL
+            AND coalesce(commit_line_stamp - anchor_stamp < 1000, committed AND actor_guess IS NULL)
+            AS commit_logged_late
     FROM facts LEFT JOIN (
         SELECT id AS commit_id, stamp AS commit_line_stamp FROM story
-        WHERE kind = 'commit' AND resolution = 1
+        WHERE kind = 'commit' AND resolution > 0
     ) USING (commit_id)
     WHERE basis = 'enclosing'
 )

@@ -19,7 +19,7 @@ SELECT
     if(inside, whole.until, coalesce(step.until, stamp + 100000)) AS until,
     -- The log has its end and not its beginning, so this may well have been inside.
     NOT inside AND in_transaction IS NULL AND begin_id IS NULL AND ending_id IS NOT NULL
-        AND complete AS before_orphan_ending,
+        AND (complete OR writes = 0) AS before_orphan_ending,
     coalesce(one_file, true) OR seq IS NOT NULL AS one_file,
     writes,
     first_seq,

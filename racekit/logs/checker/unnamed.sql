@@ -16,10 +16,17 @@ WITH copied_once AS (
         *,
         hash(entity) AS row_key,
         if(zoned IS NULL, host, 0) AS timeline,
-        -- Classes tell an entity's jobs apart only if every line names one.
-        if(bool_and(job IS NOT NULL) OVER (PARTITION BY entity), job, '') AS class
+        -- Classes tell an entity's jobs apart only if every line names one that was enqueued.
+        if(
+            bool_and(job IS NOT NULL) OVER same_row AND coalesce(list_has_all(
+                list(job) FILTER (kind = 'published') OVER same_row, list(job) OVER same_row
+            ), true),
+            job,
+            ''
+        ) AS class
     FROM events
     WHERE job_key IS NOT NULL AND kind IS NOT NULL AND hash(entity) IN (FROM unclear)
+    WINDOW same_row AS (PARTITION BY entity)
     QUALIFY file = min(file) OVER (PARTITION BY entity, kind, stamp, job, timeline)
 ),
 lines AS (

@@ -9,7 +9,8 @@ from string import Template
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import Options
 from racekit.logs.readers.app import mapping, names
-from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape, actor_role
+from racekit.logs.readers.app.rows import actor_role
+from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape
 from racekit.logs.readers.app.survey import Survey, is_foreign, survey
 from racekit.logs.readers.app.syntax import Csv, Json, Logfmt, Syntax, tables
 from racekit.logs.readers.base import Block, Reader
@@ -88,9 +89,7 @@ class AppReader(Reader):
     def finish(self, database: Database) -> None:
         if exists(database, "events WHERE kind = 'write' AND starts_with(label, 'status=')"):
             database.execute(sql("readers/app/named_states"))
-        if exists(
-            database, "events WHERE kind = 'observed' AND job_guess = 'entity' AND job IS NULL"
-        ):
+        if exists(database, "events WHERE job_guess = 'entity' AND job IS NULL"):
             database.execute(sql("readers/app/polls"))
 
 
@@ -124,6 +123,7 @@ def _kind(shape: Shape) -> str | None:
 def _row(shape: Shape, found: Survey) -> dict[str, object]:
     meaning, kind, said = shape.meaning or "", _kind(shape), names.words(shape.event)
     own_type = shape.entity is None or names.plain_name(shape.entity) == "entity"
+    unnamed_enqueue = meaning in ENQUEUES and not found.roles["job"]
     named_state = f"status={said[-1]}" if meaning == "write" and not shape.state else None
     return {
         "shape": shape.key,
@@ -136,7 +136,7 @@ def _row(shape: Shape, found: Survey) -> dict[str, object]:
         "state_field": found.fields.index(shape.state) if shape.state else None,
         "said_state": _STATES.get(meaning),
         "said_outcome": "raised" if meaning == "enqueue-failed" else _OUTCOMES.get(meaning),
-        "said_job": names.stem(shape.event) or None if meaning in ENQUEUES else None,
+        "said_job": names.stem(shape.event) or None if unnamed_enqueue else None,
         "said_label": shape.event if kind == "effect" else named_state,
         "inserted": meaning == "inserted",
         "after_commit": meaning == "published-after-commit",

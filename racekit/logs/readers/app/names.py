@@ -74,6 +74,8 @@ def meaning(event: str) -> str | None:
         return "published" if "published" in has and "active" not in said else "maybe-published"
     if boundary := _boundary(said, has):
         return boundary
+    if "checked_out" in phrase:
+        return "write"
     if phrase == "perform_active_job":
         return "done"
     if "effect" in has and "task" in said:

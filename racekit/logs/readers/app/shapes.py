@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,12 +11,10 @@ from racekit.logs.readers.app.syntax import Record
 
 WRITES = frozenset({"write", "inserted", "deleted"})
 ENQUEUES = frozenset({"published", "maybe-published", "published-after-commit", "enqueue-failed"})
-_LOOKS = frozenset({"observed", "missing"})
+LOOKS = frozenset({"observed", "missing"})
 _ENDS = frozenset({"done", "retry", "failed", "raised"})
 _STAGES = _ENDS | {"received", "start"}
-JOB_EVENTS = _STAGES | _LOOKS | {"skip", "skip-missing", "effect"}
-# A log level, an HTTP status or how the job went, in a field that could have held a row's state.
-_NO_STATE = re.compile(r"(?i)debug|info|notice|warn(ing)?|error|ok|skip(ped)?|[1-5]\d\d|.*@.*")
+JOB_EVENTS = _STAGES | LOOKS | {"skip", "skip-missing", "effect"}
 
 
 @dataclass
@@ -33,7 +30,7 @@ class Shape:
     state: str | None = None
 
 
-def interpret(shapes: Sequence[Shape], roles: dict[str, list[str]], mapping: Mapping) -> None:
+def classify(shapes: Sequence[Shape], mapping: Mapping) -> None:
     for shape in shapes:
         shape.meaning = mapping.events.get(shape.event) or _guess(shape)
     _drop_lookalikes([shape for shape in shapes if shape.meaning], mapping)
@@ -44,15 +41,6 @@ def interpret(shapes: Sequence[Shape], roles: dict[str, list[str]], mapping: Map
         # Some applications put the job's id on every line of the request that enqueues it.
         own_work = "job_id" in shape.roles and (not enqueues or shape.meaning in without_job)
         shape.of_job = shape.meaning in JOB_EVENTS or (own_work and shape.meaning not in ENQUEUES)
-    subjects: set[str | None] = set()
-    for shape in sorted(events, key=lambda shape: shape.meaning not in WRITES | _LOOKS):
-        fields = [name for name in roles["entity"] if name in shape.example]
-        if "entity" not in mapping.fields:
-            fields.sort(key=lambda name: _remoteness(name, shape, subjects))
-        shape.entity = next(iter(fields), None)
-        shape.state = _state(shape, roles["state"], told="state" in mapping.fields)
-        if shape.meaning in WRITES | _LOOKS:
-            subjects.add(shape.entity)
 
 
 def _guess(shape: Shape) -> str | None:
@@ -60,6 +48,8 @@ def _guess(shape: Shape) -> str | None:
     changes_a_row = {"in_transaction", "state", "entity"} <= shape.roles
     if meaning is None and changes_a_row and len(names.words(shape.event)) == 1:
         return None if shape.event.endswith(("ed", "ing")) else "write"
+    if meaning == "done" and changes_a_row and not (_has_id(shape) or _names_job(shape)):
+        return "write"
     return meaning
 
 
@@ -99,37 +89,3 @@ def _has_id(shape: Shape) -> bool:
 
 def _names_job(shape: Shape) -> bool:
     return "job" in shape.roles or not names.WORDS["job"].isdisjoint(names.words(shape.event))
-
-
-def _remoteness(field: str, shape: Shape, subjects: set[str | None]) -> tuple[bool, bool, int]:
-    noun, phrase = names.noun(field), "_".join(names.words(shape.event))
-    about_a_row = shape.meaning in WRITES | _LOOKS
-    return (
-        not (about_a_row and f"_{noun}_" in f"_{phrase}_"),
-        not about_a_row and field not in subjects,
-        names.BYSTANDERS.index(noun) if noun in names.BYSTANDERS else -1,
-    )
-
-
-def _state(shape: Shape, fields: Sequence[str], *, told: bool) -> str | None:
-    others = {names.noun(name) for name in shape.example if name != shape.entity}
-    for name in fields:
-        about_another_row = names.plain_name(name).rpartition("_")[0] in others
-        if name in shape.example and (
-            told or not (about_another_row or _NO_STATE.fullmatch(shape.example[name]))
-        ):
-            return name
-    return None
-
-
-def actor_role(shapes: Sequence[Shape]) -> str:
-    """The best thing that ties a request's writes, enqueues and commits together."""
-    events = [shape for shape in shapes if not shape.of_job]
-    groups = [
-        [shape for shape in events if shape.meaning in meanings]
-        for meanings in (WRITES, ENQUEUES, {"commit", "rollback"})
-    ]
-    for role in ("request_id", "transaction_id", "entity", "entity_id", "thread", "process"):
-        if all(any(role in shape.roles for shape in group) for group in groups if group):
-            return role
-    return "request_id"

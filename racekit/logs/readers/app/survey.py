@@ -5,18 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import Template
 
+from racekit.logs.engine import sql
 from racekit.logs.readers.app.mapping import Mapping
-from racekit.logs.readers.app.shapes import Shape, interpret
+from racekit.logs.readers.app.rows import choose_rows
+from racekit.logs.readers.app.shapes import Shape, classify
 from racekit.logs.readers.app.syntax import Record, Syntax
 from racekit.logs.readers.base import Block
 
-_NUMBER = r"#?\b[0-9a-f-]*\d[0-9a-f-]*\b"
+_NUMBER = r" #?[0-9a-f-]*\d[0-9a-f-]*\b"
 # A field that the sample missed makes its line longer or shorter than the others of its shape.
 _EXAMPLES = """
     SELECT shape::VARCHAR, event, lines, text FROM block JOIN (
         SELECT shape, any_value(event) AS event, count(*) AS lines, min(line) AS line
-        FROM records GROUP BY shape, size
+        FROM records WHERE shape IS NOT NULL GROUP BY shape, size
     ) USING (line)
     ORDER BY line
 """
@@ -35,26 +38,25 @@ class Survey:
 
 def survey(block: Block, syntax: Syntax, mapping: Mapping) -> Survey:
     records = [record for record in map(syntax.record, block.sample) if record]
-    fields: list[str] = []
     examples: list[tuple[str, str, int, Record]] = []
+    last_query = None
     while True:
         roles = mapping.roles(records)
-        wanted = sorted({name for names in roles.values() for name in names})
-        if wanted == fields:
-            break
-        fields = wanted
+        fields = sorted({name for names in roles.values() for name in names})
         event = _first_of(roles["event"], fields)
         texts = {next((r[n] for n in roles["event"] if n in r), "") for r in records}
-        if any(re.search(_NUMBER, text) for text in texts - mapping.events.keys()):
-            event = f"trim(regexp_replace({event}, ' ?{_NUMBER}', '', 'g'))"
-        present = " + ".join(
-            f"(f{n} IS NULL)::BIGINT * {2 ** (n % 56)}" for n in range(len(fields))
+        if any(re.search(_NUMBER, text) and text not in mapping.events for text in texts):
+            event = f"trim(regexp_replace({event}, '{_NUMBER}', '', 'g'))"
+        columns = [f"f{number}" for number in range(len(fields))]
+        query = Template(sql("readers/app/records")).substitute(
+            fields=", ".join(columns),
+            absences=", ".join(f"{column} IS NULL" for column in columns),
+            event=event,
+            parsed=syntax.select(fields),
         )
-        block.database.execute(
-            "CREATE OR REPLACE TEMP TABLE records AS SELECT * EXCLUDE (text), "
-            f"{event} AS event, hash(event, {present}) AS shape, least(strlen(text) // 8, 99) AS size "
-            f"FROM ({syntax.select(fields)})"
-        )
+        if query == last_query:
+            break
+        block.database.execute(last_query := query)
         rows = block.database.execute(_EXAMPLES).fetchall()
         examples = [
             (key, name or "", count, syntax.record(text)) for key, name, count, text in rows
@@ -65,7 +67,8 @@ def survey(block: Block, syntax: Syntax, mapping: Mapping) -> Survey:
         played = {role for role, names in roles.items() if not example.keys().isdisjoint(names)}
         if not is_foreign(example):
             shapes.setdefault(key, Shape(key, name, 0, example, played)).lines += count
-    interpret([shape for shape in shapes.values() if shape.example], roles, mapping)
+    classify([shape for shape in shapes.values() if shape.example], mapping)
+    choose_rows(list(shapes.values()), roles, mapping)
     return Survey(records, roles, fields, list(shapes.values()))
 
 

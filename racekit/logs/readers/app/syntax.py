@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from racekit.logs.stamps import ISO
 Record = dict[str, str]
 PREFIX_TIME = "(time before the record)"
 
+_BLANKS = ("", "-", "None", "null", "NULL", "nil")
 _PAIR = r"""([\w@.\-/]+)=("(?:[^"\\]|\\.)*"|'[^']*'|\S*)"""
 
 
@@ -26,15 +27,26 @@ class Syntax(Protocol):
         """The line's fields that have a value. Empty if it is no record."""
 
     def select(self, fields: Sequence[str]) -> str:
-        """A SELECT over `block` of each record's `line`, `text` and these fields as `f0`..."""
+        """A SELECT over `block` that adds `whole`, and these fields as `f0`, `f1`...
+
+        A filter on `whole` would be pushed down, and every line parsed twice.
+        """
 
 
 def _columns(fields: Sequence[str], value: Callable[[str], str]) -> str:
-    prefix_time = f"regexp_extract(text, '^[^{{=]*?({ISO})', 1)"
+    prefix_time = f"nullif(regexp_extract(text, '^[^{{=]*?({ISO})', 1), '')"
     return ", ".join(
-        f"nullif({prefix_time if name == PREFIX_TIME else value(name)}, '') AS f{number}"
+        f"{prefix_time if name == PREFIX_TIME else value(name)} AS f{number}"
         for number, name in enumerate(fields)
     )
+
+
+def _unless_blank(value: str) -> str:
+    return f"list_filter([{value}], lambda value: value NOT IN {_BLANKS})[1]"
+
+
+def _filled(pairs: Iterable[tuple[str, str]]) -> Record:
+    return {name: value for name, value in pairs if value not in _BLANKS}
 
 
 def _prefix_time(prefix: str) -> Record:
@@ -44,6 +56,7 @@ def _prefix_time(prefix: str) -> Record:
 @dataclass
 class Json:
     pointers: dict[str, str] = field(default_factory=dict)
+    sometimes_blank: set[str] = field(default_factory=set)
     prefixed: bool = False
 
     def record(self, line: str) -> Record:
@@ -62,7 +75,9 @@ class Json:
             for key, inner in value.items():
                 step = key.replace("~", "~0").replace("/", "~1")
                 yield from self._flatten(inner, f"{name}.{key}", f"{pointer}/{step}")
-        elif value is not None and value != "" and name.isprintable():
+        elif value in _BLANKS:
+            self.sometimes_blank.add(name[1:])
+        elif value is not None and name.isprintable():
             self.pointers[name[1:]] = pointer
             yield name[1:], str(value)
 
@@ -70,28 +85,32 @@ class Json:
         own = [name for name in fields if name != PREFIX_TIME]
         pointers = ", ".join(literal(self.pointers[name]) for name in own)
         body = "text[strpos(text, '{'):]" if self.prefixed else "text"
+
+        def value(name: str) -> str:
+            column = f"found[{own.index(name) + 1}]"
+            return _unless_blank(column) if name in self.sometimes_blank else column
+
+        found = f"try(json_extract_string({body}, [{pointers}]))"
         return (
-            f"SELECT * EXCLUDE (found), {_columns(fields, lambda n: f'found[{own.index(n) + 1}]')} "
-            f"FROM (SELECT *, try(json_extract_string({body}, [{pointers}])) AS found FROM block) "
-            "WHERE found IS NOT NULL"
+            f"SELECT *, found IS NOT NULL AS whole, {_columns(fields, value)} "
+            f"FROM (SELECT *, {found} AS found FROM block)"
         )
 
 
 class Logfmt:
     def record(self, line: str) -> Record:
         pairs = re.findall(_PAIR, line, re.ASCII)
-        record = {key: value.strip("\"'") for key, value in pairs if value.strip("\"'")}
-        return record | _prefix_time(line.partition("=")[0]) if len(record) > 1 else {}
+        record = _filled((key, value.strip("\"'")) for key, value in pairs)
+        return record | _prefix_time(line.partition("=")[0]) if len(pairs) > 1 else {}
 
     def select(self, fields: Sequence[str]) -> str:
         def value(name: str) -> str:
-            return f"trim(found[list_position(keys, {literal(name)})], '\"''')"
+            return _unless_blank(f"trim(found[list_position(keys, {literal(name)})], '\"''')")
 
         return (
-            f"SELECT * EXCLUDE (keys, found), {_columns(fields, value)} FROM (SELECT *, "
-            f"regexp_extract_all(text, {literal(_PAIR)}, 1) AS keys, "
-            f"regexp_extract_all(text, {literal(_PAIR)}, 2) AS found FROM block) "
-            "WHERE len(keys) > 1"
+            f"SELECT *, len(keys) > 1 AS whole, {_columns(fields, value)} "
+            f"FROM (SELECT *, regexp_extract_all(text, {literal(_PAIR)}, 1) AS keys, "
+            f"regexp_extract_all(text, {literal(_PAIR)}, 2) AS found FROM block)"
         )
 
 
@@ -104,19 +123,21 @@ class Csv:
         row = cells(line, self.delimiter)
         if row == self.header or len(row) < 2:
             return {}
-        return {name: cell for name, cell in zip(self.header, row, strict=False) if cell}
+        return _filled(zip(self.header, row, strict=False))
 
     def select(self, fields: Sequence[str]) -> str:
         def value(name: str) -> str:
-            return f"""replace(trim(found[{self.header.index(name) + 1}], '" '), '""', '"')"""
+            quoted = f"found[{self.header.index(name) + 1}]"
+            return _unless_blank(f"""replace(trim({quoted}, '" '), '""', '"')""")
 
         cell = literal(f'( *"(?:[^"]|"")*" *|[^{self.delimiter}]*){self.delimiter}')
+        found = f"regexp_extract_all(text || '{self.delimiter}', {cell}, 1)"
+        # A row that was cut short may end in half an id. One quote too few is a line break.
+        quotes = """strlen(text) - strlen(replace(text, '"', ''))"""
+        whole = f"len(found) >= {len(self.header)} OR (len(found) > 1 AND ({quotes}) % 2 = 1)"
         return (
-            f"SELECT * EXCLUDE (found), {_columns(fields, value)} FROM (SELECT *, "
-            f"regexp_extract_all(text || '{self.delimiter}', {cell}, 1) AS found FROM block) "
-            # A row that was cut short may end in half an id. One quote too few is a line break.
-            f"WHERE len(found) >= {len(self.header)} "
-            """OR strlen(regexp_replace(text, '[^"]+', '', 'g')) % 2 = 1"""
+            f"SELECT *, {whole} AS whole, {_columns(fields, value)} "
+            f"FROM (SELECT *, {found} AS found FROM block)"
         )
 
 
