@@ -181,7 +181,8 @@ class Link:
             self._emit(EventKind.COMMIT if committed else EventKind.ROLLBACK)
         finally:
             self.transaction = None
-        _notify(transaction.level)
+        if transaction.level.on_close or transaction.level.parent:
+            _notify(transaction.level)
 
     def _stays_open(self, parts: tuple[Command, ...]) -> bool:
         """Whether the driver need not be asked, which is most of what a statement costs."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import importlib
 import json
 import logging
 import subprocess
@@ -270,6 +271,21 @@ def test_threads_and_tasks_keep_their_own_transactions(log, db, scratch):
         thread.join()
     assert log.findings() == dict.fromkeys("135", "latent")
     assert sorted(event["seq"] for event in log.events()) == list(range(1, len(log.lines) + 1))
+
+
+def test_the_projects_settings_name_entities_and_enqueue_functions(log, db, tmp_path, monkeypatch):
+    (tmp_path / "own_queue.py").write_text("def push(name, **arguments): pass")
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.racekit]\nenqueue = ["own_queue.push"]\nentities = {send = "order_id"}'
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    racekit.record()
+    with db.transaction():
+        db.execute(PAY, ["paid", 1])
+        importlib.import_module("own_queue").push("send", order_id=5)
+    assert [event["entity"] for event in log.events("published")] == ["order=5"]
+    assert log.findings() == {None: "latent"}
 
 
 def bill_invoice(pk):

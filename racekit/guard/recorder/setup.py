@@ -51,5 +51,6 @@ def _deferral() -> Iterator[tuple[str, object]]:
                 yield f"TASKS.{alias}.ENQUEUE_ON_COMMIT", options["ENQUEUE_ON_COMMIT"]
         if queues := sys.modules.get("django_rq.queues"):
             yield "RQ.COMMIT_MODE", queues.get_commit_mode()
-    if (celery := sys.modules.get("celery._state")) and (app := celery._tls.current_app):
+    celery = sys.modules.get("celery._state")
+    if celery and (app := celery._tls.current_app or celery.default_app):
         yield "celery.task_always_eager", app.conf.task_always_eager

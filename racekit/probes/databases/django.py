@@ -51,9 +51,9 @@ class DjangoLink(Link):
         return Status.OPEN if is_open else Status.IDLE
 
     def begin(self, origin: Origin) -> None:
-        blocks = getattr(self._wrapper(), "atomic_blocks", [])
-        wrapped = origin.unseen and bool(blocks) and blocks[0]._from_testcase
-        super().begin(origin._replace(test_case=True) if wrapped else origin)
+        blocks = getattr(self._wrapper(), "atomic_blocks", None) if origin.unseen else None
+        wrapped = blocks and blocks[0]._from_testcase
+        Link.begin(self, origin._replace(test_case=True) if wrapped else origin)
 
     def is_steady(self) -> bool:
         return bool(self.blocks)

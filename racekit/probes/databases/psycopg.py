@@ -142,11 +142,11 @@ def _observe_async_close(original: Function) -> Function:
 def _observe_query(original: Function) -> Function:
     def observed(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
         steps = original(cursor, query, *args, **kwargs)
-        connection, params = cursor._conn, args[0] if args else None
-        if layers.is_owned(connection):
-            if layers.is_silent(connection):
-                return steps  # type: ignore[no-any-return]
-        elif (link := _settled_link(connection)) and link.transaction:
+        if layers.is_silent(connection := cursor._conn):
+            return steps  # type: ignore[no-any-return]
+        params = args[0] if args else None
+        link = None if layers.owner_of(connection) else _settled_link(connection)
+        if link and link.transaction:
             command = shortcuts.plain_command(query) if type(query) is str else None
             if command and command.verb is READ:
                 context.claim(link.transaction)
