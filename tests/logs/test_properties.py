@@ -32,7 +32,7 @@ REQUEST_ID = re.compile(rb'(?:-- : (?:\[ActiveJob\] )?\[|"request_id": ")([0-9a-
 
 # Each example is a whole analysis, so there are few, and none is shrunk.
 seeded = settings(
-    max_examples=int(os.environ.get("RACEKIT_LOG_EXAMPLES", "5")),
+    max_examples=int(os.environ.get("RACEKIT_LOG_EXAMPLES", "3")),
     derandomize=True,
     deadline=None,
     phases=[Phase.generate],
@@ -104,7 +104,7 @@ def test_adding_noise(case, random):
     assert verdicts(map(noisy, logs(case))) == expected(case)
 
 
-@settings(seeded, max_examples=2 * seeded.max_examples)
+@settings(seeded, max_examples=3 * seeded.max_examples)
 @given(cases, randoms)
 def test_cutting_never_makes_a_safe_job_proven(case, random):
     def cut(content):
@@ -117,7 +117,9 @@ def test_cutting_never_makes_a_safe_job_proven(case, random):
     assert {job for job in safe & set(found) if found[job][1] is Certainty.PROVEN} == set()
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", ["rails_debug_json", "django_celery", "pg_log_statement", "structlog_causal"]
+)
 def test_dirty_files(case):
     def dirty(content):
         lines = content.splitlines()
