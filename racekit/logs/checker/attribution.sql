@@ -22,7 +22,8 @@ numbered AS (
     FROM lines
 ),
 arrivals AS (
-    SELECT job_key, number, max(stamp) AS arrived FROM numbered WHERE kind <> 'finish' GROUP BY ALL
+    SELECT job_key, number, max(stamp) AS arrived, bool_or(kind = 'start') AS shows_start
+    FROM numbered WHERE kind <> 'finish' GROUP BY ALL
 )
 SELECT
     row_number() OVER (ORDER BY stamp, job_key) AS attempt,
@@ -31,7 +32,7 @@ SELECT
     took IS NOT NULL AS measured,
     -- The last line may be written some time after the stopwatch was read.
     greatest(
-        stamp - coalesce(took + 7000, 500000),
+        if(shows_start AND arrived <= stamp, NULL, stamp - coalesce(took + 7000, 500000)),
         if(arrived <= stamp, arrived - 2000, NULL),
         if(slot_freed < stamp, slot_freed + resolution, NULL)
     ) AS since,
@@ -39,8 +40,9 @@ SELECT
 FROM numbered LEFT JOIN arrivals USING (job_key, number)
 WHERE kind = 'finish';
 
--- Each actor that can have run an attempt, and by how much its burst of statements misses the ends.
-CREATE TABLE fits AS
+-- Each actor that read a row during an attempt. These are tables and not one query, because the
+-- planner takes them for tiny and then runs each ASOF join as a nested loop.
+CREATE TABLE candidates AS
 WITH first_reads AS (
     -- A job loads its row early, which also keeps a long job from meeting the whole log.
     SELECT attempt, actor, arg_min(entity, place) AS entity, min(place) AS read_place
@@ -53,10 +55,12 @@ WITH first_reads AS (
     ) USING (tick)
     WHERE stamp BETWEEN since AND until AND coalesce(split_part(entity, '=', 2) = argument, true)
     GROUP BY ALL
-),
-candidates AS MATERIALIZED (FROM first_reads JOIN attempts USING (attempt)),
+)
+FROM first_reads JOIN attempts USING (attempt);
+
 -- A worker's connection is silent between its slot's jobs, and a web server's is not.
-busy AS (
+CREATE TABLE votes AS
+WITH busy AS (
     SELECT
         slot, since,
         max(until) OVER (PARTITION BY slot ORDER BY since) AS until,
@@ -66,16 +70,17 @@ busy AS (
 sampled AS (
     SELECT actor, stamp FROM statements WHERE kind <> 'read' OR entity IS NOT NULL
     QUALIFY row_number() OVER (PARTITION BY actor ORDER BY hash(stamp)) <= 100
-),
-votes AS (
-    SELECT pair.actor, pair.slot, avg((stamp <= busy.until)::INTEGER) AS share
-    FROM (SELECT DISTINCT actor, slot FROM candidates) AS pair
-    JOIN sampled USING (actor)
-    ASOF JOIN busy ON busy.slot = pair.slot AND stamp >= busy.since
-    WHERE stamp <= last_until
-    GROUP BY ALL
-),
-bursts AS (
+)
+SELECT pair.actor, pair.slot, avg((stamp <= busy.until)::INTEGER) AS share
+FROM (SELECT DISTINCT actor, slot FROM candidates) AS pair
+JOIN sampled USING (actor)
+ASOF JOIN busy ON busy.slot = pair.slot AND stamp >= busy.since
+WHERE stamp <= last_until
+GROUP BY ALL;
+
+-- Each actor that can have run an attempt, and by how much its burst of statements misses the ends.
+CREATE TABLE fits AS
+WITH bursts AS (
     SELECT
         candidate.*,
         opening.place AS first_place,

@@ -18,6 +18,20 @@ WITH watched_tables AS (
     SELECT DISTINCT split_part(entity, '=', 1) FROM statements ANTI JOIN owned USING (actor, place)
     WHERE kind = 'write' AND finds_open AND entity IS NOT NULL
 ),
+contested AS (
+    -- Another row was read at a fitting time: by no other job, or by one that could swap with this.
+    SELECT chosen.job_key
+    FROM matches AS chosen
+    JOIN fits AS rival ON rival.attempt = chosen.attempt AND rival.entity <> chosen.entity
+    LEFT JOIN matches AS taken ON taken.actor = rival.actor AND taken.read_place = rival.read_place
+    LEFT JOIN fits AS swap ON swap.attempt = taken.attempt
+        AND swap.actor = chosen.actor AND swap.read_place = chosen.read_place
+    WHERE taken.attempt IS NULL OR swap.attempt IS NOT NULL
+    UNION
+    -- Or the burst runs over into a neighbour's.
+    SELECT job_key FROM owned WHERE kind = 'read' AND NOT ends_with(entity, '=')
+    GROUP BY job_key, split_part(entity, '=', 1) HAVING min(entity) <> max(entity)
+),
 joined AS (
     SELECT
         job_key,
@@ -25,16 +39,7 @@ joined AS (
         bool_and(outcome = 'done') AS succeeded,
         job_key IN (SELECT job_key FROM owned WHERE kind = 'write') AS wrote,
         split_part(any_value(entity), '=', 1) IN (FROM watched_tables) AS watched,
-        -- Another row was read at a fitting time, and no other job accounts for it.
-        bool_or(attempt IN (
-            SELECT rival.attempt FROM fits AS rival
-            JOIN matches AS chosen ON chosen.attempt = rival.attempt AND chosen.entity <> rival.entity
-            ANTI JOIN matches AS taken ON taken.actor = rival.actor AND taken.read_place = rival.read_place
-        )) OR job_key IN (
-            -- Or the burst runs over into a neighbour's.
-            SELECT job_key FROM owned WHERE kind = 'read' AND NOT ends_with(entity, '=')
-            GROUP BY job_key, split_part(entity, '=', 1) HAVING min(entity) <> max(entity)
-        ) AS contested
+        job_key IN (FROM contested) AS contested
     FROM matches GROUP BY job_key
 )
 SELECT

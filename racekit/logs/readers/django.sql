@@ -4,8 +4,10 @@ WITH parsed AS (
         regexp_extract(
             as_text(text), '(?s)^(.*?)\((\d+\.\d{3})\) (?:\d+ times: )?(.*)', ['prefix', 'seconds', 'rest']
         ) AS r,
-        r['seconds'] <> '' AS opens,
-        contains(text, '; args=') AS closes
+        contains(text, '; args=') AS closes,
+        r['seconds'] <> '' AND (
+            closes OR regexp_matches(r['rest'], '(?i)^\s*($|--|/\*|SELECT|INSERT|UPDATE|DELETE|WITH)')
+        ) AS opens
     FROM block
 ),
 -- Raw SQL keeps its line breaks, and runs on to the line that has its arguments.
@@ -36,7 +38,7 @@ SELECT
         ),
         '[\w-]*\d[\w-]*|MainThread'
     ) AS writer,
-    try_cast(r.seconds AS DOUBLE) AS seconds,
+    if(opens, r.seconds::DOUBLE, NULL) AS seconds,
     CASE WHEN opens THEN r.rest WHEN continues THEN text END AS message
 FROM placed
 WHERE opens OR continues OR regexp_matches(text, '\bdjango\.(request|server|db|utils|security)\b')

@@ -1,7 +1,7 @@
 WITH marked AS (
     SELECT
         *,
-        NOT regexp_matches(text, '^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,\d+,') AS continues,
+        NOT regexp_matches(text, '^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,"?\d+"?,') AS continues,
         length(text) - length(replace(text, '"', '')) AS quotes
     FROM block
 ),

@@ -11,10 +11,11 @@ from racekit.logs.readers.staging import StagingReader
 _DJANGO = re.compile(r"\(\d+\.\d{3}\) .*; args=|; args=.*; alias=")
 _DESTINATIONS = {
     "json": re.compile(r'^\{.*"error_severity": ?"'),
-    "csv": re.compile(r'^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,\d+,.*,"?[A-Z]+\d?"?,"?\w{5}"?,'),
-    "stderr": re.compile(
-        r"(^|[\s:\]])(LOG|ERROR|FATAL|DETAIL|STATEMENT):  \S|LOG: (statement|duration): "
+    "csv": re.compile(
+        r'^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,"?\d+"?,.*,"?[A-Z]+\d?"?,"?\w{5}"?,'
     ),
+    # Not ERROR or DETAIL, which applications quote in their own logs.
+    "stderr": re.compile(r"(^|[\s:\]])(LOG|STATEMENT):  \S|LOG: (statement|duration): "),
 }
 
 

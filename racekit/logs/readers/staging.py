@@ -10,20 +10,6 @@ from racekit.logs.options import Options
 from racekit.logs.readers.base import Block, Reader
 from racekit.logs.stamps import stamp_columns
 
-_STAMPED = """
-    SELECT * EXCLUDE (written, stamp, zoned, resolution, own_stamp, own_zoned, own_resolution),
-        coalesce(own_stamp, stamp) AS stamp,
-        if(own_stamp IS NULL, zoned, own_zoned) AS zoned,
-        if(own_stamp IS NULL, resolution, own_resolution) AS resolution
-    FROM (
-        SELECT claimed.*, own.stamp AS own_stamp, own.zoned AS own_zoned,
-            own.resolution AS own_resolution
-        FROM claimed LEFT JOIN (
-            SELECT written, {columns} FROM (SELECT DISTINCT written FROM claimed WHERE written <> '')
-        ) AS own USING (written)
-    )
-"""
-
 
 class StagingReader(Reader):
     """Keeps the lines that it understands in `table`, and makes events of them at the end."""
@@ -51,7 +37,7 @@ class StagingReader(Reader):
         database.execute(f"CREATE OR REPLACE TEMP TABLE claimed AS {self.claim(block)}")
         examples = database.execute("SELECT written FROM claimed WHERE written <> '' LIMIT 50")
         columns = stamp_columns("written", [written for (written,) in examples.fetchall()])
-        rows = f"SELECT {block.file} AS file, * FROM ({_STAMPED.format(columns=columns)})"
+        rows = sql("readers/staging").format(file=block.file, stamp_columns=columns)
         with self._creating:
             database.execute(f"CREATE TABLE IF NOT EXISTS {self.table} AS {rows} LIMIT 0")
         database.execute(f"INSERT INTO {self.table} BY NAME {rows}")
