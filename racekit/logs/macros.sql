@@ -1,11 +1,12 @@
 -- Shared by the readers.
 
 -- A table, model or field as one name: orders, "Order" and order_id all give order.
-CREATE MACRO noun(name) AS regexp_replace(regexp_replace(regexp_replace(
+CREATE MACRO noun(name) AS CASE WHEN regexp_full_match(name, '[a-z_]*[a-df-rtv-z]s')
+THEN rtrim(name, 's') ELSE regexp_replace(regexp_replace(regexp_replace(
     lower(regexp_replace(
         regexp_replace(name, '^.*(\.|::)|["`]', '', 'g'), '([a-z0-9])([A-Z])', '\1_\2', 'g'
     )),
-    '_(id|pk|uuid)$', ''), 'ies$', 'y'), '(ss|x|ch|sh|tus)es$|([^su])s$', '\1\2');
+    '_(id|pk|uuid)$', ''), 'ies$', 'y'), '(ss|x|ch|sh|tus)es$|([^su])s$', '\1\2') END;
 
 -- Backends differ in whether they keep a UUID's hyphens.
 CREATE MACRO entity_of(type, key) AS coalesce(type, '') || '=' || CASE

@@ -43,11 +43,13 @@ actors AS (
     UNION
     SELECT actor FROM events WHERE kind = 'write' AND hash(entity) IN (FROM rows)
 ),
+-- Sorting is most of the cost, so only the columns that it needs go through it.
 chosen AS (
-    SELECT * FROM events JOIN files USING (file)
+    SELECT events.rowid AS place, file, line, actor, stamp, seq, exact, direction, first_stamp
+    FROM events JOIN files USING (file)
     WHERE kind IS NOT NULL AND (exact OR job_key IN (FROM focus) OR actor IN (FROM actors))
     -- Rotated files overlap, and a server can write one log in several formats.
-    QUALIFY file = min(file) OVER (PARTITION BY actor, kind, stamp, seq, job_key, entity, label)
+    QUALIFY file = min(file) OVER (PARTITION BY hash(actor, kind, stamp, seq, job_key, entity, label))
         AND (seq IS NULL OR row_number() OVER (PARTITION BY process, seq ORDER BY file, line) = 1)
 ),
 ticked AS (
@@ -59,16 +61,21 @@ ticked AS (
             ELSE max(stamp) OVER (PARTITION BY actor, file ORDER BY line)
         END AS tick
     FROM chosen
+),
+numbered AS (
+    SELECT
+        place,
+        row_number() OVER (ORDER BY tick, seq, first_stamp, file, if(direction < 0, -line, line)) AS id
+    FROM ticked
 )
 SELECT
-    row_number() OVER (ORDER BY tick, seq, first_stamp, file, if(direction < 0, -line, line)) AS id,
-    * EXCLUDE (tick, direction, first_stamp, last_stamp, partly_timed, zoneless)
+    * EXCLUDE (place, direction, first_stamp, last_stamp, partly_timed, zoneless)
         REPLACE (coalesce(exact, false) AS exact),
     coalesce(host, file::UBIGINT) AS clock,
     -- The event took effect between `since` and `until`. NULL is unbounded.
     if(ahead, stamp, stamp - took - least(resolution, 1) * 100) AS since,
     if(ahead, NULL, stamp + coalesce(resolution, 1)) AS until
-FROM ticked;
+FROM numbered JOIN events ON events.rowid = place JOIN files USING (file);
 
 CREATE TABLE processes AS
 SELECT

@@ -22,7 +22,22 @@ enqueues AS (
     FROM jobs AS job JOIN fates AS enqueue ON enqueue.id = coalesce(published_id, requested_id)
     WHERE NOT job.exact
 ),
-enclosing AS (SELECT job_key, 'enclosing', id FROM enqueues WHERE inside),
+-- A savepoint undid the enqueue's surroundings, but none of the writes to the job's row.
+spared AS (
+    SELECT job.job_key, max(w.id) AS write_id
+    FROM jobs AS job
+    JOIN fates AS enqueue ON enqueue.id = published_id AND enqueue.undone_id IS NOT NULL
+    JOIN writes AS w ON w.transaction = enqueue.transaction AND w.id < enqueue.id
+    WHERE alike(type_of(w.entity), type_of(job.entity))
+        AND key_of(w.entity) IN (key_of(job.entity), if(type_of(job.entity) = '', NULL, ''))
+    GROUP BY job.job_key
+    HAVING bool_and(w.committed)
+),
+enclosing AS (
+    SELECT job_key, 'enclosing', coalesce(write_id, id)
+    FROM enqueues LEFT JOIN spared USING (job_key)
+    WHERE inside
+),
 -- Enqueued outside: the same actor's write of the job's row, before the enqueue if there is one.
 adjacent AS (
     SELECT

@@ -2,7 +2,7 @@
 CREATE TABLE steps AS
 WITH counted AS (
     SELECT
-        *,
+        id, kind, in_transaction,
         hash(
             actor,
             count(*) FILTER (kind = 'begin') OVER so_far,
@@ -15,22 +15,25 @@ WITH counted AS (
     WINDOW
         so_far AS (PARTITION BY actor ORDER BY id),
         earlier AS (so_far ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+),
+firsts AS (
+    SELECT
+        transaction,
+        min(id) FILTER (kind = 'begin' OR in_transaction) AS opened_id,
+        min(id) FILTER (kind = 'write' AND in_transaction IS NULL) AS written_id,
+        bool_or(kind IN ('commit', 'rollback')) AS ends
+    FROM counted
+    GROUP BY transaction
 )
 SELECT
-    *,
+    story.*, transaction, previous_stamp, next_stamp,
     coalesce(
-        in_transaction,
-        bool_or(kind = 'begin' OR in_transaction) OVER so_far
+        story.in_transaction,
         -- An application logs a write and then a commit, and leaves the beginning unsaid.
-        OR (
-            complete IS NOT true
-            AND bool_or(kind = 'write' AND in_transaction IS NULL) OVER so_far
-            AND bool_or(kind IN ('commit', 'rollback')) OVER (PARTITION BY transaction)
-        ),
+        opened_id <= id OR (story.complete IS NOT true AND written_id <= id AND ends),
         false
     ) AS inside
-FROM counted
-WINDOW so_far AS (PARTITION BY transaction ORDER BY id);
+FROM story JOIN counted USING (id) JOIN firsts USING (transaction);
 
 CREATE TABLE transactions AS
 SELECT

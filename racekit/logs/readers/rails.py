@@ -18,7 +18,6 @@ _SIGN = re.compile(
 _TIME = re.compile(r"[DIWEFA], \[([^\]]*?) #")
 _STARTED = re.compile(r'((?:\[[^\]]*\] )+)Started [A-Z]+ "')
 _ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F-]{27}|[0-9a-fA-F]{8,})[^\]]*\] "
-_CONTINUATION = r"^ *(SELECT|FROM|WHERE|SET|VALUES|AND|OR|\w* ?JOIN|ORDER|GROUP|LIMIT|RETURNING)\b"
 
 _defining = threading.Lock()
 
@@ -38,13 +37,14 @@ class RailsReader(Reader):
 
     def read(self, block: Block) -> str:
         define(block.database, "rails_macros", "rails_without_sql")
+        if exists(block.database, "block WHERE rails_continues(text)"):
+            block.database.execute(sql("readers/rails_multiline"))
         times = [found[1] for line in block.sample if (found := _TIME.match(line))]
         return (
             sql("readers/rails")
             .replace("$messages", sql("readers/rails_messages"))
             .replace("$stamp_columns", stamp_columns("time", times))
             .replace("$request_id", _request_id(block))
-            .replace("$continuation", _CONTINUATION)
         )
 
     def finish(self, database: Database) -> None:
@@ -53,6 +53,7 @@ class RailsReader(Reader):
             database.execute(sql("readers/rails_info"))
         if exists(database, "rails_nesting"):
             database.execute(sql("readers/rails_databases"))
+        database.execute(sql("readers/rails_commits"))
 
 
 def _request_id(block: Block) -> str:

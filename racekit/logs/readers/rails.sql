@@ -1,23 +1,17 @@
-WITH prefixed AS (
+WITH bodies AS (
     SELECT
-        line, text, host, source,
+        line, host, source,
         stamp AS outer_stamp, zoned AS outer_zoned, resolution AS outer_resolution,
         -- Logger::Formatter: `I, [time #pid]  INFO -- program: `
-        CASE WHEN regexp_matches(text, '^[DIWEFA], \[') THEN strpos(text, ' -- ') ELSE 0 END AS prefix_end
+        CASE WHEN rails_prefixed(text) THEN substr(text, 5, strpos(text, ']') - 5) END AS prefix,
+        CASE WHEN rails_prefixed(text) THEN substr(text, strpos(text, ': ') + 2) ELSE text END AS body
     FROM block
-),
-bodies AS (
-    SELECT
-        * EXCLUDE (text),
-        CASE WHEN prefix_end > 0 THEN rails_before(text, ']') END AS prefix,
-        CASE WHEN prefix_end = 0 THEN text ELSE coalesce(rails_after(text, ': '), '') END AS body
-    FROM prefixed
-    WHERE prefix_end > 0 OR starts_with(text, '[') OR NOT rails_backtrace(text)
+    WHERE rails_prefixed(text) OR NOT rails_backtrace(text) OR starts_with(text, '[')
 ),
 tagged AS (
     SELECT
         *,
-        substr(rails_before(prefix, ' #'), 5) AS time,
+        rails_before(prefix, ' #') AS time,
         regexp_extract(body, '^(?:\[[^\]]*\] )*') AS tags
     FROM bodies
 ),
@@ -26,11 +20,12 @@ lines AS (
         * EXCLUDE (body),
         $stamp_columns,
         hash(host, source, split_part(prefix, '#', 2)) AS process,
-        substr(body, length(tags) + 1) AS message,
-        rails_before(tags, '[ActiveJob] ') AS request_tags,
+        substr(if(ends_with(body, ' '), rtrim(body), body), length(tags) + 1) AS message,
+        strpos(tags, '[ActiveJob] ') AS job_tags,
+        CASE WHEN job_tags = 0 THEN tags ELSE substr(tags, 1, job_tags - 1) END AS request_tags,
         -- The outermost job, since one that it calls with perform_now is a part of it.
-        CASE WHEN contains(tags, '[ActiveJob] [') THEN
-            nullif(rails_before(split_part(split_part(tags, '[ActiveJob] [', 2), '] [', 2), ']'), '')
+        CASE WHEN job_tags > 0 THEN
+            nullif(substr(string_split(substr(tags, job_tags), '] ')[3], 2), '')
         END AS running
     FROM tagged
 ),
@@ -56,8 +51,8 @@ placed AS (
         END AS counts,
         running IS NOT NULL AND called_directly IS NOT true AS by_job
     FROM messages
-    WHERE prefix IS NOT NULL OR form IS NOT NULL OR contains(tags, '[ActiveJob] ')
-        OR regexp_matches(tags, '$request_id') OR regexp_matches(message, '$continuation')
+    WHERE prefix IS NOT NULL OR form IS NOT NULL OR job_tags > 0
+        OR regexp_matches(tags, '$request_id') OR rails_continues(message)
 )
 SELECT
     line,
@@ -89,5 +84,4 @@ SELECT
 FROM placed
 UNION ALL BY NAME
 SELECT line FROM block
-WHERE rails_backtrace(text) AND NOT starts_with(text, '[')
-    AND NOT (regexp_matches(text, '^[DIWEFA], \[') AND contains(text, ' -- '))
+WHERE NOT rails_prefixed(text) AND rails_backtrace(text) AND NOT starts_with(text, '[')

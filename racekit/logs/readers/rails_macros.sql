@@ -35,7 +35,18 @@ CREATE MACRO rails_never_defers(version) AS
     try_cast(string_split(version, '.') AS INTEGER[]) < [7, 2];
 
 CREATE MACRO rails_backtrace(text) AS
-    text = '' OR contains(text, ':in `') OR contains(text, ':in ''');
+    text = '' OR (ends_with(text, '''') AND contains(text, ':in '));
+CREATE MACRO rails_prefixed(text) AS text LIKE '_, [%';
+CREATE MACRO rails_continues(text) AS CASE WHEN rails_prefixed(text) THEN false ELSE
+    regexp_matches(text, '^( *(SELECT|INSERT|UPDATE|DELETE|FROM|WHERE|SET|VALUES|AND|OR|ON|FOR|(\w+ )?JOIN|ORDER|GROUP|LIMIT|RETURNING)\b|  +["(\[a-z]|\))')
+    AND NOT contains(text, 'ms)  ')
+END;
+
+-- An enum, so that telling forms apart compares no text.
+CREATE TYPE rails_form AS ENUM (
+    'sql', 'started', 'completed', 'performing', 'performed', 'enqueued', 'bulk', 'error',
+    'retrying', 'dropped', 'booted', 'other'
+);
 
 -- Files logged at info level.
 CREATE TABLE rails_without_sql (file INTEGER);

@@ -14,7 +14,7 @@ sorted AS (
             WHEN starts_with(message, 'Performing ') THEN 'performing'
             WHEN starts_with(message, 'Performed ') THEN 'performed'
             WHEN starts_with(message, 'Enqueued ') THEN CASE
-                WHEN contains(message, ' (Job ID: ') THEN 'enqueued'
+                WHEN contains(message, ' (Job ID: ') THEN if(contains(message, ') to '), 'enqueued', NULL)
                 WHEN regexp_matches(message, '^Enqueued \d+ jobs? to ') THEN 'bulk'
             END
             WHEN starts_with(message, 'Error performing ') THEN 'error'
@@ -24,14 +24,14 @@ sorted AS (
             -- A wrapper may have trimmed the indent.
             WHEN regexp_matches(message, '^([A-Z][\w:]*( [\w?]+)* )?\([\d.]+ms\)  ')
                 THEN if(starts_with(message, 'CACHE '), 'other', 'sql')
-        END AS form
+        END::rails_form AS form
     FROM lines
 ),
 cut AS (
     SELECT
         *,
         CASE WHEN form = 'sql' THEN rails_after(message, 'ms)  ') END AS raw_statement,
-        CASE WHEN form IN ('performing', 'performed', 'enqueued', 'error', 'retrying', 'dropped')
+        CASE WHEN form BETWEEN 'performing'::rails_form AND 'dropped'::rails_form AND form <> 'bulk'
             THEN rails_before(message, ' with arguments: ')
         END AS report,
         CASE WHEN form IN ('error', 'retrying', 'dropped') THEN
@@ -45,7 +45,8 @@ trimmed AS (
         CASE WHEN regexp_matches(raw_statement, '^[\s/(]')
             THEN regexp_replace(raw_statement, '^(\s|\(|/\*.*?\*/)+', '') ELSE raw_statement
         END AS statement,
-        rails_before(rails_after(report, ' (Job ID: '), ')') AS named_id,
+        CASE WHEN contains(report, ')') THEN rails_before(rails_after(report, ' (Job ID: '), ')') END
+            AS named_id,
         CASE WHEN form IN ('enqueued', 'performing')
             THEN rails_before(split_part(split_part(report, ') ', 2), ' ', 2), '(')
             WHEN form = 'bulk' THEN split_part(message, ' ', 5)
@@ -56,8 +57,17 @@ kinds AS (
     SELECT
         *,
         CASE
-            WHEN form = 'sql' THEN CASE statement
-                WHEN 'BEGIN' THEN 'begin' WHEN 'COMMIT' THEN 'commit' ELSE statement_kind(statement)
+            WHEN form = 'sql' THEN CASE
+                WHEN statement = 'BEGIN' THEN 'begin'
+                WHEN statement = 'COMMIT' THEN 'commit'
+                WHEN starts_with(statement, 'SELECT ') THEN 'read'
+                WHEN starts_with(statement, 'INSERT ') OR starts_with(statement, 'UPDATE ') THEN 'write'
+                -- In place of a savepoint that would be the transaction's first statement.
+                WHEN starts_with(statement, 'ROLLBACK AND CHAIN') THEN 'rollback-to'
+                -- Cut short, it would seem to undo the whole transaction.
+                WHEN starts_with('ROLLBACK TO SAVEPOINT active_record_', statement)
+                    AND statement <> 'ROLLBACK' THEN NULL
+                ELSE statement_kind(statement)
             END
             WHEN form = 'completed' THEN if(regexp_matches(message, '^Completed \d{3} '), 'responded', NULL)
             WHEN form = 'performing' THEN if(named_id IS NULL, NULL, 'start')
@@ -65,7 +75,8 @@ kinds AS (
             WHEN form IN ('retrying', 'dropped') THEN 'finish'
             WHEN form IN ('enqueued', 'bulk') THEN if(adapter = 'Inline', NULL, 'published')
             WHEN form = 'booted' THEN 'never-defers'
-        END AS kind
+        END::kind AS kind,
+        rails_after(statement, ' WHERE ') AS condition
     FROM trimmed
 ),
 rows AS (
@@ -73,13 +84,17 @@ rows AS (
         *,
         CASE
             WHEN kind IN ('read', 'write') THEN CASE
-                WHEN starts_with(statement, 'INSERT INTO "') THEN {
-                    'type': split_part(split_part(statement, ' ', 3), '(', 1),
+                WHEN starts_with(statement, 'INSERT INTO "') AND NOT contains(statement, '"."') THEN {
+                    'type': split_part(statement, '"', 2),
                     'key': if(contains(statement, '["id", '), '?', '')
                 }
+                -- What find and save write, without the cost of a pattern.
+                WHEN starts_with(condition, '"') AND split_part(condition, '"', 3) = '.'
+                    AND starts_with(rails_after(condition, '.'), '"id" = $')
+                    THEN {'type': split_part(condition, '"', 2), 'key': '$'}
                 ELSE coalesce(
                     CASE WHEN NOT starts_with(statement, 'INSERT') THEN rails_pair(
-                        rails_after(statement, ' WHERE '),
+                        condition,
                         '^(?:.*? AND )??\(?["`]?(\w+)["`]?\.["`]?id["`]? = ''?([$?]|[\w-]+)(?:[^.\w]|\d*$|\d+ )'
                     ) END,
                     rails_pair(statement, '(?i)(?:^UPDATE|\bFROM) ([\w."`]+)(?: SET .*)? WHERE "?id"? = ''?([$?]|[\w-]+)'),

@@ -9,19 +9,16 @@ from racekit.logs.readers.base import Block, Reader
 from racekit.logs.readers.rails import define
 from racekit.logs.stamps import stamp_columns
 
-_TEXT = re.compile(
-    r"(?:[A-Z]+ +)?(?:(\d[^=]*) )?pid=\d+ tid=\w+.*?: "
-)
+_TEXT = re.compile(r"(?:[A-Z]+ +)?(?:(\d[^=]*) )?pid=\d+ tid=\w+.*?: ")
 _JSON = re.compile(r'\{(?=.*"tid":)(?=.*"lvl":)(?=.*"msg":)(?:.*?"ts": ?"([^"]*))?')
 
 # Only a version line is an event by itself. The others become events in `finish`.
 _UNDERSTOOD = """
-    SELECT line, if(form = 'booted', kind, NULL) AS kind, if(form = 'booted', outcome, NULL) AS outcome,
-        stamp, zoned, resolution, host
+    SELECT line, stamp, zoned, resolution, host, outcome, if(form = 'booted', kind, NULL) AS kind
     FROM sidekiq_lines WHERE file = {file} AND line IN (SELECT line FROM block)
     UNION ALL BY NAME
     SELECT line FROM block
-    WHERE rails_backtrace(text) AND NOT regexp_matches(text, ' tid=|"tid":|^[DIWEFA], \\[')
+    WHERE rails_backtrace(text) AND NOT rails_prefixed(text) AND NOT contains(text, ' tid=')
 """
 
 

@@ -30,7 +30,7 @@ fields AS (
         coalesce(object.ctx.jid, rails_before(rails_after(head.context, ' jid='), ' ')) AS jid,
         coalesce(object.ctx.elapsed, rails_before(rails_after(head.context, ' elapsed='), ' ')) AS elapsed,
         regexp_replace(
-            coalesce(object.msg, rails_after(text, ': '), ''), '^(\[[^\]]*\] )+|\x1b\[[\d;]*m', '', 'g'
+            rtrim(coalesce(object.msg, rails_after(text, ': '), '')), '^(\[[^\]]*\] )+|\x1b\[[\d;]*m', '', 'g'
         ) AS message,
         -- The failed job's hash: a message of its own at first, and later the error's context.
         CASE WHEN contains(text, 'Job raised exception') THEN regexp_replace(
@@ -64,7 +64,7 @@ SELECT
         WHEN message IN ('start', 'done', 'fail') THEN message
         WHEN payload IS NOT NULL OR is_error THEN 'exception'
         WHEN regexp_matches(message, '^(Adding dead |Retries exhausted)') THEN 'dead'
-        ELSE form
+        ELSE form::VARCHAR
     END AS form,
     coalesce(jid, nullif(regexp_extract(payload, '"jid":"(\w+)', 1), '')) AS jid,
     coalesce(
