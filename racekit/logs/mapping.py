@@ -47,6 +47,9 @@ def draft(paths: Sequence[Path]) -> Draft:
         for path in paths:
             file = files.LogFile(str(path))
             _, text = next(file.blocks(), (0, ""))
+            # An indented JSON document that lies beside the logs would pass for logfmt.
+            if file.head[:1] in (["{"], ["["]):
+                continue
             cursor = database.cursor()
             engine.create_block(cursor, 0, text)
             wrappers.unwrap(cursor, text, file.name, file.head)

@@ -185,9 +185,10 @@ def test_csv_keeps_formulas_as_text(tmp_path):
 
 def test_init_drafts_a_mapping_that_is_then_used_and_never_overwritten(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    log = SAMPLES / "structlog_causal" / "worker.jsonl"
+    log = SAMPLES / "structlog_causal"
     result = invoke(log, "--init")
     assert (result.exit_code, "task_started" in result.stdout) == (0, True)
+    assert "http_status" not in result.stdout
     assert "racekit-mapping.toml" in invoke(log).stdout
     Path("racekit-mapping.toml").write_text("# mine")
     with pytest.raises(RacekitError, match="left as it is"):
