@@ -42,6 +42,14 @@ def as_export(records):
     return ["Exported events", "", *as_csv(records[::-1], ";")]
 
 
+def as_data_frame(records):
+    return as_csv([r | {k: float(r[k]) for k in r.keys() & {"order_id"}} for r in records], "\t")
+
+
+def as_array(records):
+    return ["[", *(f"  {line}," for line in as_json(records)), "]"]
+
+
 def as_nested(records):
     return as_json(
         {
@@ -77,7 +85,9 @@ def expected(job):
 PROVEN = {entity(job): (expected(job), "proven") for job in TRUTH.values() if expected(job)}
 
 
-@pytest.mark.parametrize("layout", [as_json, as_logfmt, as_csv, as_export, as_nested])
+@pytest.mark.parametrize(
+    "layout", [as_json, as_logfmt, as_array, as_data_frame, as_export, as_nested]
+)
 def test_every_layout_proves_the_truth(tmp_path, layout):
     analysis = analyze_files(tmp_path, layout(WEB), layout(WORKER))
     assert kinds(analysis) == PROVEN

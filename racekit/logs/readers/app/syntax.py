@@ -57,16 +57,16 @@ def _prefix_time(prefix: str) -> Record:
 class Json:
     pointers: dict[str, str] = field(default_factory=dict)
     sometimes_blank: set[str] = field(default_factory=set)
-    prefixed: bool = False
+    surrounded: bool = False
 
     def record(self, line: str) -> Record:
-        prefix, brace, rest = line.partition("{")
+        start, end = max(line.find("{"), 0), line.rfind("}") + 1
         try:
-            record = dict(self._flatten(json.loads(brace + rest, parse_float=str), "", ""))
+            record = dict(self._flatten(json.loads(line[start:end], parse_float=str), "", ""))
         except (ValueError, RecursionError):
             return {}
-        self.prefixed |= bool(prefix)
-        return record | _prefix_time(prefix)
+        self.surrounded |= bool(start or line[end:].strip())
+        return record | _prefix_time(line[:start])
 
     def _flatten(self, value: object, name: str, pointer: str) -> Iterator[tuple[str, str]]:
         if isinstance(value, list):
@@ -84,7 +84,7 @@ class Json:
     def select(self, fields: Sequence[str]) -> str:
         own = [name for name in fields if name != PREFIX_TIME]
         pointers = ", ".join(literal(self.pointers[name]) for name in own)
-        body = "text[strpos(text, '{'):]" if self.prefixed else "text"
+        body = r"regexp_extract(text, '\{.*\}')" if self.surrounded else "text"
 
         def value(name: str) -> str:
             column = f"found[{own.index(name) + 1}]"
@@ -128,7 +128,9 @@ class Csv:
     def select(self, fields: Sequence[str]) -> str:
         def value(name: str) -> str:
             quoted = f"found[{self.header.index(name) + 1}]"
-            return _unless_blank(f"""replace(trim({quoted}, '" '), '""', '"')""")
+            text = f"""replace(trim({quoted}, '" '), '""', '"')"""
+            # A data frame writes 7.0 for 7 in a column that has blanks.
+            return _unless_blank(rf"regexp_replace({text}, '^(\d{{1,9}})\.0$', '\1')")
 
         cell = literal(f'( *"(?:[^"]|"")*" *|[^{self.delimiter}]*){self.delimiter}')
         found = f"regexp_extract_all(text || '{self.delimiter}', {cell}, 1)"
