@@ -109,15 +109,21 @@ rows AS (
         END AS row
     FROM kinds
 ),
-messages AS (
+bound AS (
     SELECT
         * EXCLUDE (row),
-        CASE WHEN row IS NOT NULL THEN entity_of(
-            CASE WHEN row.type <> '' THEN noun(row.type) END,
-            CASE WHEN row.key NOT IN ('$', '?') THEN row.key
-                ELSE replace(rails_before(split_part(statement, '["id", ', 2), ']'), '"', '')
-            END
-        ) END AS entity,
+        row.type AS row_type,
+        CASE WHEN row.key IN ('$', '?')
+            THEN replace(rails_before(split_part(statement, '["id", ', 2), ']'), '"', '') ELSE row.key
+        END AS row_key
+    FROM rows
+),
+messages AS (
+    SELECT
+        *,
+        CASE WHEN row_type IS NOT NULL
+            THEN entity_of(CASE WHEN row_type <> '' THEN noun(row_type) END, row_key)
+        END AS entity,
         CASE
             WHEN form = 'sql' THEN rails_micros(split_part(rails_before(message, 'ms)'), '(', -1))
             WHEN form IN ('performed', 'error')
@@ -138,14 +144,14 @@ messages AS (
         END AS inserted,
         CASE WHEN kind = 'read' THEN contains(statement, ' FOR ') OR contains(statement, ' LOCK IN ') END
             AS locking,
-        CASE form
+        CASE WHEN form <> 'sql' THEN CASE form
             WHEN 'completed' THEN if(message >= 'Completed 4', 'raised', 'done')
             WHEN 'performed' THEN 'done'
             WHEN 'error' THEN 'failed'
             WHEN 'retrying' THEN 'retry'
             WHEN 'dropped' THEN 'raised'
             WHEN 'booted' THEN if(rails_never_defers(regexp_extract(message, '\d+\.\d+')), 'done', 'failed')
-        END AS outcome,
+        END END::outcome AS outcome,
         CASE
             WHEN kind IN ('savepoint', 'release', 'rollback-to')
                 THEN regexp_extract(statement, '(?i)SAVEPOINT ["`]?(\w+)', 1)
@@ -159,5 +165,5 @@ messages AS (
         CASE WHEN kind = 'published' THEN
             if(adapter IN ('SolidQueue', 'GoodJob', 'DelayedJob', 'Delayed', 'Que', 'QueueClassic'), false, NULL)
         END AS in_transaction
-    FROM rows
+    FROM bound
 )
