@@ -14,7 +14,9 @@ _APART = """
     SELECT a.file, b.file FROM files AS a, files AS b
     WHERE a.zoneless AND NOT b.zoneless AND NOT b.untimed AND NOT EXISTS (
         FROM files AS c
-        WHERE NOT c.zoneless AND c.first_stamp <= a.last_stamp AND a.first_stamp <= c.last_stamp
+        -- No two zones are as little as ten minutes apart.
+        WHERE NOT c.zoneless AND c.first_stamp <= a.last_stamp + 6e8
+            AND a.first_stamp <= c.last_stamp + 6e8
     )
     ORDER BY ALL LIMIT 1
 """
