@@ -7,7 +7,9 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racekit.errors import RacekitError
+    from racekit.fixes.auto_defer import defer_enqueues, enqueue_now
     from racekit.fixes.deferral import aafter_commit, after_commit
+    from racekit.fixes.hooks import RowChange, current_transaction, on_change
     from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
     from racekit.guard.allowing import allow
     from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
@@ -18,6 +20,7 @@ __all__ = [
     "Change",
     "RacekitError",
     "Row",
+    "RowChange",
     "Scenario",
     "Sent",
     "UnknownTransactionError",
@@ -25,16 +28,22 @@ __all__ = [
     "aafter_commit",
     "after_commit",
     "allow",
+    "current_transaction",
+    "defer_enqueues",
+    "enqueue_now",
     "ignore_transaction",
     "install",
     "no_enqueue_in_transaction",
     "observe",
+    "on_change",
     "record",
 ]
 
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
 _HOMES = {
     "errors": ("RacekitError",),
+    "fixes.auto_defer": ("defer_enqueues", "enqueue_now"),
+    "fixes.hooks": ("RowChange", "current_transaction", "on_change"),
     "fixes.deferral": ("aafter_commit", "after_commit"),
     "fixes.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
     "guard.allowing": ("allow",),

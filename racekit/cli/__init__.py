@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from racekit.cli import analyze, listing, new, run
+from racekit.cli import analyze, doctor, listing, new, queue, run
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
 
@@ -21,6 +21,8 @@ app.command()(run.run)
 app.command("list")(listing.list_all)
 app.command()(new.new)
 app.command()(analyze.analyze)
+app.command()(doctor.doctor)
+app.add_typer(queue.app, name="queue")
 
 
 def _print_version(wanted: bool) -> None:

@@ -8,9 +8,12 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
 from racekit.fixes import tracking
-from racekit.probes import callbacks, stream
+from racekit.probes import callbacks, publications, stream
 from racekit.probes.links import Link
 from racekit.probes.transactions import Level, Transaction
+
+Waits = list[tuple[Level, Level]]
+"""For each open transaction: the level whose end is its commit, and the level of the call."""
 
 
 def after_commit(
@@ -23,7 +26,7 @@ def after_commit(
     """
     if iscoroutinefunction(fn):
         raise TypeError("for a coroutine function, write: await racekit.aafter_commit(fn, ...)")
-    callback = _bind(fn, args, kwargs)
+    callback = bind(fn, args, kwargs)
     if not defer(callback, using) and isawaitable(result := callback()):
         callbacks.finish(result)
 
@@ -32,20 +35,28 @@ async def aafter_commit(
     fn: Callable[..., object], /, *args: Any, using: object = None, **kwargs: Any
 ) -> None:
     """`after_commit` for a function whose result must be awaited."""
-    callback = _bind(fn, args, kwargs)
+    callback = bind(fn, args, kwargs)
     if not defer(callback, using) and isawaitable(result := callback()):
         await result
 
 
 def defer(callback: Callable[[], object], using: object = None) -> bool:
     """Hold `callback` for the commit. Returns False, and does nothing, if there is none to come."""
+    if waits := waits_for(using):
+        hold(callback, waits)
+    return bool(waits)
+
+
+def waits_for(using: object) -> Waits:
     transactions = (
         tracking.transactions_of_this_context()
         if using is None
         else tracking.transactions_on(using)
     )
-    waits = [(outer, t.level) for t in transactions if (outer := _outermost(t))]
+    return [(outer, t.level) for t in transactions if (outer := _outermost(t))]
 
+
+def hold(callback: Callable[[], object], waits: Waits) -> None:
     def release(link: Link) -> None:
         if all(outer.closed and _stands(level, outer) for outer, level in waits):
             link.ready.append(callback)
@@ -53,12 +64,12 @@ def defer(callback: Callable[[], object], using: object = None) -> bool:
     for outer, _ in waits:
         outer.transaction.link.prepare_callbacks()
         outer.on_close.append(partial(release, outer.transaction.link))
-    if waits:
-        stream.postponed()
-    return bool(waits)
+    if publication := publications.in_progress():
+        publication.postponed = True
+    stream.postponed()
 
 
-def _bind(fn: Callable[..., object], args: Any, kwargs: Any) -> Callable[[], object]:
+def bind(fn: Callable[..., object], args: Any, kwargs: Any) -> Callable[[], object]:
     if not callable(fn):
         raise TypeError(
             f"after_commit needs a function, not {type(fn).__name__}: write "

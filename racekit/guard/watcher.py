@@ -103,7 +103,7 @@ class Watcher(Listener):
 
     def after_publish(self, publication: Publication) -> None:
         sighting, journal = self._publishing.pop(publication, None), self.journal()
-        if sighting is None or journal is None:
+        if sighting is None or journal is None or publication.postponed:
             return
         # A project's own enqueue function that only registers a callback publishes nothing.
         if journal.registrations and not publication.parts:

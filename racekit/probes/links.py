@@ -16,6 +16,10 @@ from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
 from racekit.probes.transactions import EXPLICIT, IMPLICIT, UNSEEN, Level, Origin, Transaction
 
 _numbers = itertools.count(1)
+_CLOSED_UNSEEN = (
+    "after-commit callbacks were dropped: their transaction was closed without a commit, and began "
+    "too early for racekit to know whether it wrote. Call racekit.install() at start-up."
+)
 _MAY_END = (Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER)
 _BEGIN_IMPLICITLY = DATA_VERBS | {Verb.SAVEPOINT}
 
@@ -141,6 +145,10 @@ class Link:
         if transaction := self.transaction:
             aborted = self.status() is Status.ABORTED
             transaction.closed_unwritten = not (aborted or transaction.has_written)
+            if transaction.root.origin.unseen and transaction.root.on_close:
+                import logging
+
+                logging.getLogger("racekit").warning(_CLOSED_UNSEEN)
 
     def begin(self, origin: Origin) -> None:
         self.transaction = Transaction(self, origin)

@@ -42,6 +42,8 @@ class Publication:
     would_use: Callable[[Link], bool] | None = None
     """For such a queue behind a mock: whether the real call would have used this connection."""
     error: BaseException | None = None
+    postponed: bool = False
+    """The call only registered a commit callback, so it published nothing."""
 
 
 _in_progress: ContextVar[Publication | None] = ContextVar("racekit_publication", default=None)

@@ -86,7 +86,7 @@ DATABASES = (
     Probe("asyncpg", "asyncpg", "databases.asyncpg"),
     Probe("sqlite3", "sqlite3", "databases.sqlite3"),
     Probe("aiosqlite", "aiosqlite", "databases.aiosqlite"),
-    Probe("Django", "django.db.backends.base.base", "databases.django"),
+    Probe("Django", "django.db", "databases.django"),
     Probe("SQLAlchemy", "sqlalchemy", "databases.sqlalchemy_core"),
     Probe("SQLAlchemy", "sqlalchemy.orm", "databases.sqlalchemy_orm"),
 )

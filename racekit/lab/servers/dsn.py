@@ -47,8 +47,7 @@ def connect(params: Mapping[str, str], **options: Any) -> psycopg.Connection[Any
                 reason = re.sub(rf"(?<!\w){re.escape(params[name])}(?!\w)", "***", reason)
         raise RacekitError(
             f"Cannot connect to PostgreSQL at {address(params)}: {reason}\n"
-            "Check that the server is up and that --dsn or RACEKIT_DSN is right. "
-            "With neither, racekit starts a server of its own."
+            "Check that the server is up and that --dsn or RACEKIT_DSN is right."
         ) from None
 
 

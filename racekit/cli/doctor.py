@@ -1,0 +1,91 @@
+"""`racekit doctor`."""
+
+from __future__ import annotations
+
+import json as json_module
+import re
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from racekit.cli.database import AsJson, Dsn, connected
+from racekit.errors import RacekitError
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
+Jobs = list[str] | None
+
+
+def doctor(
+    dsn: Dsn = None,
+    table: Annotated[str | None, Option(metavar="NAME", help="The jobs table.")] = None,
+    seconds: Annotated[float, Option(min=0.1, max=3600, help="How long to watch it.")] = 10,
+    claim: Annotated[str | None, Option(metavar="SQL", help="How workers find a job.")] = None,
+    atomic: Annotated[Jobs, Option(metavar="JOB", help="Must not exist after a rollback.")] = None,
+    independent: Annotated[Jobs, Option(metavar="JOB", help="Harmless after one.")] = None,
+    rate: Annotated[
+        float | None, Option(min=0.001, max=1e9, help="Jobs a second: project, with no database.")
+    ] = None,
+    keep: Annotated[
+        str, Option(metavar="DURATION", help="With --rate: how long finished rows stay, as in 30d.")
+    ] = "0",
+    updates: Annotated[int, Option(min=0, help="With --rate: updates of each job's row.")] = 2,
+    json: AsJson = False,
+) -> None:
+    """Table or broker? Check a jobs table's vacuum health, or project it. It only reads."""
+    from racekit.fixes.doctor import diagnosis, vacuum
+    from racekit.fixes.doctor.measure import measure
+    from racekit.reports import doctor as report
+
+    if both := set(atomic or ()) & set(independent or ()):
+        raise RacekitError(f"{min(both)} cannot be both --atomic and --independent.")
+    jobs: dict[str, bool | None] = dict.fromkeys(atomic or (), True)
+    jobs |= dict.fromkeys(independent or (), False)
+    if rate is not None:
+        if table or claim:
+            raise RacekitError("--rate projects with no database. Leave out --table and --claim.")
+        subject, settings = "Projection, with PostgreSQL's default settings", vacuum.Autovacuum()
+        load = vacuum.project_rate(rate, _seconds(keep), updates, settings)
+        checks = [
+            diagnosis.churn_check(rate, load),
+            *diagnosis.vacuum_checks(load, settings, "jobs"),
+        ]
+        checks.append(diagnosis.retention_check(load.rows))
+    elif not dsn:
+        raise RacekitError("give --dsn URL to measure a table, or --rate N to project one.")
+    else:
+        with connected(dsn) as db:
+            typer.echo(f"Watching for {seconds:g} s.", err=True)
+            found = measure(db, table, seconds=seconds, claim=claim)
+        subject, settings = (
+            f"{found.table}, with {found.dead:,.0f} dead tuples now",
+            found.autovacuum,
+        )
+        load = vacuum.project(
+            found.dead_per_second, found.rows, settings, found.width, found.indexes
+        )
+        checks = [diagnosis.churn_check(found.jobs_per_second, load)]
+        checks += [
+            *diagnosis.vacuum_checks(load, settings, found.table),
+            *diagnosis.table_checks(found),
+        ]
+        ask = not (jobs or json) and sys.stdin.isatty() and sys.stdout.isatty()
+        for job in found.job_types:
+            question = f"Must {job!a} not exist if the write that caused it rolls back?"
+            jobs.setdefault(job, typer.confirm(question, default=True) if ask else None)
+    result = diagnosis.Diagnosis(subject, load, checks, diagnosis.place(jobs, load))
+    if json:
+        print(json_module.dumps(report.as_json(result)))
+    else:
+        report.show(result)
+    raise typer.Exit(result.status)
+
+
+def _seconds(duration: str) -> float:
+    words = "s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?|y|years?"
+    if duration.strip() == "0":
+        return 0
+    if match := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?({words})", duration.strip().lower()):
+        return float(match[1]) * _UNITS[match[2][0]]
+    raise RacekitError("--keep needs 0, or a number and a unit: 90s, 15m, 12h, 30d, 2w or 1y.")

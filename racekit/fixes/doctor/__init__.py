@@ -1,0 +1,1 @@
+"""Table or broker? Looks at any jobs table, and only reads."""

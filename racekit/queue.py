@@ -1,0 +1,36 @@
+"""The PostgreSQL queue and the outbox. Only `Worker` needs psycopg 3."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from racekit.fixes.queue.job import Job
+from racekit.fixes.queue.outbox import afirst_delivery, first_delivery, relay_to
+from racekit.fixes.queue.producing import aenqueue, aenqueue_many, enqueue, enqueue_many
+from racekit.fixes.queue.schema import install, schema_sql
+
+if TYPE_CHECKING:
+    from racekit.fixes.queue.worker import Worker
+
+__all__ = [
+    "Job",
+    "Worker",
+    "aenqueue",
+    "aenqueue_many",
+    "afirst_delivery",
+    "enqueue",
+    "enqueue_many",
+    "first_delivery",
+    "install",
+    "relay_to",
+    "schema_sql",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Django switches to psycopg 3 once it is installed, so producers must not need it.
+    if name == "Worker":
+        from racekit.fixes.queue.worker import Worker
+
+        return Worker
+    raise AttributeError(f"module 'racekit.queue' has no attribute {name!r}")
