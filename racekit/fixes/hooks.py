@@ -113,7 +113,8 @@ def _on_sqlalchemy_change(model: Any, name: str, to: object, counts: Any, callba
 class RowChange:
     """A block, sync or async, inside a psycopg transaction. It locks the row at its start.
 
-    If `column` of that row has become `to` by its end, `call(key)` runs after the commit.
+    If `column` of that row has become `to` by its end, `call(key)` runs after the commit. Code
+    that has already loaded the row can pass the value as `was`, which saves the first query.
     """
 
     def __init__(
@@ -125,9 +126,11 @@ class RowChange:
         *,
         to: object,
         call: Callable[[Any], object],
+        was: object = _ANY,
         key_column: str = "id",
     ) -> None:
         self._using, self._params = using, [to, key]
+        self._known = None if was is _ANY else [was == to]
         self._callback = deferral.bind(call, [key], {})
         self._query = (
             f"SELECT {_quoted(column)} IS NOT DISTINCT FROM %s FROM "
@@ -137,7 +140,7 @@ class RowChange:
 
     def __enter__(self) -> None:
         tracking.link_of(self._using)
-        self._begin(clients.value(self._using, self._query, self._params))
+        self._begin(*self._known or [clients.value(self._using, self._query, self._params)])
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if self._may_have_changed(error_type):
@@ -145,7 +148,7 @@ class RowChange:
 
     async def __aenter__(self) -> None:
         tracking.link_of(self._using)
-        self._begin(await clients.avalue(self._using, self._query, self._params))
+        self._begin(*self._known or [await clients.avalue(self._using, self._query, self._params)])
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
         if self._may_have_changed(error_type):

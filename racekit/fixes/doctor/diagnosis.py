@@ -68,7 +68,7 @@ def vacuum_checks(load: Projection, settings: Autovacuum, table: str) -> Iterato
         return
     many = load.peak_dead > MANY_DEAD
     remedy = tune if high else "Lower autovacuum_naptime, to 5s for example."
-    finding = f"Autovacuum keeps up. Dead tuples peak at about {load.peak_dead:,.0f} between runs."
+    finding = f"Dead tuples peak at about {load.peak_dead:,.0f} between autovacuum's runs."
     yield Check("vacuum", "problem" if many else "ok", finding, remedy if many else None)
 
 
@@ -118,6 +118,8 @@ def place(jobs: Mapping[str, bool | None], load: Projection) -> list[Placement]:
     because = "autovacuum keeps up, and the table is one thing fewer to run"
     if load.outruns:
         otherwise, because = "broker", "dead tuples outrun autovacuum as it is set"
+    elif (load.peak_dead or 0) > MANY_DEAD:
+        because = "but a table only with the remedies above, or dead tuples pile up"
     elif not load.dead_per_second:
         otherwise, because = "depends", "on a job rate, which was not seen"
     placements = []

@@ -163,7 +163,7 @@ def _nodes(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _autovacuum(server: dict[str, str], own: dict[str, str]) -> Autovacuum:
     def number(name: str) -> float:
         # -1 defers to the next place.
-        places = (own.get(f"auto{name}"), server.get(f"auto{name}"), server.get(name))
+        places = (own.get(f"autovacuum_{name}"), server.get(f"autovacuum_{name}"), server.get(name))
         return next((float(v) for v in places if v is not None and float(v) >= 0), math.inf)
 
     off_for_table = own.get("autovacuum_enabled", "on").lower() in (
