@@ -112,7 +112,7 @@ class Recorder(Listener):
         if call := self._calls.pop(publication, None):
             # A project's own enqueue function that only registers a callback publishes nothing.
             postponed = call.hook and not call.hook.ran and not publication.parts
-            if not postponed:
+            if not (postponed or publication.postponed):
                 self._enqueues.add(publication, call)
 
     @_contained
