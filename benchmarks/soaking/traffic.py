@@ -1,0 +1,111 @@
+"""The soak's producers and consumer. Committed jobs count up from 0, rolled-back ones down."""
+
+import json
+import random
+import threading
+from contextlib import suppress
+
+import psycopg
+import redis
+
+from racekit import queue
+
+RELAY_EVERY = 5
+LARGEST_TRANSACTION = 20
+PRODUCERS = 2
+
+
+class Traffic:
+    """Producers go no further than `allowed`, so that work remains for every fault."""
+
+    def __init__(self, dsn, redis_url, channel, jobs, seed):
+        self.allowed, self.rolled_back, self.repeats_dropped = 0, [], 0
+        self.ended = threading.Event()
+        self._dsn, self._channel, self._redis_url = dsn, channel, redis_url
+        self._no_more_messages = False
+        chance, self._plan, start = random.Random(seed), [], 0
+        while start < jobs:
+            end = min(jobs, start + chance.randint(1, LARGEST_TRANSACTION))
+            undo = chance.choice(["transaction", "savepoint", *[None] * 8])
+            self._plan.append((range(start, end), undo))
+            start = end
+
+    def produce(self, share):
+        with _Link(self._dsn, self.ended) as link:
+            for numbers, undo in self._plan[share::PRODUCERS]:
+                while numbers.start >= self.allowed:
+                    if self.ended.wait(0.005):
+                        return
+                link.retry(_order, numbers, undo)
+                if undo:
+                    self.rolled_back.extend(numbers)
+
+    def consume(self):
+        with _Link(self._dsn, self.ended) as link, redis.from_url(self._redis_url) as broker:
+            while True:
+                last_look = self._no_more_messages
+                if messages := broker.lpop(self._channel, 100):
+                    self.repeats_dropped += link.retry(_receive, messages) or 0
+                elif last_look or self.ended.wait(0.005):
+                    return
+
+    def drain(self):
+        self._no_more_messages = True
+
+
+def _order(db, numbers, undo, *, again):
+    # A COMMIT whose answer was lost may have happened. One that was answered is never checked.
+    if again and db.execute("SELECT FROM orders WHERE n = %s", [numbers.start]).rowcount:
+        return
+    if undo == "transaction":
+        _enqueue_and_undo(db, numbers)
+    with db.transaction():
+        db.execute("INSERT INTO orders VALUES (%s)", [numbers.start])
+        if undo == "savepoint":
+            _enqueue_and_undo(db, numbers)
+        queue.enqueue_many(db, "work", numbers, queue="work")
+        for number in numbers:
+            if number % RELAY_EVERY == 0:
+                queue.enqueue(db, "relay", number, queue="relay")
+
+
+def _enqueue_and_undo(db, numbers):
+    with db.transaction(force_rollback=True):
+        for role in ("work", "relay"):
+            queue.enqueue_many(db, role, [-1 - number for number in numbers], queue=role)
+
+
+def _receive(db, messages, *, again):
+    repeats = 0
+    with db.transaction():
+        for message_id, number in map(json.loads, messages):
+            if queue.first_delivery(db, message_id):
+                db.execute("INSERT INTO effects VALUES ('relay', %s)", [number])
+            else:
+                repeats += 1
+    return repeats
+
+
+class _Link:
+    """A connection that outlasts a crash of the server."""
+
+    def __init__(self, dsn, ended):
+        self._dsn, self._ended, self._db = dsn, ended, None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self._db:
+            self._db.close()
+
+    def retry(self, action, *args):
+        again = False
+        while not self._ended.is_set():
+            with suppress(psycopg.OperationalError):
+                if self._db is None or self._db.closed:
+                    self._db = psycopg.connect(self._dsn, autocommit=True)
+                return action(self._db, *args, again=again)
+            again = True
+            self._ended.wait(0.05)
+        return None
