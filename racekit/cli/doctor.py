@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json as json_module
+import os
 import re
 import sys
 from typing import Annotated
@@ -28,9 +29,12 @@ def doctor(
         float | None, Option(min=0.001, max=1e9, help="Jobs a second: project, with no database.")
     ] = None,
     keep: Annotated[
-        str, Option(metavar="DURATION", help="With --rate: how long finished rows stay, as in 30d.")
-    ] = "0",
-    updates: Annotated[int, Option(min=0, help="With --rate: updates of each job's row.")] = 2,
+        str | None,
+        Option(metavar="DURATION", help="With --rate: how long finished rows stay, as in 30d."),
+    ] = None,
+    updates: Annotated[
+        int | None, Option(min=0, max=10**6, help="With --rate: updates of each job's row (2).")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Table or broker? Check a jobs table's vacuum health, or project it. It only reads."""
@@ -43,31 +47,38 @@ def doctor(
     jobs: dict[str, bool | None] = dict.fromkeys(atomic or (), True)
     jobs |= dict.fromkeys(independent or (), False)
     if rate is not None:
-        if table or claim:
-            raise RacekitError("--rate projects with no database. Leave out --table and --claim.")
+        # A DSN that is only in the environment was not meant for this command.
+        if table or claim or dsn not in (None, os.environ.get("RACEKIT_DSN")):
+            raise RacekitError(
+                "--rate projects with no database. Leave out --dsn, --table and --claim."
+            )
         subject, settings = "Projection, with PostgreSQL's default settings", vacuum.Autovacuum()
-        load = vacuum.project_rate(rate, _seconds(keep), updates, settings)
+        load = vacuum.project_rate(
+            rate, _seconds(keep or "0"), 2 if updates is None else updates, settings
+        )
         checks = [
-            diagnosis.churn_check(rate, load),
+            diagnosis.churn_check(rate, load.dead_per_second),
             *diagnosis.vacuum_checks(load, settings, "jobs"),
         ]
         checks.append(diagnosis.retention_check(load.rows))
+    elif keep is not None or updates is not None:
+        raise RacekitError("--keep and --updates describe a projection, and need --rate.")
     elif not dsn:
         raise RacekitError("give --dsn URL to measure a table, or --rate N to project one.")
     else:
         with connected(dsn) as db:
             typer.echo(f"Watching for {seconds:g} s.", err=True)
             found = measure(db, table, seconds=seconds, claim=claim)
-        subject, settings = (
-            f"{found.table}, with {found.dead:,.0f} dead tuples now",
-            found.autovacuum,
-        )
+        heap = found.busiest
+        subject = f"{heap.name}, with {heap.dead:,.0f} dead tuples now"
+        if heap.name != found.table:
+            subject = f"{found.table}, and for vacuum its partition {subject}"
         load = vacuum.project(
-            found.dead_per_second, found.rows, settings, found.width, found.indexes
+            heap.dead_per_second, heap.rows, heap.autovacuum, heap.width, heap.indexes
         )
-        checks = [diagnosis.churn_check(found.jobs_per_second, load)]
-        checks += [
-            *diagnosis.vacuum_checks(load, settings, found.table),
+        checks = [
+            diagnosis.churn_check(found.jobs_per_second, found.dead_per_second),
+            *diagnosis.vacuum_checks(load, heap.autovacuum, heap.name, heap.dead),
             *diagnosis.table_checks(found),
         ]
         ask = not (jobs or json) and sys.stdin.isatty() and sys.stdout.isatty()
@@ -86,6 +97,8 @@ def _seconds(duration: str) -> float:
     words = "s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?|y|years?"
     if duration.strip() == "0":
         return 0
-    if match := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?({words})", duration.strip().lower()):
+    match = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?({words})", duration.strip().lower())
+    # 3M may well mean months.
+    if match and not duration.strip().endswith("M"):
         return float(match[1]) * _UNITS[match[2][0]]
     raise RacekitError("--keep needs 0, or a number and a unit: 90s, 15m, 12h, 30d, 2w or 1y.")

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 
-import psycopg
 import pytest
 
 from racekit import RacekitError, queue
@@ -37,7 +36,9 @@ def test_a_home_made_table_and_the_remedy_for_its_index(scratch, examine):
         db.execute(HOME_MADE)
         found = examine()
         assert (found.finished_rows, found.job_types) == (20_000, ["mail"])
-        assert vacuum.project(1, found.rows, found.autovacuum).trigger == 50 + 10_000
+        assert (
+            vacuum.project(1, found.busiest.rows, found.busiest.autovacuum).trigger == 50 + 10_000
+        )
         assert problems(found).keys() == {"retention", "index"}
         db.execute(problems(found)["index"])
     assert problems(examine()).keys() == {"retention"}
@@ -52,6 +53,88 @@ def test_racekits_and_procrastinates_own_tables_are_healthy(table, examine):
     assert problems(examine("procrastinate_jobs")) == {}
     with pytest.raises(RacekitError, match="procrastinate_jobs, racekit_jobs"):
         examine()
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "retention", "index"),
+    [
+        ("done bool", "true", "problem", "problem"),
+        (""""Status" text DEFAULT 'NEW'""", "'DONE'", "problem", "problem"),
+        ('"finishedAt" date', "now()", "problem", "problem"),
+        ("status text DEFAULT 'new'", "'new'", "ok", "problem"),
+        ("status text DEFAULT 'new'", "'shipped'", "unknown", "problem"),
+        ("status int", "2", "unknown", "unknown"),
+        ("stage text", "'over'", "unknown", "unknown"),
+    ],
+)
+def test_kept_rows_are_never_passed_as_healthy(table, examine, column, value, retention, index):
+    table.execute(f"CREATE TABLE t (id int PRIMARY KEY, {column})")
+    table.execute(f"INSERT INTO t SELECT generate_series(0, 10000), {value}")
+    assert [c.status for c in diagnosis.table_checks(examine("t"))][:2] == [retention, index]
+
+
+@pytest.mark.parametrize(
+    ("index", "served"),
+    [
+        ("(priority DESC, run_at) WHERE status = 'new'", True),
+        ("(id) WHERE status IN ('new', 'retry')", True),
+        ("(status, id) INCLUDE (priority)", True),
+        ("(run_at) WHERE status = 'done'", False),
+        ("(status)", False),
+    ],
+)
+def test_the_order_of_the_claim_is_read_from_the_indexes(table, examine, index, served):
+    columns = "id int PRIMARY KEY, status text DEFAULT 'new', priority int, run_at date"
+    table.execute(f"CREATE TABLE t ({columns}); CREATE INDEX ON t {index}")
+    assert examine("t").claim.is_served is served
+
+
+def test_a_given_claim_is_judged_by_how_it_reads_this_table(table, examine):
+    table.execute("CREATE TABLE t (id int PRIMARY KEY, status int)")
+    claim = """
+        WITH taken AS (
+            UPDATE t SET status = 1 WHERE status = 0 AND id = (
+                SELECT id FROM t WHERE status = 0 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
+            ) RETURNING id
+        ) SELECT * FROM taken ORDER BY id
+    """
+    assert examine("t", claim=claim).claim.is_served is False
+    table.execute("CREATE INDEX ON t (id) WHERE status = 0")
+    assert examine("t", claim=claim).claim.is_served is True
+    with pytest.raises(RacekitError, match="does not read this table"):
+        examine("t", claim="SELECT 1")
+
+
+def test_a_partition_has_its_own_settings_and_the_index_remedy_runs(table, examine):
+    table.execute("""
+        CREATE TABLE t (id int, status text DEFAULT 'new') PARTITION BY RANGE (id);
+        CREATE TABLE recent PARTITION OF t DEFAULT WITH (autovacuum_vacuum_threshold = 7);
+        CREATE TABLE early PARTITION OF t FOR VALUES FROM (0) TO (10);
+        INSERT INTO t VALUES (10); ANALYZE t
+    """)
+    found = examine("t")
+    assert (found.busiest.name, found.busiest.autovacuum.threshold) == ("recent", 7)
+    table.execute(problems(found)["index"])
+    assert problems(examine("t")) == {}
+
+
+def test_a_heap_of_dead_tuples_is_a_problem_however_quiet_the_table():
+    settings = vacuum.Autovacuum()
+    checks = diagnosis.vacuum_checks(vacuum.project(1, 0, settings), settings, "t", 500_000)
+    assert [check.status for check in checks] == ["ok", "problem"]
+
+
+def test_a_slow_table_with_autovacuum_off_is_not_sent_to_a_broker():
+    load = vacuum.project(1, 0, vacuum.Autovacuum(enabled=False))
+    assert diagnosis.place({"mail": False}, load)[0].answer == "either"
+
+
+@pytest.mark.parametrize("options", ["--rate 1 --keep 3M", "--keep 1d", "--rate 1 --dsn x"])
+def test_an_option_is_not_misread_or_ignored(options):
+    command = [sys.executable, "-m", "racekit", "doctor", *options.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert options.split()[-2] in done.stderr
 
 
 def test_churn_is_measured_and_an_old_transaction_is_named(table, scratch, examine):
@@ -76,7 +159,7 @@ def test_churn_is_measured_and_an_old_transaction_is_named(table, scratch, exami
 )
 def test_it_only_reads(table, examine, claim):
     queue.enqueue(table, "t")
-    with pytest.raises(psycopg.Error):
+    with pytest.raises(RacekitError, match="cannot explain"):
         examine(claim=claim)
     examine(claim="DELETE FROM racekit_jobs")
     assert len(table.column("TABLE racekit_jobs")) == 1

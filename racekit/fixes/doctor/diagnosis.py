@@ -46,7 +46,9 @@ class Diagnosis:
         return ExitStatus.INCONCLUSIVE if "unknown" in statuses else ExitStatus.NOTHING_FOUND
 
 
-def vacuum_checks(load: Projection, settings: Autovacuum, table: str) -> Iterator[Check]:
+def vacuum_checks(
+    load: Projection, settings: Autovacuum, table: str, dead_now: float = 0
+) -> Iterator[Check]:
     rule = f"{settings.threshold:,.0f} + {settings.scale_factor * 100:g}% of {load.rows:,.0f} rows"
     trigger = f"Autovacuum starts at {load.trigger:,.0f} dead tuples ({rule})."
     fixed = "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000"
@@ -57,6 +59,12 @@ def vacuum_checks(load: Projection, settings: Autovacuum, table: str) -> Iterato
         return
     high = load.trigger > MANY_DEAD
     yield Check("trigger", "problem" if high else "ok", trigger, tune if high else None)
+    if dead_now > max(MANY_DEAD, 2 * (load.peak_dead or 0), load.trigger) and not load.outruns:
+        # What is there counts for more than a projection from a few quiet seconds.
+        finding = f"There are {dead_now:,.0f} dead tuples, more than this churn explains."
+        remedy = f"End whatever holds vacuum back, then: VACUUM (VERBOSE) {table}"
+        yield Check("vacuum", "problem", finding, remedy)
+        return
     if not load.dead_per_second:
         return
     if load.peak_dead is None:
@@ -72,43 +80,65 @@ def vacuum_checks(load: Projection, settings: Autovacuum, table: str) -> Iterato
     yield Check("vacuum", "problem" if many else "ok", finding, remedy if many else None)
 
 
-def churn_check(jobs_per_second: float, load: Projection) -> Check:
-    if not (jobs_per_second or load.dead_per_second):
+def churn_check(jobs_per_second: float, dead_per_second: float) -> Check:
+    if not (jobs_per_second or dead_per_second):
         remedy = "Run this under load, or for more --seconds, or project with --rate."
         return Check("churn", "unknown", "Nothing was written while the doctor watched.", remedy)
-    rates = f"{jobs_per_second:,.1f} jobs and {load.dead_per_second:,.1f} dead tuples a second."
+    rates = f"{jobs_per_second:,.1f} jobs and {dead_per_second:,.1f} dead tuples a second."
     return Check("churn", "ok", rates)
 
 
-def retention_check(finished_rows: float | None) -> Check:
-    if finished_rows is None:
-        remedy = "Count them yourself: no status here is one that the doctor knows as finished."
-        return Check("retention", "unknown", "Cannot tell which rows are finished.", remedy)
-    finding = f"{finished_rows:,.0f} finished rows are kept in the table."
-    if finished_rows <= MANY_FINISHED:
-        return Check("retention", "ok", finding)
-    remedy = "Delete each row as it finishes, or move it to a history table partitioned by time."
-    return Check("retention", "problem", f"{finding} They raise the trigger.", remedy)
+def retention_check(finished: float, unclear: float | None = 0) -> Check:
+    finding = f"{finished:,.0f} finished rows are kept in the table."
+    if finished > MANY_FINISHED:
+        remedy = (
+            "Delete each row as it finishes, or move it to a history table partitioned by time."
+        )
+        return Check("retention", "problem", f"{finding} They raise the trigger.", remedy)
+    if unclear is None:
+        finding = "Row-level security may hide finished rows from this role."
+        return Check("retention", "unknown", finding, "Connect as a role that sees every row.")
+    if finished + unclear > MANY_FINISHED:
+        finding = f"Cannot tell whether {unclear:,.0f} rows are finished."
+        remedy = "Count the finished rows yourself: the doctor does not know how they are marked."
+        return Check("retention", "unknown", finding, remedy)
+    if unclear:
+        finding = f"At most {finished + unclear:,.0f} finished rows are kept in the table."
+    return Check("retention", "ok", finding)
+
+
+def index_check(found: Measurements) -> Check:
+    claim = found.claim
+    if claim is None:
+        remedy = "Pass the workers' query with --claim."
+        return Check("index", "unknown", "Cannot tell how workers find the next job.", remedy)
+    if claim.is_served:
+        return Check("index", "ok", f"An index serves the claim: {claim.sql}")
+    remedy = "Index the columns of the claim's ORDER BY, with its WHERE as the predicate."
+    if claim.is_served is None:
+        finding = "The claim filters a whole index, which is slow if most rows fail its WHERE."
+        return Check("index", "unknown", finding, remedy)
+    finding = f"No index serves the claim: {claim.sql}"
+    if claim.index:
+        finding += ". If yours differs, pass --claim."
+        # PostgreSQL cannot index a partitioned table concurrently.
+        how = "CONCURRENTLY ON" if found.busiest.name == found.table else "ON"
+        remedy = f"CREATE INDEX {how} {found.table} {claim.index}"
+    return Check("index", "problem", finding, remedy)
 
 
 def table_checks(found: Measurements) -> Iterator[Check]:
-    yield retention_check(found.finished_rows)
-    if found.claim_is_served is None:
-        remedy = "Pass the workers' query with --claim."
-        yield Check("index", "unknown", "Cannot tell how workers find the next job.", remedy)
-    elif found.claim_is_served:
-        yield Check("index", "ok", f"An index serves the claim: {found.claim}")
-    else:
-        index = found.suggested_index or "on the claim's ORDER BY, with its WHERE as the predicate"
-        finding = f"No index serves the claim: {found.claim}. If yours differs, pass --claim."
-        yield Check(
-            "index", "problem", finding, f"CREATE INDEX CONCURRENTLY ON {found.table} {index}"
-        )
+    yield retention_check(found.finished_rows, found.unclear_rows)
+    yield index_check(found)
     for holder in found.holders:
         age = "" if holder["seconds"] is None else f", for {holder['seconds']:,.0f} s so far"
         finding = f"Vacuum is held back by {holder['who']}{age}."
         yield Check("transactions", "problem", finding, f"If it is not needed: {holder['remedy']}")
-    if not found.holders:
+    if found.hidden_holders and not found.holders:
+        pids = ", ".join(map(str, found.hidden_holders))
+        finding = f"Sessions of other roles hold vacuum back, and their age is hidden: {pids}."
+        yield Check("transactions", "unknown", finding, "Connect as a member of pg_read_all_stats.")
+    elif not found.holders:
         yield Check("transactions", "ok", "No old transaction holds vacuum back.")
 
 
@@ -116,12 +146,13 @@ def place(jobs: Mapping[str, bool | None], load: Projection) -> list[Placement]:
     """Atomicity first, vacuum second."""
     otherwise: Literal["broker", "either", "depends"] = "either"
     because = "autovacuum keeps up, and the table is one thing fewer to run"
-    if load.outruns:
+    if load.capacity and load.dead_per_second > load.capacity:
         otherwise, because = "broker", "dead tuples outrun autovacuum as it is set"
-    elif (load.peak_dead or 0) > MANY_DEAD:
+    elif load.peak_dead is None or load.peak_dead > MANY_DEAD:
         because = "but a table only with the remedies above, or dead tuples pile up"
     elif not load.dead_per_second:
-        otherwise, because = "depends", "on a job rate, which was not seen"
+        otherwise, because = "depends", "no dead tuples were made while the doctor watched"
+    rest = "unknown" if otherwise == "depends" else otherwise
     placements = []
     for job, atomic in (jobs or {"any job": None}).items():
         if atomic:
@@ -129,9 +160,7 @@ def place(jobs: Mapping[str, bool | None], load: Projection) -> list[Placement]:
                 Placement(job, True, "table", "only a table can roll back with the write")
             )
         elif atomic is None:
-            reason = (
-                f"table if it must not exist after a rollback, otherwise {otherwise}: {because}"
-            )
+            reason = f"table if it must not exist after a rollback, otherwise {rest}: {because}"
             placements.append(Placement(job, None, "depends", reason))
         else:
             placements.append(Placement(job, False, otherwise, because))

@@ -4,7 +4,8 @@ SELECT format('session %%s (%%s)', pid, coalesce(state, 'of another role')) AS w
        format('SELECT pg_terminate_backend(%%s)', pid) AS remedy
 FROM pg_stat_activity
 WHERE datname = current_database() AND pid <> pg_backend_pid()
-  AND backend_type IS DISTINCT FROM 'autovacuum worker'
+  -- Vacuum ignores the snapshots of other vacuums. Autovacuum's workers have no role.
+  AND usesysid IS NOT NULL AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
   AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
   -- Another role's start time is hidden, but how far behind it is can be seen.
   AND coalesce(

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-from psycopg import Connection
+from psycopg import Connection, errors
 from psycopg.rows import dict_row
 from psycopg.sql import SQL, Composable, Identifier
 
 from racekit.errors import RacekitError
+from racekit.fixes.doctor import claim as claims
 from racekit.fixes.doctor import layout as layouts
 from racekit.fixes.doctor.vacuum import Autovacuum
 
@@ -23,14 +23,16 @@ _JOB_TYPES = 50
 _CANDIDATES = """
     SELECT oid::regclass::text FROM pg_class
     WHERE relkind IN ('r', 'p') AND NOT relispartition
-      AND relname ~ '(jobs|pgqueuer|outbox|tasks?)$'
+      AND relname ~* '(jobs?|pgqueuer|outbox|tasks?)$'
       AND relname NOT IN ('racekit_dead_jobs', '_private_tasks') ORDER BY 1
 """
 
 
 @dataclass(frozen=True)
-class Measurements:
-    table: str
+class Heap:
+    """What autovacuum works on: the table, or one of its partitions."""
+
+    name: str
     rows: float
     dead: float
     width: float
@@ -38,12 +40,22 @@ class Measurements:
     jobs_per_second: float
     dead_per_second: float
     autovacuum: Autovacuum
+
+
+@dataclass(frozen=True)
+class Measurements:
+    table: str
+    jobs_per_second: float
+    dead_per_second: float
+    busiest: Heap
     job_types: list[str]
-    finished_rows: int | None
-    claim: str | None
-    claim_is_served: bool | None
-    suggested_index: str | None
+    finished_rows: int
+    unclear_rows: int | None
+    """Rows that may be finished or not. None if row-level security hides some."""
+    claim: claims.Claim | None
     holders: list[dict[str, Any]]
+    hidden_holders: list[int]
+    """Sessions of unknown age that held vacuum back all the while that the doctor watched."""
 
 
 def measure(
@@ -58,45 +70,66 @@ def measure(
     """`db` is in autocommit mode: a transaction would hold vacuum back, and freeze statistics."""
     db.execute("SET default_transaction_read_only = on; SET statement_timeout = '60s'")
     db.execute("SET lock_timeout = '2s'")
+    if db.execute("SELECT pg_is_in_recovery()").fetchall()[0][0]:
+        raise RacekitError("this is a replica, which counts no dead tuples. Name the primary.")
     oid, name = _find(db, table)
-    first, started = _rows(db, "table", oid=oid)[0], time.monotonic()
-    wait(seconds)
-    last, elapsed = _rows(db, "table", oid=oid)[0], time.monotonic() - started
-
-    share = min(1.0, _SAMPLED_BYTES / max(last["bytes"], 1))
     # The server spelled and quoted this name.
     relation = SQL(name)
+    described = db.execute(SQL("TABLE {} LIMIT 0").format(relation)).description or ()
+    columns = {column.name: column.type_display for column in described}
+    first, hidden, started = _rows(db, "table", oid=oid), _rows(db, "hidden"), time.monotonic()
+    if not first:
+        raise RacekitError(f"{name} has no partitions yet, so there is nothing to measure.")
+    wait(seconds)
+    last, elapsed = _rows(db, "table", oid=oid), time.monotonic() - started
+    before = {part["name"]: part for part in first}
+    heaps = [_heap(before.get(part["name"], part), part, elapsed) for part in last]
+    parts = {part["relname"] for part in last}
+
+    share = min(1.0, _SAMPLED_BYTES / max(sum(part["bytes"] for part in last), 1))
     sample = SQL("{} TABLESAMPLE SYSTEM ({})").format(relation, share * 100)
-    columns = [
-        c.name for c in db.execute(SQL("TABLE {} LIMIT 0").format(relation)).description or ()
-    ]
     status = layouts.status_column(columns)
-    statuses = _values(db, sample, status) + _labels(db, oid, status)
-    layout = layouts.layout_of(columns, statuses)
-    finished = None
-    if layout.finished:
-        counting = SQL("SELECT count(*) FROM {} WHERE {}").format(sample, layout.finished)
-        finished = round(db.execute(counting).fetchall()[0][0] / share)
-    elif not status:
-        finished = 0
-    if claim is None and layout.claim:
-        claim = f"SELECT * FROM {name}{layout.claim.as_string(db)} LIMIT 1"
+    layout = layouts.layout_of(columns, _values(db, sample, status) + _labels(db, oid, status))
+    counting = SQL("""
+        SELECT count(*) FILTER (WHERE {0}), count(*) FILTER (WHERE ({0} OR {1}) IS NOT true)
+        FROM {2}
+    """).format(layout.finished, layout.unfinished, sample)
+    finished, unclear = (round(count / share) for count in db.execute(counting).fetchall()[0])
+    (restricted,) = db.execute("SELECT row_security_active(%s::oid)", [oid]).fetchall()[0]
     return Measurements(
         table=name,
-        rows=max(last["rows"], finished or 0),
+        jobs_per_second=sum(heap.jobs_per_second for heap in heaps),
+        dead_per_second=sum(heap.dead_per_second for heap in heaps),
+        busiest=max(heaps, key=_need),
+        job_types=_values(db, sample, layouts.task_column(columns)),
+        finished_rows=finished,
+        unclear_rows=None if restricted else unclear,
+        claim=(
+            claims.inferred(db, oid, name, parts, layout)
+            if claim is None
+            else claims.given(db, claim, parts, layout)
+        ),
+        holders=_rows(db, "holders", seconds=old_seconds),
+        hidden_holders=[row["pid"] for row in _rows(db, "hidden") if row in hidden],
+    )
+
+
+def _heap(first: dict[str, Any], last: dict[str, Any], elapsed: float) -> Heap:
+    return Heap(
+        name=last["name"],
+        rows=last["rows"],
         dead=last["dead"],
         width=last["width"] or 200,
         indexes=last["indexes"],
         jobs_per_second=max(last["inserted"] - first["inserted"], 0) / elapsed,
         dead_per_second=max(last["killed"] - first["killed"], 0) / elapsed,
-        autovacuum=_autovacuum(last["server"], last["own"]),
-        job_types=_values(db, sample, layouts.task_column(columns)),
-        finished_rows=finished,
-        claim=claim,
-        claim_is_served=_is_served(db, claim, layout.selects_on) if claim else None,
-        suggested_index=layout.index.as_string(db) if layout.index else None,
-        holders=_rows(db, "holders", seconds=old_seconds),
+        autovacuum=_autovacuum(last["server"], last["own"], last["enabled"]),
     )
+
+
+def _need(heap: Heap) -> tuple[float, ...]:
+    neglected = not heap.autovacuum.enabled and heap.dead + heap.dead_per_second > 0
+    return neglected, heap.dead_per_second, heap.dead, heap.rows
 
 
 def _find(db: Connection[Any], table: str | None) -> tuple[int, str]:
@@ -104,14 +137,23 @@ def _find(db: Connection[Any], table: str | None) -> tuple[int, str]:
     if table is None and len(candidates) == 1:
         table = candidates[0]
     found = """
-        SELECT oid, oid::regclass::text FROM pg_class
-        WHERE oid = to_regclass(%s) AND relkind IN ('r', 'p')
+        SELECT oid, oid::regclass::text, relkind IN ('r', 'p') FROM pg_class
+        WHERE oid = to_regclass(%s)
     """
-    if row := db.execute(found, [table]).fetchone():
+    try:
+        row = db.execute(found, [table]).fetchone()
+    except (errors.InvalidName, errors.SyntaxError, errors.FeatureNotSupported):
+        row = None
+    if row and row[2]:
         return row[0], row[1]
-    problem = f"there is no table {table}" if table else "cannot tell which table has the jobs"
+    if row:
+        problem = f"{table} is not a table. Name the one behind it with --table."
+    elif table:
+        problem = f"there is no table {table}. Spell it as in SQL: app.jobs, or '\"My jobs\"'."
+    else:
+        problem = "cannot tell which table has the jobs. Name one with --table."
     hint = f" These look likely: {', '.join(candidates[:10])}." if candidates else ""
-    raise RacekitError(f"{problem}. Name one with --table.{hint}")
+    raise RacekitError(problem + hint)
 
 
 def _rows(db: Connection[Any], query: str, **params: object) -> list[dict[str, Any]]:
@@ -140,42 +182,14 @@ def _labels(db: Connection[Any], oid: int, column: str | None) -> list[str]:
     return [label for (label,) in db.execute(query, {"oid": oid, "column": column})]
 
 
-def _is_served(db: Connection[Any], claim: str, selects_on: str | None) -> bool:
-    with db.transaction():
-        # So that a table which is small today shows the plan that it could have tomorrow.
-        db.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off")
-        # The binary protocol takes only one statement.
-        explain = f"EXPLAIN (FORMAT JSON) {claim}".encode()
-        (plan,) = db.execute(explain, binary=True).fetchall()[0][0]
-    return not any(
-        node["Node Type"] in ("Seq Scan", "Sort")
-        or (selects_on and re.search(rf"\b{selects_on}\b", node.get("Filter", "")))
-        for node in _nodes(plan["Plan"])
-    )
-
-
-def _nodes(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    yield node
-    for child in node.get("Plans", ()):
-        yield from _nodes(child)
-
-
-def _autovacuum(server: dict[str, str], own: dict[str, str]) -> Autovacuum:
+def _autovacuum(server: dict[str, str], own: dict[str, str], enabled: bool) -> Autovacuum:
     def number(name: str) -> float:
         # -1 defers to the next place.
         places = (own.get(f"autovacuum_{name}"), server.get(f"autovacuum_{name}"), server.get(name))
         return next((float(v) for v in places if v is not None and float(v) >= 0), math.inf)
 
-    off_for_table = own.get("autovacuum_enabled", "on").lower() in (
-        "false",
-        "off",
-        "no",
-        "0",
-        "f",
-        "n",
-    )
     return Autovacuum(
-        enabled=server["autovacuum"] == server["track_counts"] == "on" and not off_for_table,
+        enabled=server["autovacuum"] == server["track_counts"] == "on" and enabled,
         threshold=number("vacuum_threshold"),
         scale_factor=number("vacuum_scale_factor"),
         max_threshold=number("vacuum_max_threshold"),
