@@ -59,6 +59,11 @@ def work(
     target = _load(handlers)
     if not (callable(target) or isinstance(target, Mapping)):
         raise RacekitError(f"{handlers} must be a dict of task names and functions, or a function.")
+    named = target if isinstance(target, Mapping) else {handlers: target}
+    if not named:
+        raise RacekitError(f"{handlers} has no handlers, so every job would fail.")
+    for name, handler in named.items():
+        _require_handler(name, handler)
     _work(dsn, target, until_empty, queue=queue, batch_size=batch_size, max_failures=max_failures)
 
 
@@ -78,6 +83,7 @@ def relay(
         handler = relay_to(_load(broker))
     except TypeError as error:
         raise RacekitError(f"{error}.") from None
+    _require_handler(broker, handler)
     _work(dsn, handler, until_empty, queue=queue, batch_size=batch_size, max_failures=max_failures)
 
 
@@ -111,8 +117,8 @@ def requeue(
     with _installed(dsn) as connection:
         revived = upkeep.requeue(connection, ids or None)
     typer.echo(f"Requeued: {len(revived):,}.")
-    if unknown := sorted(set(ids or ()) - set(revived)):
-        raise RacekitError(f"no dead job has the id {unknown[0]}. See `racekit queue status`.")
+    if unknown := ", ".join(map(str, sorted(set(ids or ()) - set(revived)))):
+        raise RacekitError(f"no dead job has the id {unknown}. See `racekit queue status`.")
 
 
 @app.command()
@@ -152,6 +158,19 @@ def _load(target: str) -> Any:
         ) from None
 
 
+def _require_handler(name: str, handler: Any) -> None:
+    """Found out later, this mistake would use up every job's attempts."""
+    import inspect
+
+    try:
+        # A decorator may supply arguments, so only the outermost signature counts.
+        inspect.signature(handler, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise RacekitError(f"{name} must be a function that takes one argument, the job.") from None
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+
+
 def _work(dsn: str | None, handlers: Any, until_empty: bool, **options: Any) -> None:
     import logging
 
@@ -159,6 +178,8 @@ def _work(dsn: str | None, handlers: Any, until_empty: bool, **options: Any) -> 
 
     from racekit.fixes.queue.worker import Worker
 
+    if not options["queue"]:
+        raise RacekitError("--queue is empty, and no job can be in a queue without a name.")
     with _installed(dsn) as connection:
         # Just where this connection went, whatever PG variables the handlers see.
         info = connection.info

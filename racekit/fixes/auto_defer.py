@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from racekit.fixes import deferral, tracking
+from racekit.fixes.queue.outbox import publishes_when_called
 
 Client = TypeVar("Client")
 Describe = Callable[..., tuple[list[str], Callable[[], object], Callable[[], object]]]
@@ -38,15 +39,17 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
     """
     tracking.install()
     exempt = {immediate} if isinstance(immediate, str) else set(immediate)
+    if not all(isinstance(name, str) for name in exempt):
+        raise TypeError('immediate needs the jobs\' names, as in immediate=["shop.send_alert"]')
     for module, name, methods in _CLIENTS:
         if isinstance(client, getattr(sys.modules.get(module), name, ())):
             for method, describe in methods.items():
                 setattr(client, method, _deferring(_method(client, method), describe, exempt))
             return client
-    if not callable(client):
+    if not publishes_when_called(client):
         raise TypeError(
             "defer_enqueues needs a Celery app, an RQ queue, a Dramatiq broker, a Huey or a "
-            f"function, not {type(client).__name__}"
+            f"function, not {client!r:.60}"
         )
     return functools.wraps(client)(_deferring(client, _function, exempt))  # type: ignore[return-value]
 

@@ -46,6 +46,8 @@ def on_change(
     `model` is a Django or SQLAlchemy model. Without `was`, inserting a row with that value counts.
     """
     django = sys.modules.get("django.db.models")
+    if not isinstance(model, type):
+        raise TypeError(f"on_change needs the model's class, not a {type(model).__name__} object")
     if django and issubclass(model, django.Model):
         connect = _on_django_change
     elif hasattr(model, "__mapper__"):
@@ -56,7 +58,8 @@ def on_change(
         probe.keep()
 
     def register(callback: Callback) -> Callback:
-        connect(model, field, to, partial(_counts, to=to, was=was), callback)
+        # Wrapped, or after_commit would refuse a coroutine function in the middle of a save.
+        connect(model, field, to, partial(_counts, to=to, was=was), lambda key: callback(key))
         return callback
 
     return register

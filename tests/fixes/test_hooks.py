@@ -62,6 +62,38 @@ CASES = {
                     db.execute(PAY + " WHERE id = %s", [key])
         assert calls == [1]
     """,
+    "a model's hook may be a coroutine function": SQLALCHEMY
+    + textwrap.dedent("""
+        @racekit.on_change(Order, "status", to="paid")
+        async def note(key):
+            await asyncio.sleep(0)
+            calls.append(key)
+        async def main():
+            engine = create_async_engine("postgresql+psycopg://", connect_args=PARAMS)
+            async with AsyncSession(engine) as session:
+                session.add(Order(id=3, status="paid"))
+                await session.flush()
+                assert calls == []
+                await session.commit()
+                assert calls == [3]
+            await engine.dispose()
+        asyncio.run(main())
+        with pytest.raises(TypeError, match="the model's class"):
+            racekit.on_change(Order(), "status", to="paid")
+    """),
+    "a task is not taken for its client": """
+        from celery import Celery
+        from racekit import queue
+        app = Celery(broker="memory://")
+        @app.task
+        def task(): pass
+        for wrong in task, Celery:
+            for switch in racekit.defer_enqueues, queue.relay_to:
+                with pytest.raises(TypeError, match="needs a Celery app"):
+                    switch(wrong)
+        with pytest.raises(TypeError, match="names"):
+            racekit.defer_enqueues(app, immediate=[task])
+    """,
     "async callbacks are awaited": """
         async def note(what):
             await asyncio.sleep(0)

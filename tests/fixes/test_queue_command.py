@@ -18,6 +18,7 @@ def wait_for_a_line(job):
     sys.stdin.readline()
 
 handlers = {"fail": fail, "wait": wait_for_a_line}
+misnamed, empty, no_argument = {"fail": "app.fail"}, {}, lambda: None
 """
 # Each defines `broker`, and prints the first message as its consumer would get it.
 BROKERS = {
@@ -80,6 +81,20 @@ def test_from_install_to_requeue(command, scratch):
     assert (status["queues"][0]["due"], status["dead"]) == (1, [])
     assert "no partition" in command("prune", "--keep-months", "0").stdout
     assert "cannot load app:nothing" in command("work", "app:nothing").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["work", "app:misnamed"], "fail must be a function"),
+        (["work", "app:empty"], "has no handlers"),
+        (["relay", "app:no_argument"], "takes one argument"),
+        (["work", "app:handlers", "--queue", ""], "--queue is empty"),
+    ],
+)
+def test_a_worker_that_could_finish_no_job_does_not_start(command, table, arguments, complaint):
+    refused = command(*arguments, "--until-empty")
+    assert (refused.returncode, complaint in refused.stderr) == (2, True), refused.stderr
 
 
 def test_sigterm_lets_the_job_in_hand_finish(command, table):

@@ -24,8 +24,10 @@ def value(using: Any, sql: str, params: Sequence[object]) -> Any:
             "the first argument is the connection, SQLAlchemy session or Django alias that holds "
             f"your writes, not {type(using).__name__}"
         )
+    if isinstance(using, getattr(sys.modules.get("sqlite3"), "Connection", ())):
+        raise TypeError("this needs a PostgreSQL connection, not one to SQLite")
     with closing(using.cursor()) as cursor:
-        cursor.execute(sql, params)
+        cursor.execute(_for_psycopg(using, sql), params)
         return _first(cursor.fetchone())
 
 
@@ -40,7 +42,7 @@ async def avalue(using: Any, sql: str, params: Sequence[object]) -> Any:
         if hasattr(using, "acquire"):
             raise TypeError("a pool would use another connection: pass the one with your writes")
         return await using.fetchval(_numbered(sql, "${}"), *params)
-    cursor = await using.execute(sql, params)
+    cursor = await using.execute(_for_psycopg(using, sql), params)
     return _first(await row if isawaitable(row := cursor.fetchone()) else row)
 
 
@@ -55,6 +57,13 @@ def _is_sqlalchemy(using: Any) -> bool:
 def _for_sqlalchemy(sql: str, params: Sequence[object]) -> tuple[Any, dict[str, object]]:
     statement = sys.modules["sqlalchemy"].text(_numbered(sql, ":p{}"))
     return statement, {f"p{number}": param for number, param in enumerate(params, 1)}
+
+
+def _for_psycopg(using: Any, sql: str) -> str:
+    """A connection that makes raw cursors takes the server's own placeholders."""
+    factories = getattr(getattr(using, "cursor_factory", None), "__mro__", ())
+    is_raw = any(each.__name__ in ("RawCursor", "AsyncRawCursor") for each in factories)
+    return _numbered(sql, "${}") if is_raw else sql
 
 
 def _numbered(sql: str, placeholder: str) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeGuard
 
 from racekit.fixes.queue import clients
 from racekit.fixes.queue.job import Handler, Job
@@ -44,12 +45,22 @@ def relay_to(broker: Any) -> Handler:
     ):
         if isinstance(broker, getattr(sys.modules.get(module), name, ())):
             return handler
-    if not callable(broker):
+    if not publishes_when_called(broker):
         raise TypeError(
             "a relay needs a Celery app, an RQ queue, a Dramatiq broker or a function, "
-            f"not {type(broker).__name__}"
+            f"not {broker!r:.60}"
         )
-    return broker  # type: ignore[no-any-return]
+    return broker
+
+
+def publishes_when_called(client: object) -> TypeGuard[Callable[..., object]]:
+    """A class or a task is callable too, but calling a task runs it here and publishes nothing."""
+    tasks = (("celery.app.task", "Task"), ("dramatiq", "Actor"))
+    return (
+        callable(client)
+        and not isinstance(client, type)
+        and not any(isinstance(client, getattr(sys.modules.get(m), name, ())) for m, name in tasks)
+    )
 
 
 def first_delivery(using: Any, message_id: str) -> bool:

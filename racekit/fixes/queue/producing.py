@@ -46,7 +46,7 @@ def enqueue_many(
     run_at: datetime | None = None,
 ) -> list[int]:
     """Add a job for each payload, in one statement."""
-    with _adding(queue, task, list(payloads), run_at, None) as params:
+    with _adding(queue, task, _listed(payloads), run_at, None) as params:
         return clients.value(using, _ENQUEUE, params) or []
 
 
@@ -72,8 +72,15 @@ async def aenqueue_many(
     queue: str = DEFAULT_QUEUE,
     run_at: datetime | None = None,
 ) -> list[int]:
-    with _adding(queue, task, list(payloads), run_at, None) as params:
+    with _adding(queue, task, _listed(payloads), run_at, None) as params:
         return await clients.avalue(using, _ENQUEUE, params) or []
+
+
+def _listed(payloads: Iterable[object]) -> list[object]:
+    # Either would quietly become a job for each character or key.
+    if isinstance(payloads, str | bytes | dict):
+        raise TypeError(f"payloads must be a list of payloads, not one {type(payloads).__name__}")
+    return list(payloads)
 
 
 @contextmanager
