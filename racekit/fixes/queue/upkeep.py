@@ -69,7 +69,7 @@ def prune(connection: Connection[Any], keep_months: int) -> tuple[list[str], int
     for schema, name in old:
         with connection.transaction():
             # Workers queue up behind this lock, so it must not wait long behind a slow reader.
-            connection.execute("SET LOCAL lock_timeout = '2s'")
+            connection.execute("SET LOCAL lock_timeout = '2s'", prepare=False)
             connection.execute(SQL("DROP TABLE {}.{}").format(SQL(schema), Identifier(name)))
     # A repeat can come days after the first delivery, even if the month has just turned.
     forgotten = connection.execute(
