@@ -179,3 +179,12 @@ def test_a_projection_asks_about_atomicity_first(options, status, answers):
     done = subprocess.run(command, capture_output=True, text=True)
     assert [p["answer"] for p in json.loads(done.stdout)["placements"]] == answers
     assert done.returncode == status
+
+
+def test_graphiles_job_types_have_their_names(scratch):
+    with scratch.connect(autocommit=True) as db:
+        db.execute("""
+            CREATE TABLE _private_tasks AS SELECT 1 AS id, 'send_receipt' AS identifier;
+            CREATE TABLE _private_jobs AS SELECT 1 AS id, 1 AS task_id, now() AS run_at
+        """)
+        assert measure(db, "_private_jobs", seconds=0).job_types == ["send_receipt"]

@@ -84,7 +84,7 @@ def churn_check(jobs_per_second: float, dead_per_second: float) -> Check:
     if not (jobs_per_second or dead_per_second):
         remedy = "Run this under load, or for more --seconds, or project with --rate."
         return Check("churn", "unknown", "Nothing was written while the doctor watched.", remedy)
-    rates = f"{jobs_per_second:,.1f} jobs and {dead_per_second:,.1f} dead tuples a second."
+    rates = f"{jobs_per_second:,.1f} new jobs and {dead_per_second:,.1f} dead tuples a second."
     return Check("churn", "ok", rates)
 
 

@@ -101,7 +101,7 @@ def measure(
         jobs_per_second=sum(heap.jobs_per_second for heap in heaps),
         dead_per_second=sum(heap.dead_per_second for heap in heaps),
         busiest=max(heaps, key=_need),
-        job_types=_values(db, sample, layouts.task_column(columns)),
+        job_types=_job_types(db, name, sample, layouts.task_column(columns)),
         finished_rows=finished,
         unclear_rows=None if restricted else unclear,
         claim=(
@@ -167,6 +167,18 @@ def _values(db: Connection[Any], sample: Composable, column: str | None) -> list
     query = SQL("SELECT {}::text FROM {} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {}")
     rows = db.execute(query.format(Identifier(column), sample, _JOB_TYPES))
     return [value for (value,) in rows if value is not None]
+
+
+def _job_types(
+    db: Connection[Any], table: str, sample: Composable, column: str | None
+) -> list[str]:
+    values = _values(db, sample, column)
+    if column != "task_id" or not table.endswith("_private_jobs"):
+        return values
+    # Graphile Worker keeps the names in a table of their own.
+    tasks = SQL(table.removesuffix("jobs") + "tasks")
+    names = dict(db.execute(SQL("SELECT id::text, identifier FROM {}").format(tasks)).fetchall())
+    return [names.get(value, value) for value in values]
 
 
 def _labels(db: Connection[Any], oid: int, column: str | None) -> list[str]:
