@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
     from racekit.guard.recorder import observe, record
     from racekit.lab.scenario import Change, Row, Scenario, Sent
+    from racekit.lab.strategies.base import Strategy
 
 __all__ = [
     "Change",
@@ -23,6 +24,7 @@ __all__ = [
     "RowChange",
     "Scenario",
     "Sent",
+    "Strategy",
     "UnknownTransactionError",
     "UnsafeEnqueueError",
     "aafter_commit",
@@ -49,6 +51,7 @@ _HOMES = {
     "guard.allowing": ("allow",),
     "guard.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
     "guard.recorder": ("observe", "record"),
+    "lab.strategies.base": ("Strategy",),
     "lab.scenario": ("Change", "Row", "Scenario", "Sent"),
 }
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from racekit.cli import analyze, doctor, listing, new, queue, run
+from racekit.cli import analyze, doctor, listing, matrix, new, queue, run
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command()(matrix.matrix)
 app.command("list")(listing.list_all)
 app.command()(new.new)
 app.command()(analyze.analyze)

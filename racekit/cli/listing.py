@@ -20,7 +20,7 @@ def list_all(
     sections = {
         "scenarios": {name: scripts.load(name).summary for name in scripts.bundled()},
         "strategies": {name: s.__doc__ or "" for name, s in strategies.STRATEGIES.items()},
-        "faults": {name: fault.__doc__ or "" for name, fault in faults.FAULTS.items()},
+        "faults": {name: fault.summary for name, fault in faults.FAULTS.items()},
         "pause_points": holds.POINTS,
     }
     if json:

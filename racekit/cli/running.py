@@ -14,13 +14,15 @@ from racekit.errors import RacekitError
 from racekit.findings import ExitStatus, Kind
 from racekit.lab import scripts
 from racekit.lab.experiment import Experiment, open_experiment
-from racekit.lab.faults import Fault, fault_named
+from racekit.lab.faults import FAULTS, NONE, Fault, fault_named
 from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Outcome, Story
 from racekit.lab.problems import Nondeterminism, Problem
+from racekit.lab.redis_broker import open_broker
 from racekit.lab.servers import Source, open_server
 from racekit.lab.strategies import Strategy, strategy_named
+from racekit.lab.strategies.base import NotApplicable
 from racekit.lab.tokens import Token, WrongToken
 from racekit.reports import run as run_report
 from racekit.reports.console import console, counter, plain
@@ -34,7 +36,11 @@ class Request:
     isolation: Isolation | None
     replay: str | None
     step: bool
-    pause: list[str]
+    pause: list[str] | None
+    search: bool
+    seed: int
+    samples: int
+    broker: str | None
     free: int | None
     expect: Kind | None
     trace: Path | None
@@ -71,33 +77,60 @@ def _run(request: Request) -> run_report.RunReport:
         raise RacekitError(
             "--free runs have no schedule, so leave out --replay, --step and --trace."
         )
+    if request.search and (request.free or request.replay):
+        raise RacekitError("--search chooses its own schedules, so leave out --free and --replay.")
     token = Token.parse(request.replay) if request.replay is not None else None
-    strategy = strategy_named(_setting("strategy", request, token) or Strategy.name)
-    fault = fault_named(_setting("fault", request, token) or Fault.name)
+    faults = _faults(_setting("fault", request, token), several=bool(request.search or token))
     isolation = Isolation(_setting("isolation", request, token) or Isolation.READ_COMMITTED)
-    holds = Holds(request.pause)
+    holds = Holds(request.pause or ())
     script = scripts.load(request.scenario)
+    strategy = strategy_named(_setting("strategy", request, token) or Strategy.name, script)
     source = Source(request.postgres) if request.postgres else None
     with (
         open_server(request.dsn, source) as server,
-        open_experiment(script, server, isolation, request.timeout) as experiment,
+        open_broker(request.broker) as broker,
+        open_experiment(script, server, isolation, request.timeout, broker) as experiment,
     ):
         story: Story | None = None
         if request.free:
             with counter("unsteered runs", request.free) as advance:
-                outcome = experiment.run_free(strategy, fault, request.free, holds, advance)
+                outcome = experiment.run_free(strategy, faults[0], request.free, holds, advance)
         elif token:
             outcome, story = _replay(experiment, token, holds, request.step)
+        elif request.search:
+            from racekit.lab.sampling import sample
+
+            with counter("cases tried") as advance:
+                outcome = sample(
+                    experiment,
+                    strategy,
+                    faults,
+                    seed=request.seed,
+                    runs=request.samples,
+                    wanted=request.expect,
+                    progress=advance,
+                )
+            story = (
+                _tell_worst(experiment, outcome, holds, request.step) if outcome.witnesses else None
+            )
         else:
             with counter("orders tried") as advance:
                 outcome = experiment.explore(
-                    strategy, fault, limit=request.max_schedules, progress=advance
+                    strategy, faults[0], limit=request.max_schedules, progress=advance
                 )
             story = _tell_worst(experiment, outcome, holds, request.step)
-        mode = "free" if request.free else "replay" if token else "search"
+        mode = "free" if request.free else "replay" if token else "enumeration"
+        mode = "search" if request.search else mode
         return run_report.RunReport(
-            script, strategy, fault, isolation, server.description, mode, outcome, story
+            script, strategy, faults, isolation, server.description, mode, outcome, story
         )
+
+
+def _faults(names: str | None, *, several: bool) -> list[Fault]:
+    chosen = list(FAULTS)[1:] if names == "all" else (names or NONE.name).split(",")
+    if len(chosen) > 1 and not several:
+        raise RacekitError("several faults at once need --search. `racekit matrix` tries each.")
+    return [fault_named(name.strip()) for name in dict.fromkeys(chosen)]
 
 
 def _setting(name: str, request: Request, token: Token | None) -> str | None:
@@ -121,6 +154,8 @@ def _replay(
             with Stepper(experiment.bench.scratch.psql_command) as stepper:
                 return experiment.replay(token, holds, stepper)
         return experiment.replay(token, holds)
+    except NotApplicable as reason:
+        return Outcome(not_applicable=str(reason)), None
     except Problem as problem:
         return Outcome(exhausted=False, problem=problem), None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -13,26 +14,37 @@ from psycopg.pq import ExecStatus
 
 from racekit.errors import RacekitError
 from racekit.lab import tables
+from racekit.lab.brokers import Broker
 from racekit.lab.catalog import Catalog, Reach
 from racekit.lab.fence import Fence
 from racekit.lab.isolation import Isolation
 from racekit.lab.lanes import Lane
+from racekit.lab.replica import Replica
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scripts import Script
-from racekit.lab.servers import Scratch
+from racekit.lab.servers import Scratch, Server, dsn
+from racekit.lab.strategies.base import NotApplicable, Strategy
 from racekit.lab.threads import Threads
 from racekit.lab.watches import MUTE, Watches
 from racekit.probes import registry
 
 MAX_WORKERS = 32
-REQUEST = "request"
 
 
 class Bench:
     def __init__(
-        self, script: Script, scratch: Scratch, isolation: Isolation, exits: ExitStack
+        self,
+        script: Script,
+        server: Server,
+        scratch: Scratch,
+        isolation: Isolation,
+        broker: Broker,
+        exits: ExitStack,
     ) -> None:
         self.script, self.scratch, self.isolation = script, scratch, isolation
+        self.broker, self._server, self._exits = broker, server, exits
+        self._installed: set[str] = set()
+        self._used_tables: tuple[str, ...] = ()
         self.threads = Threads()
         exits.callback(self.threads.close)
         self.observer = self._connect(autocommit=True)
@@ -59,7 +71,15 @@ class Bench:
         self._schema_altered |= reach.alters_schema
         return reach
 
-    def reset(self) -> None:
+    @cached_property
+    def replica(self) -> Replica:
+        if (standby := self._server.standby()) is None:
+            raise NotApplicable("replica-lag needs a throwaway cluster, so not --dsn or Docker")
+        # Its own database for this connection, since the scratch one may not be there yet.
+        control = self._exits.enter_context(dsn.connect(standby, autocommit=True))
+        return Replica(self.observer, control)
+
+    def reset(self, strategy: Strategy) -> None:
         for lane in [lane for lane in list(self._lanes.values()) if lane.name in self._busy]:
             # A stuck thread may still use the connection, so only the server's end is closed.
             self._retire(lane)
@@ -67,17 +87,24 @@ class Bench:
             self._close_lanes()
             self._build()
         else:
-            self._ask(self.observer, tables.RESET)
+            deletes = (b"DELETE FROM %s; " % table.encode() for table in self._used_tables)
+            self._ask(self.observer, b"".join(deletes) + tables.RESET)
+        self.broker.clear()
+        if strategy.name not in self._installed:
+            strategy.install(self.observer)
+            self._installed.add(strategy.name)
+        self._used_tables = strategy.tables
 
-    def borrow(self, *, worker: bool) -> Lane:
-        """The request's lane, or the first worker that is free: every job can start at once."""
+    def borrow(self, kind: str) -> Lane:
+        """A request's own lane, or the first free one of its kind: every job can start at once."""
         with self._lending:
-            names = (f"worker {n}" for n in range(1, MAX_WORKERS + 1)) if worker else [REQUEST]
+            numbered = (f"{kind} {n}" for n in range(1, MAX_WORKERS + 1))
+            names = [kind] if kind.startswith("request") else numbered
             name = next((name for name in names if name not in self._busy), None)
             if name is None:
                 raise ScriptError(f"more than {MAX_WORKERS} jobs ran at once. Enqueue fewer.")
             if name not in self._lanes:
-                self._lanes[name] = Lane(name, self._connect(level=self.isolation), self.isolation)
+                self._lanes[name] = Lane(name, self._connect_lane(kind), self.isolation)
             self._busy.add(name)
             return self._lanes[name]
 
@@ -87,6 +114,12 @@ class Bench:
             lane.connection.close()
         elif self._lanes.get(lane.name) is lane:
             self._busy.discard(lane.name)
+
+    def sever(self, lane: Lane) -> None:
+        """Close the socket under its user's feet, as the death of a process does."""
+        lane.connection.pgconn.finish()
+        self._retire(lane)
+        lane.link.open_transaction()
 
     def blockers(self, backend: int) -> list[int]:
         query = b"SELECT unnest(pg_blocking_pids(%d))" % backend
@@ -99,7 +132,9 @@ class Bench:
         """End the session and wait for it, so that its locks are gone before the next step."""
         if self._lanes.get(lane.name) is lane:
             alive = b"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %d"
-            while self._ask(self.observer, alive % lane.backend):
+            while not lane.name.startswith("replica") and self._ask(
+                self.observer, alive % lane.backend
+            ):
                 pass
             self._lanes.pop(lane.name, None)
             self._busy.discard(lane.name)
@@ -111,14 +146,21 @@ class Bench:
         self.catalog = Catalog(self.observer, self.scratch.schema)
         tables.remember(self.observer)
         self.watches = Watches(self.script, self.observer)
-        self._schema_altered = False
+        self._schema_altered, self._installed, self._used_tables = False, set(), ()
+
+    def _connect_lane(self, kind: str) -> Connection[Any]:
+        if kind == "replica" and (standby := self._server.standby()):
+            # A replica has no SERIALIZABLE.
+            level = min(self.isolation, Isolation.REPEATABLE_READ, key=list(Isolation).index)
+            return self._connect(level=level, host=standby["host"])
+        return self._connect(level=self.isolation)
 
     def _connect(
-        self, *, autocommit: bool = False, level: Isolation = Isolation.READ_COMMITTED
+        self, *, autocommit: bool = False, level: Isolation = Isolation.READ_COMMITTED, **where: Any
     ) -> Connection[Any]:
         spelled = level.replace("-", r"\ ")
         options = f"-cdefault_transaction_isolation={spelled} -csynchronous_commit=off -cjit=off"
-        return self.scratch.connect(autocommit=autocommit, options=options)
+        return self.scratch.connect(autocommit=autocommit, options=options, **where)
 
     def _ask(self, connection: Connection[Any], query: bytes) -> list[bytes]:
         with connection.lock:
@@ -135,13 +177,13 @@ class Bench:
 
 @contextmanager
 def open_bench(
-    script: Script, scratch: Scratch, isolation: Isolation = Isolation.READ_COMMITTED
+    script: Script, server: Server, scratch: Scratch, isolation: Isolation, broker: Broker
 ) -> Iterator[Bench]:
     with ExitStack() as exits:
         exits.enter_context(registry.probing([registry.PSYCOPG]))
         if registry.PSYCOPG.problem:
             raise RacekitError(registry.PSYCOPG.problem)
         try:
-            yield Bench(script, scratch, isolation, exits)
+            yield Bench(script, server, scratch, isolation, broker, exits)
         except psycopg.OperationalError as error:
             raise RacekitError(f"the server failed during the run: {error}") from None

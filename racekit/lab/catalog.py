@@ -16,6 +16,10 @@ _ROW_LOCKS = {("for", "update"), ("for", "share"), ("for", "no"), ("for", "key")
 _SESSION_WORDS = {"set", "prepare", "listen", "declare", "reset", "discard", "create", "do", "call"}
 
 
+JOB_TABLE, _RECEIVED = 1 << 200, 1 << 201
+_JOB_TABLE_PREFIXES = ("racekit_", "procrastinate_", "pgqueuer")
+
+
 @dataclass(frozen=True, slots=True)
 class Reach:
     reads: int
@@ -24,10 +28,11 @@ class Reach:
     """Whether it runs code or takes locks that the catalog does not describe."""
     names: frozenset[str]
     """Its words, with those of the views and functions that it uses."""
-    alters_session: bool
-    alters_schema: bool
-    sets_isolation: bool
-    checks: frozenset[str]
+    alters_session: bool = False
+    alters_schema: bool = False
+    sets_isolation: bool = False
+    checks_constraints: bool = False
+    checks: frozenset[str] = frozenset()
     """The tables that a foreign key can make it look at."""
 
 
@@ -66,6 +71,11 @@ class Catalog:
         called = {name for name, following in pairs if following == "("}
         names = self._with_definitions(set(tokens))
         tables = names & self._bits.keys()
+        if tokens[:2] == ["set", "constraints"]:
+            return Reach(0, 0, False, frozenset(), checks_constraints=True)
+        if not tables and any(name.startswith(_JOB_TABLE_PREFIXES) for name in names):
+            bit = _RECEIVED if "racekit_received" in names else JOB_TABLE
+            return Reach(bit, bit, False, frozenset(names))
         writes = any(part.verb is Verb.WRITE for part in parts)
         locking = writes or bool(pairs & _ROW_LOCKS)
         if writes:

@@ -6,19 +6,21 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from racekit.events import EventKind
 from racekit.findings import Kind
 from racekit.lab import tokens
 from racekit.lab.bench import Bench, open_bench
-from racekit.lab.faults import Fault, fault_named
+from racekit.lab.brokers import Broker
+from racekit.lab.faults import NONE, Fault, Injector, fault_named
 from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
 from racekit.lab.narrator import Narrator
 from racekit.lab.outcomes import Outcome, Story, severity
 from racekit.lab.reference import reference_results
 from racekit.lab.scripts import Script
-from racekit.lab.search import Chooser, Ready, Search
+from racekit.lab.search import Ready, Search
 from racekit.lab.servers import Server
 from racekit.lab.steering import Steering
 from racekit.lab.steps import Step
@@ -35,7 +37,11 @@ _CULPRITS = {
     Kind.EARLY: EventKind.OBSERVED,
     Kind.STALE: EventKind.OBSERVED,
     Kind.LOST: EventKind.ENQUEUE_REQUESTED,
+    Kind.DUPLICATE: Kind.DUPLICATE,
 }
+_STEERING = Steering()
+
+Progress = Callable[[Trial], None]
 
 
 class Experiment:
@@ -46,53 +52,56 @@ class Experiment:
     def explore(
         self,
         strategy: Strategy,
-        fault: type[Fault] = Fault,
+        fault: Fault = NONE,
         *,
         reduce: bool = True,
         limit: int = DEFAULT_MAX_SCHEDULES,
-        progress: Callable[[Trial], None] = lambda trial: None,
+        progress: Progress = lambda trial: None,
     ) -> Outcome:
         """Try every distinct order, with the fault at each point where it can strike."""
         tally = Tally()
-        outcome = tally.outcome
         with tally.catching_problems():
-            conditions = self._conditions(strategy)
-            point, points = 0, 1
-            while point < points:
+            conditions = self.conditions(strategy)
+
+            def orders(injector: Callable[[], Injector]) -> Iterator[Trial]:
                 search, more = Search(reduce=reduce), True
-                while more:
-                    if outcome.schedules >= limit:
-                        outcome.exhausted = False
-                        return outcome
-                    trial = Trial(self.bench, conditions, fault(point), search)
+                while more and tally.outcome.exhausted:
+                    trial = Trial(self.bench, conditions, injector(), search)
                     trial.run()
-                    points = max(points, trial.fault.chances + trial.fault.struck)
-                    if not search.redundant and (trial.fault.struck or fault is Fault):
+                    if not search.redundant and (trial.injector.struck or fault is NONE):
                         tally.add(trial)
                         progress(trial)
+                    yield trial
                     more = search.advance(trial.scheduler.taken)
-                point += 1
-            outcome.applies = outcome.schedules > 0
-        return outcome
+                    tally.outcome.exhausted = not more or tally.outcome.schedules < limit
+
+            # With no point given, the orders show where the fault could strike.
+            unarmed = orders(lambda: Injector([fault]))
+            for point in {p: None for trial in unarmed for p in trial.injector.chances}:
+                tally.outcome.exhausted &= tally.outcome.schedules < limit
+                for _ in orders(partial(Injector.at, {fault: point})):
+                    pass
+            tally.require_a_schedule(fault)
+        return tally.outcome
 
     def run_free(
         self,
         strategy: Strategy,
-        fault: type[Fault],
+        fault: Fault,
         runs: int,
         holds: Holds,
-        progress: Callable[[Trial], None] = lambda trial: None,
+        progress: Progress = lambda trial: None,
     ) -> Outcome:
         tally = Tally()
         with tally.catching_problems():
-            conditions = replace(self._conditions(strategy), holds=holds)
+            conditions = replace(self.conditions(strategy), holds=holds)
             for _ in range(runs):
-                trial = Trial(self.bench, conditions, fault(0), None)
+                trial = Trial(self.bench, conditions, Injector([fault], lambda *_: True), None)
                 trial.run()
-                if trial.fault.struck or fault is Fault:
+                if trial.injector.struck or fault is NONE:
                     tally.add(trial)
                 progress(trial)
-            tally.outcome.applies = tally.outcome.schedules > 0
+            tally.require_a_schedule(fault)
         tally.outcome.exhausted = False
         return tally.outcome
 
@@ -109,8 +118,11 @@ class Experiment:
             gate(narrator)
             return follow(ready, taken)
 
-        fault = fault_named(token.fault)(token.point)
-        trial = self.run(token.strategy, fault, choose, narrator, holds)
+        conditions = self.conditions(strategy_named(token.strategy, self.bench.script))
+        conditions = replace(conditions, holds=holds or Holds(), requests=token.requests)
+        injector = Injector.at({fault_named(name): point for name, point in token.faults})
+        trial = Trial(self.bench, conditions, injector, choose, narrator)
+        trial.run()
         if tokens.digest(trial.scheduler.taken) != token.digest:
             raise tokens.WrongToken
         tally = Tally()
@@ -126,20 +138,7 @@ class Experiment:
         worst = verdict_of(subject) if subject else None
         return tally.outcome, Story(token, verdicts, worst, moments, narrator.events)
 
-    def run(
-        self,
-        strategy: str,
-        fault: Fault,
-        choose: Chooser,
-        narrator: Narrator | None = None,
-        holds: Holds | None = None,
-    ) -> Trial:
-        conditions = replace(self._conditions(strategy_named(strategy)), holds=holds or Holds())
-        trial = Trial(self.bench, conditions, fault, choose, narrator)
-        trial.run()
-        return trial
-
-    def _conditions(self, strategy: Strategy) -> Conditions:
+    def conditions(self, strategy: Strategy) -> Conditions:
         if self._reference is None:
             self._reference = reference_results(self.bench, self._timeout)
         return Conditions(strategy, self._timeout, reference=self._reference)
@@ -151,13 +150,11 @@ def open_experiment(
     server: Server,
     isolation: Isolation = Isolation.READ_COMMITTED,
     timeout: float = DEFAULT_TIMEOUT,
+    broker: Broker | None = None,
 ) -> Iterator[Experiment]:
     with (
         server.scratch() as scratch,
-        open_bench(script, scratch, isolation) as bench,
+        open_bench(script, server, scratch, isolation, broker or Broker()) as bench,
         stream.listening(_STEERING),
     ):
         yield Experiment(bench, timeout)
-
-
-_STEERING = Steering()

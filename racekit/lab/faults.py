@@ -1,108 +1,99 @@
-"""What goes wrong in a schedule, besides the order of its steps."""
+"""What can go wrong in a schedule besides the order of its steps, and where it strikes."""
 
 from __future__ import annotations
 
-from racekit.lab.lanes import Lane
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
 from racekit.lab.scripts import unknown
-from racekit.probes.links import Statement
-from racekit.probes.sql import DATA_VERBS, Verb
-from racekit.probes.transactions import Transaction
+
+
+class Fault(NamedTuple):
+    name: str
+    summary: str
+    needs: str = ""
+    """What a scenario and its strategy must have for it to strike."""
+
+
+_IN_TRANSACTION = "a request that enqueues inside a transaction and then commits it"
+NONE = Fault("none", "Nothing but the order of steps varies.")
+ROLLBACK = Fault(
+    "rollback", "The request's transaction rolls back after the enqueue call.", _IN_TRANSACTION
+)
+SAVEPOINT_ROLLBACK = Fault(
+    "savepoint-rollback",
+    "A savepoint around the write and the enqueue call rolls back; the transaction commits.",
+    _IN_TRANSACTION,
+)
+CRASH_AFTER_COMMIT = Fault(
+    "crash-after-commit",
+    "The request's process dies at some point after COMMIT.",
+    "a request that commits",
+)
+BROKER_DOWN = Fault(
+    "broker-down", "One publish is refused, or succeeds and loses its acknowledgement.", "a broker"
+)
+RELAY_CRASH = Fault("relay-crash", "The outbox relay dies at some step, and restarts.", "a relay")
+WORKER_CRASH = Fault("worker-crash", "A worker dies at some step, and restarts.", "a worker")
+REPLICA_LAG = Fault(
+    "replica-lag", "The job reads from a replica that has not replayed the commit.", "a worker"
+)
+FAULTS = {
+    fault.name: fault
+    for fault in (
+        *(NONE, ROLLBACK, SAVEPOINT_ROLLBACK, CRASH_AFTER_COMMIT),
+        *(BROKER_DOWN, RELAY_CRASH, WORKER_CRASH, REPLICA_LAG),
+    )
+}
 
 
 class RequestFailed(BaseException):
     """Not an Exception, so that a script's own `except Exception` cannot cancel the fault."""
 
 
-class Fault:
-    """Nothing but the order of steps varies."""
-
-    name = "none"
-    needs = ""
-    """What a scenario must do for this fault to apply to it."""
-
-    def __init__(self, point: int | None = None) -> None:
-        """Strikes at the `point`-th chance. With no point it only counts its chances."""
-        self.point = point
-        self.chances = 0
-        self.struck = False
-        self._enqueued_in: Transaction | None = None
-
-    def before_enqueue(self, lane: Lane) -> None:
-        pass
-
-    def after_enqueue(self, lane: Lane) -> None:
-        self._enqueued_in = lane.link.transaction
-
-    def before_statement(self, lane: Lane, statement: Statement) -> None:
-        """Called for the request's own statements, outside its enqueue calls."""
-
-    def _follows_enqueue(self, lane: Lane) -> bool:
-        return self._enqueued_in is not None and self._enqueued_in is lane.link.transaction
-
-    def _strikes(self) -> bool:
-        if self.struck:
-            return False
-        self.struck = self.chances == self.point
-        self.chances += 1
-        return self.struck
+class Crashed(BaseException):
+    """Unwinds a dead actor's thread. Whatever it tries on the way out raises this again."""
 
 
-class Rollback(Fault):
-    """The request's transaction rolls back after the enqueue call."""
-
-    name = "rollback"
-    needs = "a request that enqueues inside a transaction and then commits it"
-
-    def before_statement(self, lane: Lane, statement: Statement) -> None:
-        can_fail = _verb(statement) in (*DATA_VERBS, Verb.COMMIT)
-        if can_fail and self._follows_enqueue(lane) and self._strikes():
-            raise RequestFailed
+class BrokerDown(ConnectionError):
+    pass
 
 
-class SavepointRollback(Fault):
-    """A savepoint around the write and the enqueue call rolls back; the transaction commits."""
-
-    name = "savepoint-rollback"
-    needs = Rollback.needs
-    _marked: Transaction | None = None
-    _intervening = False
-
-    def before_enqueue(self, lane: Lane) -> None:
-        if lane.link.transaction:
-            self._mark(lane)
-
-    def before_statement(self, lane: Lane, statement: Statement) -> None:
-        verb = _verb(statement)
-        if self._intervening or verb in (Verb.BEGIN, Verb.ROLLBACK):
-            return
-        if verb is not Verb.COMMIT:
-            self._mark(lane)
-        elif self._follows_enqueue(lane) and self._strikes():
-            self._send(lane, "ROLLBACK TO SAVEPOINT fault")
-
-    def _mark(self, lane: Lane) -> None:
-        if self.point is None or self.struck:
-            return
-        if lane.link.transaction is None and not lane.connection.autocommit:
-            self._send(lane, "BEGIN")
-        if lane.link.transaction not in (None, self._marked):
-            self._marked = lane.link.transaction
-            self._send(lane, "SAVEPOINT fault")
-
-    def _send(self, lane: Lane, sql: str) -> None:
-        self._intervening = True
-        lane.control(sql)
-        self._intervening = False
-
-
-def _verb(statement: Statement) -> Verb:
-    return statement.commands[0].verb if statement.commands else Verb.OTHER
-
-
-FAULTS: dict[str, type[Fault]] = {f.name: f for f in (Fault, Rollback, SavepointRollback)}
-
-
-def fault_named(name: str) -> type[Fault]:
+def fault_named(name: str) -> Fault:
     if name not in FAULTS:
         raise unknown("fault", name, FAULTS)
     return FAULTS[name]
+
+
+class Injector:
+    """One trial's faults. Each strikes at most once, at the first chance that `wanted` picks.
+
+    A point is one actor's n-th chance, so that it is the same place in every order.
+    """
+
+    def __init__(
+        self,
+        faults: Sequence[Fault] = (),
+        wanted: Callable[[Fault, str], bool] | None = None,
+    ) -> None:
+        self.faults = [fault for fault in faults if fault is not NONE]
+        self.chances: list[str] = []
+        self.struck: dict[Fault, str] = {}
+        self._wanted = wanted
+        self._counts: Counter[tuple[Fault, str]] = Counter()
+
+    @classmethod
+    def at(cls, points: Mapping[Fault, str]) -> Injector:
+        return cls(list(points), lambda fault, point: points[fault] == point)
+
+    def strikes(self, fault: Fault, actor: str) -> bool:
+        if fault not in self.faults or fault in self.struck:
+            return False
+        self._counts[fault, actor] += 1
+        point = f"{re.sub(r'[^a-z0-9]+', '_', actor)}_{self._counts[fault, actor]}"
+        self.chances.append(point)
+        if self._wanted and self._wanted(fault, point):
+            self.struck[fault] = point
+        return fault in self.struck

@@ -9,7 +9,7 @@ from psycopg import Connection
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from racekit.events import Site
-from racekit.lab.catalog import Reach
+from racekit.lab.catalog import JOB_TABLE, Reach
 from racekit.lab.isolation import Isolation
 from racekit.lab.steps import EVERYTHING, LOCAL, Footprint
 from racekit.lab.watches import NOTICE_CODE
@@ -33,7 +33,10 @@ class Lane:
 
     @property
     def reusable(self) -> bool:
-        idle = self.connection.pgconn.transaction_status == TransactionStatus.IDLE
+        idle = (
+            not self.connection.closed
+            and self.connection.pgconn.transaction_status == TransactionStatus.IDLE
+        )
         return idle and not self.altered and self._settings() == self._defaults
 
     @property
@@ -54,6 +57,9 @@ class Lane:
         if verb in (Verb.COMMIT, Verb.ROLLBACK, Verb.ROLLBACK_TO):
             # Even a transaction that only read holds up DDL, which counts as committing everything.
             return Footprint(self.locks or 1 << 62, self.locks, self.locks * (verb is Verb.COMMIT))
+        if reach.checks_constraints:
+            return Footprint(locks=self.locks & ~JOB_TABLE)
+        verbs = {command.verb for command in statement.commands}
         isolation = self._isolation
         if self.connection.isolation_level is not None:
             isolation = Isolation.SERIALIZABLE
@@ -61,8 +67,11 @@ class Lane:
         reads = reach.reads if isolation is Isolation.READ_COMMITTED else EVERYTHING
         locks = EVERYTHING if isolation is Isolation.SERIALIZABLE else reach.locks
         commits_at_once = self.connection.autocommit and self.link.transaction is None
+        commits_at_once &= Verb.BEGIN not in verbs
         if not commits_at_once:
             self.locks |= locks
+        if Verb.COMMIT in verbs:
+            return Footprint(reads, self.locks | locks, self.locks | locks)
         return Footprint(reads, locks, locks if commits_at_once or reach.opaque else 0)
 
     def control(self, sql: str) -> None:

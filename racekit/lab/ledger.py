@@ -36,6 +36,7 @@ class Record:
     saw_needed: bool = False
     saw_old: str | None = None
     read_at: Site | None = None
+    stale: bool = False
     read_across_commit: bool = False
     """An unsteered read that differs from the reference run's, with the commit close behind."""
     sent_anything: bool = False
@@ -48,6 +49,11 @@ class Record:
     @property
     def entity(self) -> str:
         return self.watch.entity(self.key)
+
+    @property
+    def repeated_in_database(self) -> bool:
+        rows = (effect.label for effect in self.job.effects if isinstance(effect, Row))
+        return any(label in self.repeated for label in rows)
 
     @property
     def effect_lost(self) -> bool:
@@ -80,13 +86,18 @@ class Ledger:
         if not record.published:
             record.published, record.published_uncommitted = True, not record.committed
 
-    def note_read(self, record: Record, state: str, site: Site | None) -> bool:
-        """Returns whether that was the old state."""
+    def note_read(
+        self, record: Record, state: str, site: Site | None, *, late: bool, on_replica: bool
+    ) -> bool:
+        """`late` is whether the attempt began after the commit. Returns whether `state` is old."""
         if state == record.watch.needed:
             record.saw_needed = True
         elif not record.saw_needed and (
-            state in record.old_states or not (record.committed or self.was_written(record))
+            on_replica
+            or state in record.old_states
+            or not (record.committed or self.was_written(record))
         ):
+            record.stale |= late
             if record.saw_old is None:
                 record.saw_old, record.read_at = state, site
             return True
@@ -129,6 +140,8 @@ class Ledger:
             return Kind.PHANTOM if rolled_back and escaped else None
         if not record.started:
             return None if call_undone else Kind.LOST
+        if record.stale:
+            return Kind.STALE
         if record.saw_old is not None or (record.read_across_commit and record.effect_lost):
             return Kind.EARLY
         if record.repeated:

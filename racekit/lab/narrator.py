@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from racekit.events import Event, EventKind
-from racekit.findings import Moment
+from racekit.findings import Kind, Moment
 from racekit.lab import phrases
 from racekit.lab.bench import Bench
 from racekit.lab.ledger import Record
@@ -14,7 +14,7 @@ from racekit.lab.players import Player
 from racekit.lab.scenario import MISSING, PRESENT, Row
 from racekit.lab.scheduler import Actor
 from racekit.lab.scripts import describe
-from racekit.lab.strategies import Retry
+from racekit.lab.strategies.base import Repeat, Retry
 from racekit.lab.watches import Watch, Write
 from racekit.probes.links import Statement
 from racekit.probes.sql import DATA_VERBS
@@ -67,6 +67,8 @@ class Narrator:
 
     def returned(self, player: Player, statement: Statement) -> None:
         waited = self._sending.pop(player.actor, None) is None
+        if statement.sql.startswith("SET CONSTRAINTS ALL IMMEDIATE;") and not statement.error:
+            return
         if statement.error or any(command.verb in DATA_VERBS for command in statement.commands):
             text = "gets the lock" if waited else phrases.statement(statement)
             self._say(player, EventKind.READ, text + phrases.result(statement))
@@ -82,7 +84,8 @@ class Narrator:
         if kind is EventKind.COMMIT:
             self._look()
         # A worker's implicit BEGIN, and the end of a transaction that only read, are noise.
-        if not player.record or player.lane.locks or not (player.closing or player.statement):
+        noise = player.record and not player.lane.locks and (player.closing or player.statement)
+        if not (noise or (player.empty_handed and kind is EventKind.BEGIN)):
             self._say(player, kind, phrases.control(kind, name))
 
     def wrote(self, player: Player, write: Write) -> None:
@@ -144,16 +147,31 @@ class Narrator:
     ) -> None:
         for label in labels:
             self._log(player, EventKind.EFFECT, player.record, effect=label, transaction=None)
+        if player.record and any(player.record.effects[label] > 1 for label in labels):
+            self._marks.setdefault((player.record.id, Kind.DUPLICATE), len(self.moments))
         self._say(player, EventKind.EFFECT, phrases.message(channel, message), player.record)
 
     def finished(self, player: Player, record: Record, error: BaseException | None) -> None:
         outcome, text = "done", "job succeeds"
         if isinstance(error, Retry):
             outcome, text = "retry", "job asks for a retry"
+        elif isinstance(error, Repeat):
+            text = "job drops the repeat"
         elif error:
             outcome, text = "raised", f"job raises {describe(error)}"
         self._log(player, EventKind.FINISH, record, outcome=outcome)
         self._say(player, EventKind.FINISH, text)
+
+    def crashed(self, player: Player) -> None:
+        self._log(player, EventKind.CRASH)
+        self._say(player, EventKind.CRASH, f"the {player.role} dies")
+
+    def struck(self, player: Player, what: str) -> None:
+        self._say(player, EventKind.CRASH, what)
+
+    def replayed(self) -> None:
+        self.moments.append(Moment("replica 1", EventKind.COMMIT, "replays the commit"))
+        self._committed_at.append(self._committed)
 
     def request_failed(self, player: Player, error: BaseException) -> None:
         self._say(player, None, f"request raises {describe(error)}")

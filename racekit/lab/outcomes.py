@@ -24,6 +24,7 @@ class Verdict:
     saw: str | None
     missing: tuple[str, ...]
     repeated: tuple[str, ...]
+    repeated_in_database: bool
     happened: tuple[str, ...]
     raised: str | None
     opened_at: Site | None
@@ -37,7 +38,8 @@ class Verdict:
     @property
     def unexplained(self) -> bool:
         """The effect went missing, and yet the job never read the declared row too soon."""
-        return self.effect_lost and self.kind in (None, Kind.LATENT)
+        refused = (self.raised or "").startswith("BrokerDown")
+        return self.effect_lost and self.kind in (None, Kind.LATENT) and not refused
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class Story:
 class Outcome:
     schedules: int = 0
     exhausted: bool = True
-    applies: bool = True
+    not_applicable: str | None = None
+    """Why the strategy or the fault cannot be used here."""
+    repeats_in_database: bool = False
     witnesses: list[Witness] = field(default_factory=list)
     """The worst first."""
     tally: Counter[Kind] = field(default_factory=Counter)
@@ -72,6 +76,10 @@ class Outcome:
     example: Token | None = None
     """A schedule to show where there is no witness."""
     problem: Problem | None = None
+
+    @property
+    def applies(self) -> bool:
+        return self.not_applicable is None
 
     @property
     def anomalies(self) -> list[Kind]:
@@ -87,7 +95,12 @@ class Outcome:
         return ExitStatus.NOTHING_FOUND
 
 
-def severity(verdict: Verdict) -> tuple[bool, int, bool]:
+def severity(verdict: Verdict) -> tuple[bool, int, bool, bool]:
     """A sort key that puts the worst first."""
     kind = verdict.kind or Kind.LATENT
-    return not verdict.notable, list(Kind).index(kind), not verdict.effect_lost
+    return (
+        not verdict.notable,
+        list(Kind).index(kind),
+        not verdict.effect_lost,
+        not verdict.repeated_in_database,
+    )

@@ -14,10 +14,21 @@ from racekit.probes.links import Statement
 from racekit.probes.sql import Verb
 
 _LONGEST = 120
+_JOB_TABLE = {
+    "racekit_enqueue(": "INSERT the job's row",
+    "racekit_claim(": "claim a job, if there is one",
+    "racekit_complete(": "mark the job done",
+    "racekit_bury(": "dead-letter the job",
+    "SET crashes = ": "count the job's crash",
+    "SET failures = ": "count the job's failure",
+    "INTO racekit_received": "record the message's id",
+}
 
 
 def statement(sent: Statement) -> str:
     sql = sent.sql
+    if words := next((words for name, words in _JOB_TABLE.items() if name in sql), None):
+        return words
     # The parameters of executemany do not fit the text, which is then shown as it is.
     if sent.params and not sent.cursor.connection._pipeline:
         with suppress(psycopg.Error, TypeError):
@@ -32,6 +43,8 @@ def is_read(sent: Statement) -> bool:
 def result(sent: Statement) -> str:
     if sent.error:
         return f"\n-> {_short(describe(sent.error))}"
+    if any(name in sent.sql for name in _JOB_TABLE):
+        return ""
     rows = sent.cursor and sent.cursor.pgresult
     if not rows or not rows.nfields or rows.binary_tuples:
         return ""

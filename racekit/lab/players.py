@@ -1,18 +1,23 @@
-"""The request, or one attempt at a job, as the lab sees it while it runs."""
+"""A request, a worker or a relay, as the lab sees it while it runs."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from racekit.lab.lanes import Lane
 from racekit.lab.ledger import Record
+from racekit.lab.rollbacks import Rollbacks
+from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduler import Actor
 from racekit.probes.links import Statement
+from racekit.probes.transactions import Level
 
 if TYPE_CHECKING:
     from racekit.lab.trial import Trial
+
+Role = Literal["request", "worker", "relay"]
 
 
 @dataclass(eq=False)
@@ -20,15 +25,35 @@ class Player:
     trial: Trial
     actor: Actor
     lane: Lane
+    role: Role
+    rollbacks: Rollbacks | None = None
+    reader: Player | None = None
+    """The same worker, on its connection to the replica."""
+    on_replica: bool = False
     record: Record | None = None
     """The job whose code is running, which under `inline` can be on the request's lane."""
     attempt: int = 1
+    inline: bool = False
+    started_after_commit: bool = False
     enqueues: int = 0
     enqueuing: bool = False
+    stored: list[tuple[Record, Level]] = field(default_factory=list)
+    """Jobs in a table, whose rows are not yet committed."""
+    has_woken_a_poller: bool = False
+    has_committed: bool = False
     closing: bool = False
     """The script has returned, and the lab is ending its transaction."""
+    empty_handed: bool = False
+    """It is polling, and has found nothing so far."""
+    dead: bool = False
     statement: Statement | None = None
     began_uncommitted: bool = False
 
 
 current: ContextVar[Player | None] = ContextVar("racekit_player", default=None)
+
+
+def playing() -> Player:
+    if player := current.get():
+        return player
+    raise ScriptError("enqueue and send must be called on the thread that the lab started.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from racekit.lab.bench import Bench
-from racekit.lab.faults import Fault
+from racekit.lab.faults import Injector
 from racekit.lab.ledger import Record
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scripts import failure
@@ -13,7 +13,7 @@ from racekit.lab.trial import Conditions, Results, Trial
 
 
 def reference_results(bench: Bench, timeout: float) -> Results:
-    trial = Trial(bench, Conditions(Strategy(), timeout), Fault(), one_at_a_time)
+    trial = Trial(bench, Conditions(Strategy(), timeout), Injector(), one_at_a_time)
     trial.run()
     path = bench.script.path
     if trial.request_error:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import re
 import runpy
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from racekit.errors import RacekitError
 from racekit.events import Site
@@ -25,6 +27,18 @@ class Script:
     path: Path
     summary: str
     scenario: Scenario
+    classes: tuple[Any, ...] = ()
+    """Those that the script defines."""
+
+    def own_strategies(self, base: type[Any], taken: Collection[str]) -> dict[str, Any]:
+        own = [cls for cls in self.classes if issubclass(cls, base)]
+        for cls in own:
+            if cls.name in taken or not re.fullmatch(r"[\w-]+", str(cls.name), re.ASCII):
+                raise ScriptError(
+                    f"{self.path.name}: give the strategy {cls.__name__} a name of its own, in "
+                    'letters, digits and hyphens, as in name = "my-outbox".'
+                )
+        return {cls.name: cls() for cls in own}
 
     def current_site(self) -> Site | None:
         return self.site_of(sys._getframe(1))
@@ -67,7 +81,17 @@ def load(name: str) -> Script:
     scenario = scenarios.pop()
     if scenario.request_function is None:
         raise ScriptError(f"{name} has no request: mark a function with @scenario.request.")
-    return Script(name, path, " ".join((namespace.get("__doc__") or "").split()), scenario)
+    return Script(
+        name,
+        path,
+        " ".join((namespace.get("__doc__") or "").split()),
+        scenario,
+        tuple(
+            v
+            for v in namespace.values()
+            if isinstance(v, type) and v.__module__ == "racekit_scenario"
+        ),
+    )
 
 
 def failure(path: Path, what: str, error: BaseException) -> ScriptError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from racekit.events import EventKind
 from racekit.lab import players
-from racekit.lab.bench import REQUEST
 from racekit.lab.catalog import Reach
 from racekit.lab.players import Player
 from racekit.lab.scenario import ScriptError
@@ -26,25 +25,29 @@ class Steering(Listener):
         if player is None or player.statement is not None or not statement.commands:
             return
         trial, lane, verb = player.trial, player.lane, statement.commands[0].verb
+        if player.dead:
+            trial.risk_crash(player)
         if lane.connection._pipeline and lane.connection._pipeline._lock is lane.connection.lock:
             raise ScriptError("the lab cannot steer a pipeline: send the statements one by one.")
         reach = trial.bench.reach(statement.sql)
         self._note_writes(player)
-        if player.actor.name == REQUEST and not player.enqueuing and not player.record:
-            trial.fault.before_statement(lane, statement)
+        if player.rollbacks and not player.enqueuing and not player.record:
+            player.rollbacks.before_statement(statement)
         if verb is Verb.COMMIT and player.enqueues:
             trial.conditions.holds.at("before-commit")
         elif _reads_dependency(player, reach):
             trial.conditions.holds.at("before-read")
         footprint = lane.footprint(statement, reach)
-        # Nobody can tell when a transaction that only read was ended.
-        if not player.closing or lane.locks or player.enqueues:
+        # Nobody can tell when a transaction that only read, or that claimed nothing, was ended.
+        unseen = player.closing and not (lane.locks or player.enqueues)
+        if not (unseen or (player.empty_handed and verb is Verb.COMMIT)):
             site = trial.bench.script.current_site()
             label = f"{verb.name} on line {site.line}" if site else verb.name
             step = Step(player.actor.name, label, footprint)
-            trial.scheduler.pause(
-                player.actor, step, cleanup=verb not in (*DATA_VERBS, Verb.COMMIT)
+            cleanup = reach.checks_constraints or all(
+                command.verb not in (*DATA_VERBS, Verb.COMMIT) for command in statement.commands
             )
+            trial.pause(player, step, cleanup=cleanup)
         player.statement = statement
         player.began_uncommitted = bool(player.record and not player.record.committed)
         if trial.narrator:
@@ -83,19 +86,20 @@ class Steering(Listener):
         self._on_event(kind, link, savepoint)
 
     def _on_event(self, kind: EventKind, link: Link, name: str | None) -> None:
-        if (player := _player_on(link)) is None:
+        if (player := _player_on(link)) is None or player.dead:
             return
         trial = player.trial
         if kind is EventKind.BEGIN:
             player.lane.opened_at = trial.bench.script.current_site()
         reported = kind is EventKind.WRITE and self._note_writes(player)
         if kind is EventKind.COMMIT or (kind is EventKind.WRITE and link.transaction is None):
-            trial.ledger.note_commit()
+            trial.on_commit(player, wrote=not link.transaction or link.transaction.has_written)
         if trial.narrator and not reported:
             trial.narrator.database_event(player, kind, name)
         if kind is EventKind.COMMIT or kind is EventKind.ROLLBACK:
             player.lane.locks = 0
         if kind is EventKind.COMMIT and player.enqueues:
+            trial.delivery.on_commit(player)
             trial.conditions.holds.at("after-commit")
 
     def _note_writes(self, player: Player) -> bool:
@@ -135,14 +139,22 @@ class Steering(Listener):
     def _note_state(self, player: Player, state: str) -> None:
         trial, record = player.trial, player.record
         assert record is not None
-        was_old = trial.ledger.note_read(record, state, trial.bench.script.current_site())
+        was_old = trial.ledger.note_read(
+            record,
+            state,
+            trial.bench.script.current_site(),
+            late=player.started_after_commit,
+            on_replica=player.on_replica,
+        )
         if trial.narrator:
             trial.narrator.observed(player, state, was_old)
 
 
 def _player_on(link: Link) -> Player | None:
     player = players.current.get()
-    return player if player and player.lane.link is link else None
+    if player is None or player.lane.link is link:
+        return player
+    return player.reader if player.reader and player.reader.lane.link is link else None
 
 
 def _reads_dependency(player: Player, reach: Reach) -> bool:
@@ -161,7 +173,7 @@ def _may_have_tripped(player: Player, statement: Statement, reach: Reach) -> boo
     if player.record is None or player.enqueuing:
         return False
     # After an error only the observer can look, and it cannot see an inline caller's writes.
-    if player.actor.name != f"{player.record.id}#{player.attempt}":
+    if player.inline:
         return False
     if code == _FOREIGN_KEY_VIOLATION:
         return player.record.watch.table in reach.checks

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 
 from racekit.findings import Kind
 from racekit.lab import tokens
+from racekit.lab.faults import BrokerDown, Fault
 from racekit.lab.ledger import Record
 from racekit.lab.outcomes import Outcome, Verdict, Witness, severity
 from racekit.lab.problems import BrokenRequest, Problem
 from racekit.lab.scripts import describe, failure
+from racekit.lab.strategies.base import NotApplicable
 from racekit.lab.tokens import Token
 from racekit.lab.trial import Trial
 
@@ -23,7 +25,7 @@ class Tally:
         self.outcome = Outcome()
         self._request_failure: str | None = None
         self._request_ended = False
-        self._shortest: dict[tuple[Kind | None, bool], tuple[tuple[int, int], Witness]] = {}
+        self._shortest: dict[tuple[object, ...], tuple[tuple[int, int], Witness]] = {}
 
     def add(self, trial: Trial) -> None:
         outcome, steps = self.outcome, trial.scheduler.taken
@@ -38,16 +40,26 @@ class Tally:
         outcome.example = outcome.example or token_of(trial)
         length = len(steps), sum(a.actor != b.actor for a, b in itertools.pairwise(steps))
         for record in trial.ledger.records:
-            key = record.kind, record.effect_lost
-            if any(key) and (key not in self._shortest or length < self._shortest[key][0]):
+            if record.kind is Kind.DUPLICATE:
+                outcome.repeats_in_database |= record.repeated_in_database
+            key = record.kind, record.effect_lost, record.repeated_in_database
+            if verdict_matters(record) and (
+                key not in self._shortest or length < self._shortest[key][0]
+            ):
                 self._shortest[key] = length, Witness(verdict_of(record), token_of(trial))
                 witnesses = (witness for _, witness in self._shortest.values())
                 outcome.witnesses = sorted(witnesses, key=lambda w: severity(w.verdict))
+
+    def require_a_schedule(self, fault: Fault) -> None:
+        if self.outcome.schedules == 0:
+            raise NotApplicable(f"the fault {fault.name} needs {fault.needs}")
 
     @contextmanager
     def catching_problems(self) -> Iterator[None]:
         try:
             yield
+        except NotApplicable as reason:
+            self.outcome = Outcome(not_applicable=str(reason))
         except Problem as problem:
             self.outcome.problem, self.outcome.exhausted = problem, False
         else:
@@ -63,6 +75,11 @@ class Tally:
             )
 
 
+def verdict_matters(record: Record) -> bool:
+    # A job whose own enqueue was refused has failed in the open, and is no race.
+    return bool(record.kind or (record.effect_lost and not isinstance(record.error, BrokerDown)))
+
+
 def verdict_of(record: Record) -> Verdict:
     return Verdict(
         kind=record.kind,
@@ -74,6 +91,7 @@ def verdict_of(record: Record) -> Verdict:
         saw=record.saw_old,
         missing=record.missing,
         repeated=record.repeated,
+        repeated_in_database=record.repeated_in_database,
         happened=tuple(+record.effects),
         raised=describe(record.error) if record.error else None,
         opened_at=record.opened_at,
@@ -83,14 +101,15 @@ def verdict_of(record: Record) -> Verdict:
 
 
 def token_of(trial: Trial) -> Token | None:
-    steps, fault = trial.scheduler.taken, trial.fault
+    steps, injector = trial.scheduler.taken, trial.injector
     if not steps:
         return None
     return Token(
         trial.conditions.strategy.name,
-        fault.name,
-        fault.point if fault.struck else None,
+        # One that never struck has still shaped the steps, by its savepoint or its replica.
+        tuple((fault.name, injector.struck.get(fault, "")) for fault in injector.faults),
         trial.bench.isolation,
         tokens.turns(steps, trial.actors),
         tokens.digest(steps),
+        trial.conditions.requests,
     )

@@ -16,8 +16,8 @@ from racekit.lab.steps import Step
 
 _VERSION = "1"
 _TOKEN = re.compile(
-    r"(?P<strategy>[\w-]+)\.(?P<fault>[\w-]+?)(?:@(?P<point>\d{1,6}))?"
-    r"\.(?P<isolation>rc|rr|s)\.(?P<turns>(?:[a-z]+\d{1,4})+)\.(?P<digest>[0-9a-f]{6})"
+    r"(?P<strategy>[\w-]+)\.(?P<faults>[\w@+-]+)\.(?P<isolation>rc|rr|s)(?P<requests>[2-9]?)"
+    r"\.(?P<turns>(?:[a-z]+\d{1,4})+)\.(?P<digest>[0-9a-f]{6})"
 )
 _ISOLATIONS = {"".join(word[0] for word in level.split("-")): level for level in Isolation}
 
@@ -33,12 +33,17 @@ class WrongToken(RacekitError):
 @dataclass(frozen=True)
 class Token:
     strategy: str
-    fault: str
-    point: int | None
+    faults: tuple[tuple[str, str], ...]
+    """Each fault's name, and the point where it strikes."""
     isolation: Isolation
     turns: tuple[int, ...]
     """For each step, which actor took it, counted in the order that they became ready."""
     digest: str
+    requests: int = 1
+
+    @property
+    def fault(self) -> str:
+        return ",".join(name for name, _ in self.faults) or "none"
 
     def __str__(self) -> str:
         level = next(short for short, level in _ISOLATIONS.items() if level is self.isolation)
@@ -46,8 +51,9 @@ class Token:
             "z" * (turn // 25) + chr(ord("a") + turn % 25) + str(len(list(run)))
             for turn, run in itertools.groupby(self.turns)
         )
-        fault = self.fault if self.point is None else f"{self.fault}@{self.point}"
-        return ".".join([_VERSION, self.strategy, fault, level, runs, self.digest])
+        faults = "+".join(f"{name}@{point}".rstrip("@") for name, point in self.faults) or "none"
+        level += str(self.requests) * (self.requests > 1)
+        return ".".join([_VERSION, self.strategy, faults, level, runs, self.digest])
 
     @classmethod
     def parse(cls, text: str) -> Token:
@@ -59,9 +65,15 @@ class Token:
                 f"{text!r} is not a replay token. Copy one whole from the end of a run's output."
             )
         turns = [25 * len(z) + ord(c) - ord("a") for z, c, n in runs for _ in range(int(n))]
-        point = None if match["point"] is None else int(match["point"])
-        level = _ISOLATIONS[match["isolation"]]
-        return cls(match["strategy"], match["fault"], point, level, tuple(turns), match["digest"])
+        faults = tuple(part.partition("@")[::2] for part in match["faults"].split("+"))
+        return cls(
+            match["strategy"],
+            tuple(fault for fault in faults if fault[0] != "none"),
+            _ISOLATIONS[match["isolation"]],
+            tuple(turns),
+            match["digest"],
+            int(match["requests"] or 1),
+        )
 
 
 def digest(steps: Sequence[Step]) -> str:

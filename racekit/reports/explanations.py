@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from racekit.findings import Kind
-from racekit.lab.faults import Fault
 from racekit.lab.outcomes import Verdict
 from racekit.lab.scenario import MISSING, PRESENT
 
@@ -30,8 +29,8 @@ def what_happened(verdict: Verdict) -> str:
     )
 
 
-def clean(fault: type[Fault], verdict: Verdict | None) -> str:
-    if fault is not Fault and not (verdict and verdict.happened):
+def clean(verdict: Verdict | None) -> str:
+    if not (verdict and (verdict.happened or not verdict.missing)):
         return "The write was rolled back, and nothing of the job got out."
     return "Each job saw the change that it depends on, and had its effect once."
 
@@ -45,7 +44,24 @@ def unexplained(verdict: Verdict) -> str:
     )
 
 
+def strategy_to_try(verdict: Verdict) -> str | None:
+    if verdict.kind is Kind.LOST or (
+        verdict.kind is Kind.DUPLICATE and verdict.repeated_in_database
+    ):
+        return "outbox-idempotent"
+    in_transaction = verdict.opened_at and verdict.kind in (Kind.EARLY, Kind.PHANTOM, Kind.LATENT)
+    return "after-commit" if in_transaction else None
+
+
 def fix(verdict: Verdict) -> str:
+    if verdict.kind is Kind.LOST:
+        return "Store the job in the write's own transaction, in an outbox or a job table."
+    if verdict.kind is Kind.STALE:
+        return "Have the job read from the primary. No way of enqueueing cures replica lag."
+    if verdict.kind is Kind.DUPLICATE and verdict.repeated_in_database:
+        return "Drop repeats inside the job's transaction, with racekit.queue.first_delivery(...)."
+    if verdict.kind is Kind.DUPLICATE:
+        return "No strategy makes an outside effect exactly-once. Send an idempotency key with it."
     if verdict.opened_at is None:
         return "Make the write first, and enqueue after it has committed."
     return "Publish after the outermost commit, with racekit.after_commit(...)."

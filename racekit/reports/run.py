@@ -12,7 +12,7 @@ from rich.text import Text
 
 from racekit.events import Site
 from racekit.findings import JSON_SCHEMA, Certainty, Kind
-from racekit.lab.faults import Fault
+from racekit.lab.faults import NONE, Fault
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Outcome, Story, Verdict
 from racekit.lab.scripts import Script
@@ -26,13 +26,17 @@ from racekit.reports.timeline import timeline
 class RunReport:
     script: Script
     strategy: Strategy
-    fault: type[Fault]
+    faults: list[Fault]
     isolation: Isolation
     server: str
     mode: str
-    """`search`, `replay` or `free`."""
+    """`enumeration`, `search`, `replay` or `free`."""
     outcome: Outcome
     story: Story | None
+
+    @property
+    def fault(self) -> str:
+        return ",".join(fault.name for fault in self.faults)
 
 
 def as_json(report: RunReport) -> dict[str, object]:
@@ -41,12 +45,12 @@ def as_json(report: RunReport) -> dict[str, object]:
         "schema": JSON_SCHEMA,
         "scenario": report.script.name,
         "strategy": report.strategy.name,
-        "fault": report.fault.name,
+        "fault": report.fault,
         "isolation": report.isolation,
         "mode": report.mode,
         "applies": outcome.applies,
         "schedules": outcome.schedules,
-        "exhausted": outcome.exhausted and report.mode == "search",
+        "exhausted": outcome.exhausted and report.mode == "enumeration",
         "anomalies": outcome.anomalies,
         "counts": outcome.tally,
         "findings": [
@@ -72,7 +76,7 @@ def as_json(report: RunReport) -> dict[str, object]:
 
 def show(report: RunReport, console: Console) -> None:
     outcome, story = report.outcome, report.story
-    settings = [f"strategy {report.strategy.name}", f"fault {report.fault.name}"]
+    settings = [f"strategy {report.strategy.name}", f"fault {report.fault}"]
     if report.isolation is not Isolation.READ_COMMITTED:
         settings.append(report.isolation)
     console.print(plain(report.script.name, "bold") + f": {', '.join(settings)}")
@@ -86,7 +90,7 @@ def show(report: RunReport, console: Console) -> None:
     if worst and worst.kind and not worst.unexplained and not buries:
         _show_finding(report, worst, console)
     elif not _doubts(report):
-        console.print(Text("clean", "bold green") + ": " + explanations.clean(report.fault, worst))
+        console.print(Text("clean", "bold green") + ": " + explanations.clean(worst))
     for doubt in _doubts(report):
         console.print(Text("inconclusive", "bold yellow") + ": " + plain(doubt))
     if outcome.schedules:
@@ -103,8 +107,10 @@ def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None
     title = f"{verdict.kind}, effect lost" if verdict.effect_lost else f"{verdict.kind}"
     sentences = explanations.what_happened(verdict)
     if verdict.kind is Kind.PHANTOM and report.strategy.name != "inline":
-        sentences += " A rollback cannot take a job back from the broker."
-    elif not harmless:
+        sentences += " A rollback cannot take a job back from its queue."
+    elif verdict.kind in (Kind.EARLY, Kind.PHANTOM, Kind.LOST) or (
+        verdict.kind is Kind.DUPLICATE and report.strategy.polled_by
+    ):
         sentences += f" {report.strategy.why_it_fails}"
     console.print(Text(title, "bold yellow" if harmless else "bold red") + ": " + plain(sentences))
     console.print()
@@ -114,10 +120,11 @@ def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None
             console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
     console.print()
     console.print(Text("Fix: ", "bold") + plain(explanations.fix(verdict)))
-    if verdict.opened_at and report.strategy.name != "after-commit":
-        fault = () if report.fault is Fault else ("--fault", report.fault.name)
-        command = _command(report, "--strategy", "after-commit", *fault)
-        console.print(Text("See it hold: ", "bold") + command, soft_wrap=True)
+    better = explanations.strategy_to_try(verdict)
+    if better not in (None, report.strategy.name) and len(report.faults) == 1:
+        fault = () if report.faults == [NONE] else ("--fault", report.fault)
+        command = _command(report, "--strategy", better, *fault)
+        console.print(Text("Try it: ", "bold") + command, soft_wrap=True)
 
 
 def _source_line(label: str, site: Site) -> Text:
@@ -131,11 +138,13 @@ def _doubts(report: RunReport) -> list[str]:
     if outcome.problem:
         doubts.append(str(outcome.problem))
     elif not outcome.applies:
-        doubts.append(f"The fault {report.fault.name} never struck: it needs {report.fault.needs}.")
+        doubts.append(f"This cannot apply: {outcome.not_applicable}.")
     elif not outcome.exhausted and not outcome.anomalies:
         doubts.append(
             "No harm showed, but unsteered runs prove nothing: leave out --free to try every order."
             if report.mode == "free"
+            else "No harm showed in this sample, which proves nothing. Try more --samples."
+            if report.mode == "search"
             else "No harm showed before the search reached its limit. Raise --max-schedules."
         )
     unexplained = (w.verdict for w in outcome.witnesses if w.verdict.unexplained)
@@ -149,6 +158,9 @@ def _coverage(report: RunReport) -> str:
     if report.mode == "replay":
         return "This is one schedule, replayed."
     kinds = ", ".join(f"{kind} in {outcome.tally[kind]:,}" for kind in Kind if outcome.tally[kind])
+    if report.mode == "search":
+        shrunk = " The failure above is the smallest that was found." * bool(outcome.anomalies)
+        return f"A sample of {count(outcome.schedules, 'case')}, not every order.{shrunk}"
     if report.mode == "free":
         rate = f"{outcome.harmful:,} of {count(outcome.schedules, 'unsteered run')}"
         share = outcome.harmful / outcome.schedules

@@ -6,16 +6,18 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import HealthCheck, event, given, reject, settings
 from hypothesis import strategies as st
 
 from racekit import Change, Row, Scenario, Sent
 from racekit.lab.experiment import open_experiment
-from racekit.lab.faults import FAULTS, Fault
+from racekit.lab.faults import FAULTS, Injector
 from racekit.lab.narrator import Narrator
+from racekit.lab.problems import Deadlock
 from racekit.lab.scripts import Script
 from racekit.lab.search import Search
 from racekit.lab.strategies import STRATEGIES
+from racekit.lab.strategies.base import NotApplicable
 from racekit.lab.trial import Conditions, Trial
 from racekit.logs import analyze
 
@@ -112,15 +114,19 @@ def bench(server):
     requests(),
     jobs,
     st.sampled_from(list(STRATEGIES)),
-    st.sampled_from(["none", "none", "none", *FAULTS]),
+    st.sampled_from(["none", *FAULTS]),
     st.integers(0, 2**32).map(random.Random),
 )
 def test_the_checker_agrees_with_the_lab(bench, tmp_path_factory, ops, job, strategy, fault, rng):
     program.request, program.job = ops, job
     narrator = Narrator("generated")
     conditions = Conditions(STRATEGIES[strategy], timeout=30)
-    trial = Trial(bench, conditions, FAULTS[fault](0), lambda r, _: rng.choice(list(r)), narrator)
-    trial.run()
+    injector = Injector([FAULTS[fault]], lambda *_: rng.random() < 0.5)
+    trial = Trial(bench, conditions, injector, lambda r, _: rng.choice(list(r)), narrator)
+    try:
+        trial.run()
+    except (NotApplicable, Deadlock):
+        reject()
     trace = tmp_path_factory.mktemp("trace") / "trace.jsonl"
     trace.write_text("".join(f"{line.to_json()}\n" for line in narrator.events))
 
@@ -140,7 +146,7 @@ def test_the_reduced_search_agrees_with_the_full_one(bench, ops, job, strategy):
     def fates(search):
         seen, more = set(), True
         while more:
-            trial = Trial(bench, Conditions(STRATEGIES[strategy], timeout=30), Fault(), search)
+            trial = Trial(bench, Conditions(STRATEGIES[strategy], timeout=30), Injector(), search)
             trial.run()
             seen.add(tuple((r.kind, r.saw_old, r.missing) for r in trial.ledger.records))
             more = search.advance(trial.scheduler.taken)

@@ -5,6 +5,8 @@ from racekit.lab.isolation import Isolation
 from racekit.lab.scripts import bundled
 from racekit.lab.strategies import STRATEGIES
 
+ROLLBACKS = ["none", "rollback", "savepoint-rollback"]
+
 
 def explore(experiment, strategy="direct", fault="none"):
     outcome = experiment.explore(STRATEGIES[strategy], FAULTS[fault])
@@ -39,7 +41,7 @@ def test_inline_looks_clean_until_a_rollback(experiment, fault):
 def test_every_scenario_under_the_bug_and_the_fix(experiment, name):
     scenario = experiment(name)
     assert explore(scenario).anomalies == ([] if name == "locking-worker" else ["early"])
-    for fault in FAULTS:
+    for fault in ROLLBACKS:
         assert verdicts(explore(scenario, "after-commit", fault)) == []
         if fault != "none":
             assert explore(scenario, "direct", fault).anomalies == ["phantom"]
@@ -123,7 +125,7 @@ def test_streams_and_server_cursors_are_steered(shop, read):
     assert explore(shop(job=job)).anomalies == ["early"]
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", ROLLBACKS)
 def test_bulk_writes_and_random_keys(shop, fault):
     request = """
         import uuid
@@ -189,9 +191,11 @@ def test_a_rollback_strikes_at_each_later_statement(shop):
     """
     points = set()
     outcome = shop(request).explore(
-        STRATEGIES["direct"], FAULTS["rollback"], progress=lambda t: points.add(t.fault.point)
+        STRATEGIES["direct"],
+        FAULTS["rollback"],
+        progress=lambda t: points.update(t.injector.struck.values()),
     )
-    assert (points, outcome.anomalies) == ({0, 1}, ["phantom"])
+    assert (points, outcome.anomalies) == ({"request_1", "request_2"}, ["phantom"])
 
 
 def test_an_effect_lost_through_an_undeclared_row_is_not_called_clean(shop):

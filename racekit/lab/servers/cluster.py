@@ -25,6 +25,8 @@ THROWAWAY_SETTINGS = {
     "autovacuum": "off",
     "jit": "off",
 }
+# A reader that is in the way of replay is cancelled, and never waited for.
+STANDBY_SETTINGS = {"max_standby_streaming_delay": "0", "hot_standby_feedback": "on"}
 
 
 class Cluster:
@@ -60,6 +62,16 @@ class Cluster:
         if initdb.wait() != 0:
             raise self._failure("initdb failed")
 
+    def follow(self, primary: "Cluster") -> None:
+        """In place of `create`: copy the primary, to start as its streaming replica."""
+        self._home.mkdir(mode=0o700)
+        self._account.hand_over(self._home)
+        self._password = primary._password
+        where = [f"--host={primary._home}", f"--port={PORT}", f"--username={SUPERUSER}"]
+        how = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        if self._spawn("pg_basebackup", *where, *how, PGPASSWORD=self._password).wait() != 0:
+            raise self._failure("pg_basebackup failed")
+
     def start(self, settings: Mapping[str, str] = THROWAWAY_SETTINGS) -> None:
         private = {
             "listen_addresses": "",
@@ -82,7 +94,7 @@ class Cluster:
                 self._process.kill()
             self._process.wait()
 
-    def _spawn(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
+    def _spawn(self, program: str, *arguments: str, **variables: str) -> subprocess.Popen[bytes]:
         environment = {
             name: value for name, value in os.environ.items() if not name.startswith("PG")
         }
@@ -95,7 +107,7 @@ class Cluster:
                     stderr=log,
                     cwd=self._home,
                     # A fixed zone spares initdb a search through every zone file.
-                    env=environment | {"LC_ALL": "C", "TZ": "UTC"},
+                    env=environment | {"LC_ALL": "C", "TZ": "UTC"} | variables,
                     # Every server process inherits the lock, which is how halt() sees them.
                     pass_fds=[lock],
                     # Ctrl-C is for racekit, which stops the server when it has finished with it.

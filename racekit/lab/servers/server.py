@@ -1,8 +1,9 @@
 """Make and drop scratch databases and schemas on a running server."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import psycopg
 from psycopg.sql import SQL, Identifier
@@ -38,8 +39,14 @@ class Server:
     """A running PostgreSQL. `origin` completes the description; `spare` is a database to use up."""
 
     def __init__(
-        self, params: Mapping[str, str], psql: Psql, origin: str, spare: str | None = None
+        self,
+        params: Mapping[str, str],
+        psql: Psql,
+        origin: str,
+        spare: str | None = None,
+        start_standby: Callable[[], Mapping[str, str]] | None = None,
     ) -> None:
+        self._start_standby = cache(start_standby) if start_standby else None
         self._psql = psql
         self._spares = [spare] if spare else []
         self._numbers = itertools.count(1)
@@ -74,6 +81,10 @@ class Server:
                 scratch = self._create_database(name) or self._create_schema(name)
                 stack.callback(self._drop, name, shared=scratch.shared)
             yield scratch
+
+    def standby(self) -> Mapping[str, str] | None:
+        """How to reach a streaming replica, started at the first call. None if there is no way."""
+        return {**self._params, **self._start_standby()} if self._start_standby else None
 
     def drop_abandoned(self) -> None:
         """Drop the scratches of runs that are no longer connected."""

@@ -1,7 +1,7 @@
 """Choose where the server comes from, and open it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from racekit.errors import RacekitError
 from racekit.lab.servers import binaries, container
 from racekit.lab.servers.account import Account
-from racekit.lab.servers.cluster import Cluster, halt
+from racekit.lab.servers.cluster import STANDBY_SETTINGS, THROWAWAY_SETTINGS, Cluster, halt
 from racekit.lab.servers.dsn import address, libpq_variables_hidden, parse_dsn
 from racekit.lab.servers.psql import Psql
 from racekit.lab.servers.server import Server
@@ -87,13 +87,28 @@ def _start_cluster(
     stack.callback(cluster.stop)
     cluster.create()
     cluster.start()
+
+    def start_standby() -> dict[str, str]:
+        standby = Cluster(programs, directory / f"standby{CLUSTER_SUFFIX}", account)
+        stack.callback(standby.stop)
+        standby.follow(cluster)
+        standby.start(THROWAWAY_SETTINGS | STANDBY_SETTINGS)
+        return standby.params
+
     kind = "embedded cluster" if embedded else "cluster"
-    return _throwaway(cluster.params, Psql(directory, hidden, bindir), kind)
+    return _throwaway(cluster.params, Psql(directory, hidden, bindir), kind, start_standby)
 
 
-def _throwaway(params: dict[str, str], psql: Psql, kind: str) -> Server:
+def _throwaway(
+    params: dict[str, str],
+    psql: Psql,
+    kind: str,
+    start_standby: Callable[[], dict[str, str]] | None = None,
+) -> Server:
     # Nobody else uses this server, so its ready-made `postgres` database can be the first scratch.
-    return Server(params | {"dbname": "template1"}, psql, f"throwaway {kind}", spare="postgres")
+    return Server(
+        params | {"dbname": "template1"}, psql, f"throwaway {kind}", "postgres", start_standby
+    )
 
 
 def _enter_workspace(stack: ExitStack, visitor: Account | None = None) -> Path:

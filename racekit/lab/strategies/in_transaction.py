@@ -1,51 +1,11 @@
-"""The ways to hand a job over. Each is what a scenario's `enqueue(...)` does."""
+"""What people try first. Each still hands the job over inside the transaction."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Protocol
-
-from psycopg import Connection
 from psycopg.sql import SQL, Identifier
 
-from racekit.fixes.deferral import after_commit
-from racekit.lab.scenario import Change, JobContext
-from racekit.lab.scripts import unknown
-
-
-class Call(Protocol):
-    """One `enqueue(job, key, ...)`."""
-
-    db: Connection[Any]
-    """The caller's connection."""
-    change: Change
-    key: str
-
-    def publish(self, *, delay: float = 0) -> None:
-        """Hand the job to the broker."""
-
-    def run_inline(self) -> None: ...
-
-    def is_ready(self, db: Connection[Any]) -> bool:
-        """Read the job's row on `db`, and say whether it has the state that the job needs."""
-
-
-@dataclass
-class Retry(Exception):
-    delay: float
-
-
-class Strategy:
-    """Enqueues inside the transaction: the bug."""
-
-    name = "direct"
-    why_it_fails = "The broker is not part of the transaction."
-
-    def enqueue(self, call: Call) -> None:
-        call.publish()
-
-    def before_job(self, call: Call, job: JobContext, attempt: int) -> None:
-        """Runs in the worker, and may raise `Retry`."""
+from racekit.lab.scenario import JobContext
+from racekit.lab.strategies.base import Call, Retry, Strategy
 
 
 class Nested(Strategy):
@@ -103,25 +63,3 @@ class Inline(Strategy):
 
     def enqueue(self, call: Call) -> None:
         call.run_inline()
-
-
-class AfterCommit(Strategy):
-    """Publishes from racekit.after_commit(...), called anywhere below the transaction."""
-
-    name = "after-commit"
-    why_it_fails = "after_commit waits only for the transaction that is open when it is called."
-
-    def enqueue(self, call: Call) -> None:
-        after_commit(call.publish, using=call.db)
-
-
-STRATEGIES: dict[str, Strategy] = {
-    strategy.name: strategy()
-    for strategy in (Strategy, Nested, RowLock, Delay, Retrying, Inline, AfterCommit)
-}
-
-
-def strategy_named(name: str) -> Strategy:
-    if name not in STRATEGIES:
-        raise unknown("strategy", name, STRATEGIES)
-    return STRATEGIES[name]

@@ -1,0 +1,80 @@
+"""`racekit matrix`."""
+
+from __future__ import annotations
+
+import json as json_module
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from racekit.cli.database import AsJson
+from racekit.cli.lab_options import BrokerUrl, Dsn, Level, MaxSchedules, Postgres, Timeout
+from racekit.findings import ExitStatus
+from racekit.lab.isolation import Isolation
+
+Names = list[str] | None
+
+
+def matrix(
+    scenarios: Annotated[
+        Names, Argument(metavar="SCENARIO...", help="Names or scripts.  [default: checkout]")
+    ] = None,
+    strategy: Annotated[Names, Option(metavar="NAME", help="Only this row. Repeatable.")] = None,
+    fault: Annotated[Names, Option(metavar="NAME", help="Only this column. Repeatable.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the table as Markdown too.")
+    ] = None,
+    isolation: Level = None,
+    broker: BrokerUrl = None,
+    max_schedules: MaxSchedules = 10_000,
+    timeout: Timeout = 10,
+    dsn: Dsn = None,
+    postgres: Postgres = None,
+    json: AsJson = False,
+) -> None:
+    """Run every strategy against every fault, and say which to use."""
+    from racekit.guard.baseline import write_text
+    from racekit.lab import faults, scripts
+    from racekit.lab.experiment import open_experiment
+    from racekit.lab.matrix import Cell, compute
+    from racekit.lab.redis_broker import open_broker
+    from racekit.lab.servers import Source, open_server
+    from racekit.lab.strategies import strategies_for, strategy_named
+    from racekit.reports import matrix as report
+    from racekit.reports.console import counter
+
+    cells: list[Cell] = []
+    level = isolation or Isolation.READ_COMMITTED
+    # Whatever a script prints must stay out of the JSON.
+    with redirect_stdout(sys.stderr):
+        columns = [faults.fault_named(name) for name in dict.fromkeys(fault or faults.FAULTS)]
+        plans = [
+            (
+                script,
+                [
+                    strategy_named(n, script)
+                    for n in dict.fromkeys(strategy or strategies_for(script))
+                ],
+            )
+            for script in map(scripts.load, dict.fromkeys(scenarios or ["checkout"]))
+        ]
+        with (
+            open_server(dsn, Source(postgres) if postgres else None) as server,
+            open_broker(broker) as opened,
+            counter("cells", len(columns) * sum(len(rows) for _, rows in plans)) as advance,
+        ):
+            for script, rows in plans:
+                with open_experiment(script, server, level, timeout, opened) as experiment:
+                    cells += compute(experiment, rows, columns, max_schedules, advance)
+    if json:
+        print(json_module.dumps(report.as_json(cells)))
+    else:
+        report.show(cells)
+    if markdown:
+        write_text(markdown, report.as_markdown(cells))
+    undecided = any(cell.undecided for cell in cells)
+    raise typer.Exit(ExitStatus.INCONCLUSIVE if undecided else ExitStatus.NOTHING_FOUND)

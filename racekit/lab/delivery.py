@@ -1,0 +1,192 @@
+"""How a job reaches a worker: through the broker, or from a table that workers or a relay poll."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from racekit.lab import players
+from racekit.lab.catalog import JOB_TABLE
+from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
+from racekit.lab.jobs import end_reading, raise_if_fatal, transact
+from racekit.lab.ledger import Record
+from racekit.lab.players import Player, playing
+from racekit.lab.steps import Footprint, Step
+from racekit.lab.strategies.base import Repeat, Retry
+
+if TYPE_CHECKING:
+    from racekit.lab.trial import Trial
+
+# A job that fails in the lab is in the timeline, and is no news for the user's log.
+logging.getLogger("racekit.queue").addFilter(lambda record: players.current.get() is None)
+
+
+class Delivery:
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._attempts: Counter[Record] = Counter()
+        self._pollers: Counter[str] = Counter()
+
+    def publish(
+        self, record: Record, *, delay: float = 0, message_id: str = "", reliable: bool = False
+    ) -> None:
+        trial, player = self._trial, playing()
+        trial.conditions.holds.at("before-enqueue")
+        self._pause_to_enqueue(player, record)
+        if not reliable and trial.injector.strikes(BROKER_DOWN, player.actor.name):
+            self._fail(player, "the broker refuses the message")
+        trial.bench.broker.publish(f"{record.id} {message_id}")
+        self._note_published(player, record, delay)
+        self._deliver(record, message_id, delay)
+        if not reliable and trial.injector.strikes(BROKER_DOWN, player.actor.name):
+            self._fail(player, "the broker's acknowledgement is lost")
+        trial.conditions.holds.at("after-enqueue")
+
+    @contextmanager
+    def storing(self, record: Record, *, own: bool) -> Iterator[None]:
+        player = playing()
+        if not own:
+            self._pause_to_enqueue(player, record, Footprint(JOB_TABLE, JOB_TABLE, JOB_TABLE))
+        yield
+        # Workers poll at any time, so one may look before the row is there to be seen.
+        if not player.has_woken_a_poller:
+            player.has_woken_a_poller = True
+            self._start_poller(player)
+        if own and (level := player.lane.link.level):
+            player.stored.append((record, level))
+        else:
+            self._note_published(player, record)
+            self._start_poller(player)
+
+    def on_commit(self, player: Player) -> None:
+        visible = [record for record, level in player.stored if level.committed]
+        player.stored.clear()
+        for record in visible:
+            self._note_published(player, record)
+        if visible:
+            self._start_poller(player)
+
+    def next_attempt(self, record: Record) -> int:
+        self._attempts[record] += 1
+        return self._attempts[record]
+
+    def _pause_to_enqueue(
+        self, player: Player, record: Record, more: Footprint | None = None
+    ) -> None:
+        footprint = Footprint(reads=self._trial.bench.catalog.bit(record.watch.table))
+        step = Step(
+            player.actor.name, f"enqueue {record.job.name}", footprint.union(more or footprint)
+        )
+        self._trial.pause(player, step)
+
+    def _note_published(self, player: Player, record: Record, delay: float = 0) -> None:
+        trial = self._trial
+        # An outbox's row is for the relay, and no worker can see it.
+        if trial.conditions.strategy.polled_by == "relay" and player.role != "relay":
+            return
+        trial.ledger.note_published(record)
+        if trial.narrator:
+            trial.narrator.published(player, record, self._attempts[record] + 1, delay)
+
+    def _fail(self, player: Player, what: str) -> None:
+        if self._trial.narrator:
+            self._trial.narrator.struck(player, what)
+        raise BrokerDown(what)
+
+    def _deliver(self, record: Record, message_id: str, delay: float = 0) -> None:
+        attempt = self.next_attempt(record)
+        work = partial(self._consume, record, message_id, attempt)
+        self._trial.spawn(
+            f"{record.id}#{attempt}", f"the job {record.job.name}", "worker", work, delay
+        )
+
+    def _consume(self, record: Record, message_id: str, attempt: int, player: Player) -> None:
+        trial, broker = self._trial, self._trial.bench.broker
+        message = f"{record.id} {message_id}"
+        trial.conditions.holds.at("before-start")
+        if not broker.take(message):
+            return
+        try:
+            error = transact(player, partial(trial.jobs.perform, record, attempt, message_id))
+            if trial.narrator:
+                trial.narrator.finished(player, record, error)
+            if isinstance(error, Retry):
+                self.publish(record, delay=error.delay, message_id=message_id, reliable=True)
+            elif not isinstance(error, Repeat):
+                record.error = error
+            trial.risk_crash(player)
+            broker.acknowledge(message)
+        except Crashed:
+            if broker.give_back(message):
+                self._deliver(record, message_id)
+
+    def _start_poller(self, parent: Player) -> None:
+        role = self._trial.conditions.strategy.polled_by
+        assert role is not None, "a strategy that stores jobs must set polled_by"
+        self._pollers[parent.actor.name] += 1
+        name = f"{parent.actor.name}>{self._pollers[parent.actor.name]}"
+        self._trial.spawn(name, "the relay" if role == "relay" else "a worker", role, self._poll)
+
+    def _poll(self, player: Player) -> None:
+        poller, strategy = _Poller(self._trial, player), self._trial.conditions.strategy
+        poller.db.autocommit = True
+        try:
+            player.empty_handed = True
+            while strategy.poll(poller):
+                player.empty_handed = True
+        except Crashed:
+            self._start_poller(player)
+        else:
+            poller.db.autocommit = False
+        if poller.fatal:
+            raise poller.fatal
+
+
+class _Poller:
+    def __init__(self, trial: Trial, player: Player) -> None:
+        self._trial, self._player, self.db = trial, player, player.lane.connection
+        self.fatal: Exception | None = None
+        """Kept here, since a queue swallows what its handler raises."""
+
+    def perform(self, message: str) -> None:
+        trial, player, record = self._trial, self._player, self._record(message)
+        player.empty_handed = False
+        trial.conditions.holds.at("before-start")
+        work = partial(trial.jobs.perform, record, trial.delivery.next_attempt(record))
+        try:
+            record.error = self._inside(work) if player.lane.link.transaction else self._alone(work)
+        except Exception as error:
+            self.fatal = error
+            raise
+        if trial.narrator:
+            trial.narrator.finished(player, record, record.error)
+        player.record = None
+        if record.error:
+            raise record.error
+
+    def publish(self, message: str, message_id: str) -> None:
+        self._player.empty_handed = False
+        self._trial.delivery.publish(self._record(message), message_id=message_id)
+
+    def _inside(self, work: partial[None]) -> Exception | None:
+        try:
+            work()
+        except Exception as error:
+            raise_if_fatal(self._player, error)
+            return error
+        finally:
+            end_reading(self._player)
+        return None
+
+    def _alone(self, work: partial[None]) -> BaseException | None:
+        self.db.autocommit = False
+        error = transact(self._player, work)
+        self.db.autocommit = True
+        return error
+
+    def _record(self, message: str) -> Record:
+        return next(record for record in self._trial.ledger.records if record.id == message)

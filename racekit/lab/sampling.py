@@ -1,0 +1,105 @@
+"""`--search`: hypothesis draws workloads, schedules and faults, and shrinks what fails."""
+
+from __future__ import annotations
+
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import hypothesis
+from hypothesis import strategies as draw
+from hypothesis.configuration import set_hypothesis_home_dir
+from hypothesis.errors import Flaky, NoSuchExample
+
+from racekit.findings import Kind
+from racekit.lab.experiment import Experiment, Progress
+from racekit.lab.faults import NONE, Fault, Injector
+from racekit.lab.outcomes import Outcome
+from racekit.lab.problems import Nondeterminism, Problem
+from racekit.lab.search import Ready, one_at_a_time
+from racekit.lab.steps import Step
+from racekit.lab.strategies import Strategy
+from racekit.lab.tally import Tally
+from racekit.lab.trial import Trial
+
+MOST_REQUESTS = 3
+_LATEST_CHANCE = 8
+
+Case = tuple[int, dict[Fault, int], list[int]]
+"""How many requests, at which of its chances each fault strikes, and who moves at each fork."""
+
+
+def sample(
+    experiment: Experiment,
+    strategy: Strategy,
+    faults: Sequence[Fault],
+    *,
+    seed: int,
+    runs: int,
+    wanted: Kind | None = None,
+    progress: Progress = lambda trial: None,
+) -> Outcome:
+    """The outcome holds the smallest failure that was found, and is never exhaustive."""
+    tried, smallest = Tally(), Tally()
+
+    def fails(case: Case) -> bool:
+        try:
+            trial = _run(experiment, strategy, case)
+        except Problem as problem:
+            # Several requests can deadlock where one cannot. Other cases may still tell more.
+            tried.outcome.problem = problem
+            return False
+        tried.add(trial)
+        progress(trial)
+        kinds = {record.kind for record in trial.ledger.records}
+        return wanted in kinds if wanted else bool(kinds - {None, Kind.LATENT})
+
+    chances = {fault: draw.integers(1, _LATEST_CHANCE) for fault in faults if fault is not NONE}
+    cases = draw.tuples(
+        draw.integers(1, MOST_REQUESTS),
+        draw.fixed_dictionaries({}, optional=chances),
+        draw.lists(draw.integers(0, 3), max_size=60),
+    )
+    settings = hypothesis.settings(
+        max_examples=runs,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+    )
+    # It would keep its caches in the working directory.
+    with tempfile.TemporaryDirectory(prefix="racekit_search") as home, tried.catching_problems():
+        set_hypothesis_home_dir(home)
+        try:
+            with suppress(NoSuchExample):
+                case = hypothesis.find(cases, fails, settings=settings, random=random.Random(seed))
+                smallest.add(_run(experiment, strategy, case))
+        except Flaky:
+            raise Nondeterminism.because("the same case went another way when run again") from None
+        finally:
+            set_hypothesis_home_dir(None)
+    outcome = smallest.outcome if smallest.outcome.schedules else tried.outcome
+    return replace(outcome, schedules=tried.outcome.schedules, exhausted=False)
+
+
+def _run(experiment: Experiment, strategy: Strategy, case: Case) -> Trial:
+    requests, chances, forks = case
+    choices, seen = iter(forks), Counter[Fault]()
+
+    def choose(ready: Ready, taken: Sequence[Step]) -> str:
+        # Zero, which hypothesis shrinks towards, lets the same actor carry on.
+        actors = list(ready)
+        usual = actors.index(one_at_a_time(ready, taken))
+        return actors[(usual + (next(choices, 0) if len(actors) > 1 else 0)) % len(actors)]
+
+    def wanted(fault: Fault, point: str) -> bool:
+        seen[fault] += 1
+        return seen[fault] == chances[fault]
+
+    conditions = replace(experiment.conditions(strategy), requests=requests)
+    trial = Trial(experiment.bench, conditions, Injector(list(chances), wanted), choose)
+    trial.run()
+    return trial
