@@ -121,6 +121,9 @@ class Bench:
         self._retire(lane)
         lane.link.open_transaction()
 
+    def has_rows(self, table: str) -> bool:
+        return bool(self._ask(self.observer, b"SELECT 1 FROM %s LIMIT 1" % table.encode()))
+
     def blockers(self, backend: int) -> list[int]:
         query = b"SELECT unnest(pg_blocking_pids(%d))" % backend
         return [int(pid) for pid in self._ask(self._monitor, query)]

@@ -136,7 +136,8 @@ class Delivery:
         poller.db.autocommit = True
         try:
             player.empty_handed = True
-            while strategy.poll(poller):
+            # A last poll of an empty table would multiply the orders, and could change nothing.
+            while strategy.poll(poller) and self._trial.bench.has_rows(strategy.tables[0]):
                 player.empty_handed = True
         except Crashed:
             self._start_poller(player)

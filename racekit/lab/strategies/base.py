@@ -76,7 +76,7 @@ class Strategy:
     polled_by: Literal["worker", "relay"] | None = None
     """Who calls `poll`, for a strategy with a job table."""
     tables: tuple[str, ...] = ()
-    """Those that `install` makes and that must be emptied between schedules."""
+    """Those that `install` makes, which are emptied between schedules. The first has the jobs."""
 
     def install(self, db: Connection[Any]) -> None:
         """Called once, before the first schedule."""
