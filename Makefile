@@ -16,7 +16,7 @@ VERSION_TESTS := tests/guard/test_cases.py tests/probes
 # uv compiles nothing, so with this set each of the tests' subprocesses would compile Django anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-versions lint
+.PHONY: demo test test-versions lint reports
 # The targets share one virtual environment.
 .NOTPARALLEL:
 
@@ -32,6 +32,9 @@ test: $(VENV)/.installed-dev
 test-versions: .venv-oldest/.installed .venv-newest/.installed
 	.venv-oldest/bin/pytest -n 2 $(VERSION_TESTS)
 	.venv-newest/bin/pytest -n 2 $(VERSION_TESTS)
+
+reports: $(VENV)/.installed-dev
+	$(BIN)/racekit matrix --markdown reports/matrix.md
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

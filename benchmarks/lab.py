@@ -113,6 +113,17 @@ def cold_start():
     print(f"racekit run checkout: {times['command'] - times['server']:.2f} s more")
 
 
+def whole_matrix():
+    def command(*arguments):
+        run = [sys.executable, "-m", "racekit", *arguments, "checkout", "--postgres", "local"]
+        return lambda: subprocess.run(run, capture_output=True)
+
+    times = medians(1, matrix=command("matrix")) | medians(5, run=command("run"))
+    print(
+        f"racekit matrix: {times['matrix']:.1f} s, {times['matrix'] / times['run']:.0f} cold runs"
+    )
+
+
 if __name__ == "__main__":
     with open_server(source=Source.local) as server, server.scratch() as scratch:
         with scratch.connect() as connection:
@@ -120,3 +131,4 @@ if __name__ == "__main__":
         against_isolationtester(server, scratch)
         against_a_bare_loop(server, scratch)
     cold_start()
+    whole_matrix()

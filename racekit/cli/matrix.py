@@ -15,6 +15,7 @@ from racekit.cli.database import AsJson
 from racekit.cli.lab_options import BrokerUrl, Dsn, Level, MaxSchedules, Postgres, Timeout
 from racekit.findings import ExitStatus
 from racekit.lab.isolation import Isolation
+from racekit.output import write_text
 
 Names = list[str] | None
 
@@ -37,7 +38,6 @@ def matrix(
     json: AsJson = False,
 ) -> None:
     """Run every strategy against every fault, and say which to use."""
-    from racekit.guard.baseline import write_text
     from racekit.lab import faults, scripts
     from racekit.lab.experiment import open_experiment
     from racekit.lab.matrix import Cell, compute

@@ -24,6 +24,7 @@ from racekit.lab.servers import Source, open_server
 from racekit.lab.strategies import Strategy, strategy_named
 from racekit.lab.strategies.base import NotApplicable
 from racekit.lab.tokens import Token, WrongToken
+from racekit.output import write_text
 from racekit.reports import run as run_report
 from racekit.reports.console import console, counter, plain
 
@@ -182,7 +183,4 @@ def _write_trace(path: Path, story: Story | None) -> None:
     if story is None:
         console(stderr=True).print(plain(f"racekit: no schedule ran to its end, so no {path}."))
         return
-    try:
-        path.write_text("".join(f"{event.to_json()}\n" for event in story.events), "utf-8")
-    except OSError as error:
-        raise RacekitError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
+    write_text(path, "".join(f"{event.to_json()}\n" for event in story.events))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.guard.results import CallPath, Results
+from racekit.output import write_text
 
 VERSION = 1
 SEEN_SAFE, DEFERRED, NOT_REACHED = "seen safe", "deferred but never run", "not reached"
@@ -40,14 +41,6 @@ def write(path: Path, entries: Iterable[CallPath]) -> None:
     lines = ",\n".join(f"    {json.dumps(entry._asdict())}" for entry in sorted(entries))
     findings = f"[\n{lines}\n  ]" if lines else "[]"
     write_text(path, f'{{\n  "version": {VERSION},\n  "findings": {findings}\n}}\n')
-
-
-def write_text(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise RacekitError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
 
 
 def gone(entries: set[CallPath], results: Results) -> dict[CallPath, str]:

@@ -10,6 +10,7 @@ from racekit.guard import baseline, exports
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results, Violation
 from racekit.guard.summary import Summary, summarise, update_baseline
+from racekit.output import write_text
 
 
 @dataclass(frozen=True)
@@ -49,5 +50,5 @@ class Run:
             kept = self._known if not complete else unproven if self.skipped_some else set()
             update_baseline(summary, self._baseline, self._known, kept)
         for path, export in self._exports:
-            baseline.write_text(path, json.dumps(export(summary), indent=2) + "\n")
+            write_text(path, json.dumps(export(summary), indent=2) + "\n")
         return summary

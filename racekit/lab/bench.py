@@ -21,7 +21,7 @@ from racekit.lab.isolation import Isolation
 from racekit.lab.lanes import Lane
 from racekit.lab.replica import Replica
 from racekit.lab.scenario import ScriptError
-from racekit.lab.scripts import Script
+from racekit.lab.scripts import Script, failure
 from racekit.lab.servers import Scratch, Server, dsn
 from racekit.lab.strategies.base import NotApplicable, Strategy
 from racekit.lab.threads import Threads
@@ -43,7 +43,7 @@ class Bench:
     ) -> None:
         self.script, self.scratch, self.isolation = script, scratch, isolation
         self.broker, self._server, self._exits = broker, server, exits
-        self._installed: set[str] = set()
+        self._installed: set[object] = set()
         self._used_tables: tuple[str, ...] = ()
         self.threads = Threads()
         exits.callback(self.threads.close)
@@ -90,9 +90,13 @@ class Bench:
             deletes = (b"DELETE FROM %s; " % table.encode() for table in self._used_tables)
             self._ask(self.observer, b"".join(deletes) + tables.RESET)
         self.broker.clear()
-        if strategy.name not in self._installed:
-            strategy.install(self.observer)
-            self._installed.add(strategy.name)
+        # Strategies that inherit one `install` share its tables.
+        if (install := type(strategy).install) not in self._installed:
+            try:
+                strategy.install(self.observer)
+            except Exception as error:
+                raise failure(self.script.path, f"installing {strategy.name}", error) from None
+            self._installed.add(install)
         self._used_tables = strategy.tables
 
     def borrow(self, kind: str) -> Lane:

@@ -150,6 +150,7 @@ class Delivery:
 class _Poller:
     def __init__(self, trial: Trial, player: Player) -> None:
         self._trial, self._player, self.db = trial, player, player.lane.connection
+        self.other_db = trial.bench.observer
         self.fatal: Exception | None = None
         """Kept here, since a queue swallows what its handler raises."""
 

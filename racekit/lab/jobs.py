@@ -44,7 +44,6 @@ class Jobs:
         try:
             if rollbacks:
                 rollbacks.before_enqueue()
-            player.enqueues += 1
             transaction, watch = lane.link.open_transaction(), trial.bench.watches.changes[job]
             record = Record(
                 id=self._next_id(player),
@@ -56,6 +55,7 @@ class Jobs:
                 enqueued_at=script.current_site(),
                 opened_at=lane.opened_at if transaction else None,
             )
+            player.enqueues.append(record)
             trial.ledger.add(record)
             if trial.narrator:
                 trial.narrator.requested(player, record)

@@ -33,6 +33,8 @@ class Record:
     published: bool = False
     published_uncommitted: bool = False
     started: bool = False
+    cut_off: bool = False
+    """The request died before it could commit or undo the enqueue call."""
     saw_needed: bool = False
     saw_old: str | None = None
     read_at: Site | None = None
@@ -137,9 +139,11 @@ class Ledger:
         if not record.committed:
             rolled_back = call_undone or self.was_written(record)
             escaped = record.published or record.sent_anything
-            return Kind.PHANTOM if rolled_back and escaped else None
+            if rolled_back and escaped:
+                return Kind.PHANTOM
+            return Kind.DUPLICATE if record.repeated else None
         if not record.started:
-            return None if call_undone else Kind.LOST
+            return None if call_undone and not record.cut_off else Kind.LOST
         if record.stale:
             return Kind.STALE
         if record.saw_old is not None or (record.read_across_commit and record.effect_lost):

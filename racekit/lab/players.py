@@ -35,7 +35,7 @@ class Player:
     attempt: int = 1
     inline: bool = False
     started_after_commit: bool = False
-    enqueues: int = 0
+    enqueues: list[Record] = field(default_factory=list)
     enqueuing: bool = False
     stored: list[tuple[Record, Level]] = field(default_factory=list)
     """Jobs in a table, whose rows are not yet committed."""

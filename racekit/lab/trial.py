@@ -115,6 +115,8 @@ class Trial:
             self.scheduler.pause(player.actor, step)
             if self.narrator:
                 self.narrator.crashed(player)
+            for record in player.enqueues if player.role == "request" else ():
+                record.cut_off = not (record.requested_in and record.requested_in.undone)
             for part in filter(None, (player, player.reader)):
                 part.dead = True
                 self.bench.sever(part.lane)

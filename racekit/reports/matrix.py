@@ -21,6 +21,7 @@ _HEADINGS = {
     "rollback": "roll-\nback",
     "savepoint-rollback": "save-\npoint",
     "crash-after-commit": "crash\nafter\ncommit",
+    "replica-lag": "repl.\nlag",
 }
 _STYLES = {"clean": "green", "latent": "yellow", "dup-out": "yellow", NOT_APPLICABLE: "dim"}
 _HARMS = {

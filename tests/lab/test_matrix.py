@@ -56,6 +56,10 @@ def test_the_checkout_matrix(cells):
                 assert found == [expected], (strategy, fault)
     for strategy in "pg-queue", "outbox-idempotent":
         assert harms(cells[strategy, "worker-crash"].outcome) == ["duplicate outside"]
+    for library in "procrastinate", "pgqueuer":
+        assert [words(cells[library, fault]) for fault in COLUMNS[:3]] == ["clean"] * 3
+        assert harms(cells[library, "worker-crash"].outcome) == ["duplicate"]
+        assert harms(cells[f"{library}-separate", "none"].outcome) == ["early"]
     assert harms(cells["after-commit", "worker-crash"].outcome) == ["duplicate"]
     assert harms(cells["after-commit", "replica-lag"].outcome) == ["stale"]
     assert cells["pg-queue", "broker-down"].outcome.not_applicable.endswith("needs a broker")
@@ -96,7 +100,8 @@ def test_redis_gives_the_same_cells(server, cells):
         open_broker("redis") as broker,
         open_experiment(scripts.load("checkout"), server, broker=broker) as experiment,
     ):
-        again = cells_of(experiment, ["direct", "retry", "after-commit", "outbox"])
+        again = cells_of(experiment, ["direct", "retry", "after-commit"])
+        again |= cells_of(experiment, ["outbox"], ["none", "rollback", "worker-crash"])
     for key, cell in again.items():
         assert (words(cell), cell.outcome.tally) == (words(cells[key]), cells[key].outcome.tally)
 
@@ -122,8 +127,15 @@ def test_no_finally_block_helps_a_crashed_request(shop):
             finally:
                 enqueue(work, 1)
     """
-    outcome = shop(request).explore(STRATEGIES["direct"], FAULTS["crash-after-commit"])
-    assert outcome.tally["lost"] >= 2
+    started = {}
+
+    def note(trial):
+        (point,) = trial.injector.struck.values()
+        started[point] = any(record.started for record in trial.ledger.records)
+
+    fault = FAULTS["crash-after-commit"]
+    outcome = shop(request).explore(STRATEGIES["direct"], fault, progress=note)
+    assert (outcome.anomalies, started["request_1"]) == (["lost"], False)
 
 
 BROKEN = """

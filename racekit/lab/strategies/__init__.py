@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 from racekit.lab.scripts import Script, unknown
-from racekit.lab.strategies import after_commit, in_transaction, job_table
+from racekit.lab.strategies import after_commit, in_transaction, job_table, other_queues
 from racekit.lab.strategies.base import Strategy
 
 __all__ = ["STRATEGIES", "Strategy", "strategies_for", "strategy_named"]
 
+_OTHER_QUEUES = (
+    other_queues.Procrastinate,
+    other_queues.ProcrastinateSeparate,
+    other_queues.PgQueuer,
+    other_queues.PgQueuerSeparate,
+)
 STRATEGIES: dict[str, Strategy] = {
     strategy.name: strategy()
     for strategy in (
@@ -25,6 +33,7 @@ STRATEGIES: dict[str, Strategy] = {
         job_table.OutboxIdempotent,
         job_table.PgQueue,
         job_table.PgQueueSeparate,
+        *(queue for queue in _OTHER_QUEUES if find_spec(queue.library)),
     )
 }
 

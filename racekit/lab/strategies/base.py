@@ -48,6 +48,8 @@ class Poller(Protocol):
 
     db: Connection[Any]
     """In autocommit mode."""
+    other_db: Connection[Any]
+    """One that outlives the poller's crash, and whose statements are not steps."""
 
     def perform(self, message: str) -> None:
         """Run the job on `db`, in the transaction that is open there, or else in its own."""
