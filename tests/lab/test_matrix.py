@@ -57,7 +57,7 @@ def test_the_checkout_matrix(cells):
     for strategy in "pg-queue", "outbox-idempotent":
         assert harms(cells[strategy, "worker-crash"].outcome) == ["duplicate outside"]
     for library in "procrastinate", "pgqueuer":
-        assert [words(cells[library, fault]) for fault in COLUMNS[:3]] == ["clean"] * 3
+        assert [words(cells[library, fault]) for fault in COLUMNS[:3]] == [["clean"]] * 3
         assert harms(cells[library, "worker-crash"].outcome) == ["duplicate"]
         assert harms(cells[f"{library}-separate", "none"].outcome) == ["early"]
     assert harms(cells["after-commit", "worker-crash"].outcome) == ["duplicate"]
