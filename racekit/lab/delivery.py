@@ -30,6 +30,8 @@ class Delivery:
         self._trial = trial
         self._attempts: Counter[Record] = Counter()
         self._pollers: Counter[str] = Counter()
+        self._yet_to_look: set[str] = set()
+        self._owes_a_rival = False
 
     def publish(
         self, record: Record, *, delay: float = 0, message_id: str = "", reliable: bool = False
@@ -60,7 +62,7 @@ class Delivery:
             player.stored.append((record, level))
         else:
             self._note_published(player, record)
-            self._start_poller(player)
+            self._wake_poller(player)
 
     def on_commit(self, player: Player) -> None:
         visible = [record for record, level in player.stored if level.committed]
@@ -68,7 +70,14 @@ class Delivery:
         for record in visible:
             self._note_published(player, record)
         if visible:
-            self._start_poller(player)
+            self._wake_poller(player)
+
+    def on_step(self, player: Player, step: Step) -> None:
+        if step.footprint.reads and player.actor.name in self._yet_to_look:
+            self._yet_to_look.remove(player.actor.name)
+            if self._owes_a_rival:
+                self._owes_a_rival = False
+                self._start_poller(player)
 
     def next_attempt(self, record: Record) -> int:
         self._attempts[record] += 1
@@ -124,11 +133,19 @@ class Delivery:
             if broker.give_back(message):
                 self._deliver(record, message_id)
 
+    def _wake_poller(self, parent: Player) -> None:
+        # Pollers are alike, so which of two looks first makes no new order.
+        if self._yet_to_look and self._trial.scheduler.taken:
+            self._owes_a_rival = True
+        else:
+            self._start_poller(parent)
+
     def _start_poller(self, parent: Player) -> None:
         role = self._trial.conditions.strategy.polled_by
         assert role is not None, "a strategy that stores jobs must set polled_by"
         self._pollers[parent.actor.name] += 1
         name = f"{parent.actor.name}>{self._pollers[parent.actor.name]}"
+        self._yet_to_look.add(name)
         self._trial.spawn(name, "the relay" if role == "relay" else "a worker", role, self._poll)
 
     def _poll(self, player: Player) -> None:
@@ -140,7 +157,10 @@ class Delivery:
             while strategy.poll(poller) and self._trial.bench.has_rows(strategy.tables[0]):
                 player.empty_handed = True
         except Crashed:
-            self._start_poller(player)
+            # One that has yet to look is as good as a restart, and a third multiplies the orders.
+            self._yet_to_look.discard(player.actor.name)
+            if not self._yet_to_look:
+                self._start_poller(player)
         else:
             poller.db.autocommit = False
         if poller.fatal:

@@ -104,6 +104,7 @@ class Trial:
         if player.dead or not cleanup:
             self.risk_crash(player)
         self.scheduler.pause(player.actor, step, cleanup=cleanup)
+        self.delivery.on_step(player, step)
 
     def risk_crash(self, player: Player) -> None:
         player = players.playing() if player.on_replica else player
