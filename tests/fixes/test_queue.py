@@ -149,7 +149,9 @@ def test_a_key_does_not_merge_with_a_running_job(table, scratch):
 
 
 @pytest.mark.parametrize("how", ["raises", "swallows", "breaks a deferred constraint", "commits"])
-def test_a_failure_neither_undoes_nor_repeats_its_batch(table, scratch, how):
+def test_a_failure_neither_undoes_nor_repeats_its_batch(table, scratch, caplog, how):
+    # xdist cannot carry a captured log that has the error's lone surrogate.
+    caplog.set_level("CRITICAL", "racekit.queue")
     calls = []
 
     def handler(job):
