@@ -6,7 +6,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from racekit.fixes import tracking
 from racekit.lab.servers import NoServerError, Scratch, Server, open_server
+from racekit.probes import registry
 
 NO_DOCKER = "No Docker engine answers"
 
@@ -26,6 +28,17 @@ def server() -> Iterator[Server]:
 def scratch(server: Server) -> Iterator[Scratch]:
     with server.scratch() as opened:
         yield opened
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _uninstalled() -> Iterator[None]:
+    """The fixes keep their probes for the life of the process, which here runs other modules."""
+    yield
+    tracking._installed = False
+    for probe in (*registry.DATABASES, *registry.THREAD_HOPS):
+        if probe._kept:
+            probe._kept = False
+            probe.release()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
