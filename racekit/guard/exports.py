@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,6 +26,8 @@ def as_json(summary: Summary) -> dict[str, object]:
             "site": _line(violation.site),
             "opened_at": _line(violation.opened_at),
             "tests": violation.tests,
+            "effect_lost": violation.proof and violation.proof.effect_lost,
+            "proof": violation.proof and asdict(violation.proof),
             "status": status,
             "reason": violation.allowed_because,
             "path": violation.path._asdict(),

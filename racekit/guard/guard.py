@@ -69,7 +69,7 @@ class Guard:
             self.watcher.on_finish(unit)
 
     @contextmanager
-    def diverting(self, results: Results) -> Iterator[None]:
+    def diverting(self, results: Results, *, counted: bool = True) -> Iterator[None]:
         """Put what is found in this block into `results`, and not among the run's."""
         with self._lock:
             outer, self._results = self._results, results
@@ -77,7 +77,8 @@ class Guard:
             yield
         finally:
             with self._lock:
-                outer.merge(Results(results.enqueues, results.outside, reached=results.reached))
+                if counted:
+                    outer.merge(Results(results.enqueues, results.outside, reached=results.reached))
                 self._results = outer
 
     @property

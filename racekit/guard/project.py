@@ -67,6 +67,9 @@ class Project:
     def role(self, code: CodeType) -> Role:
         return (self._files.get(code.co_filename) or self._about(code.co_filename))[0]
 
+    def role_of_file(self, relative: str) -> Role:
+        return self._about(str(self.root / relative))[0]
+
     def owns(self, code: CodeType) -> bool:
         return self.role(code) in _OWN_ROLES
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -22,6 +23,17 @@ class CallPath(NamedTuple):
 
 
 @dataclass
+class Proof:
+    """What came of running the job itself."""
+
+    outcome: str
+    words: str
+    kind: Kind | None = None
+    effect_lost: bool | None = None
+    timeline: list[list[str]] = field(default_factory=list)
+
+
+@dataclass
 class Violation:
     path: CallPath
     kind: Kind
@@ -37,6 +49,10 @@ class Violation:
     leaves_open: str
     allowed_because: str | None = None
     tests: list[str] = field(default_factory=list)
+    proof: Proof | None = None
+
+    def settle(self, proof: Proof) -> None:
+        self.proof, self.kind = proof, proof.kind or self.kind
 
     @property
     def site(self) -> Place:
@@ -83,6 +99,9 @@ class Results:
         tables = list(dict.fromkeys(known.tables + violation.tables))
         worst = min(known, violation, key=_gravity)
         worst.tests, worst.tables = tests, tables
+        proofs = [proof for proof in (known.proof, violation.proof) if proof]
+        if proofs:
+            worst.settle(max(proofs, key=lambda proof: proof.kind is not None))
         self.violations[violation.key] = worst
 
     def advise(self, advice: Advice) -> None:
@@ -106,11 +125,8 @@ class Results:
         return {
             "enqueues": dict(self.enqueues),
             "outside": dict(self.outside),
-            "violations": [
-                asdict(v)
-                | {"path": tuple(v.path), "kind": str(v.kind), "certainty": str(v.certainty)}
-                for v in self.violations.values()
-            ],
+            # Through JSON, which turns enums and tuples into what xdist can carry.
+            "violations": json.loads(json.dumps([asdict(v) for v in self.violations.values()])),
             "advice": [asdict(advice) for advice in self.advice.values()],
             **{name: sorted(getattr(self, name)) for name in _SETS},
         }
@@ -119,12 +135,14 @@ class Results:
     def from_plain(cls, plain: dict[str, Any]) -> Results:
         results = cls(Counter(plain["enqueues"]), Counter(plain["outside"]))
         for entry in plain["violations"]:
+            proof = entry["proof"]
             typed = {
                 "path": CallPath(*entry["path"]),
                 "kind": Kind(entry["kind"]),
                 "certainty": Certainty(entry["certainty"]),
                 "calls": [Place(**call) for call in entry["calls"]],
                 "opened_at": Place(**entry["opened_at"]),
+                "proof": proof and Proof(**proof | {"kind": proof["kind"] and Kind(proof["kind"])}),
             }
             results.add(Violation(**entry | typed))
         for entry in plain["advice"]:

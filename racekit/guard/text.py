@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from racekit.findings import Certainty
+from racekit.findings import Certainty, Kind
 from racekit.guard.project import Place, Project
 from racekit.guard.results import Violation
 from racekit.guard.summary import Summary
@@ -17,6 +17,9 @@ _LISTED, _WIDTH = 20, 100
 
 
 def headline(violation: Violation) -> str:
+    if violation.kind is Kind.EARLY:
+        lost = ", effect lost" if violation.proof and violation.proof.effect_lost else ""
+        return f"early{lost}: {violation.path.job} reads the state from before the commit"
     tense = "is published" if violation.certainty is Certainty.PROVEN else "would be published"
     certainty = "" if violation.certainty is Certainty.PROVEN else f" ({violation.certainty})"
     return (
@@ -36,6 +39,12 @@ def finding(violation: Violation, project: Project) -> str:
     lines.append(source(violation.opened_at))
     lines.append(_wrapped(f"Written and uncommitted: {', '.join(violation.tables)}"))
     lines += map(_wrapped, violation.notes)
+    if proof := violation.proof:
+        lines.append(_wrapped(f"{'Proof' if proof.kind else 'Not proven'}: {proof.words}"))
+        lines += [
+            f"    {'>>' if who == 'worker' else '':2} {who:8} {what}"
+            for who, what in proof.timeline
+        ]
     lines += ["  Fix:", textwrap.indent(violation.fix, "    ")]
     lines.append(_wrapped(f"What that leaves open: {violation.leaves_open}"))
     return _harmless("\n".join(line for line in lines if line.strip()))

@@ -81,7 +81,7 @@ class Watcher(Listener):
         levels = [link.transaction.level] if link.transaction else []
         if levels and link.session and link.session.level:
             levels.append(link.session.level)
-        call, arranged = self._call(journal), self._is_arranged(journal, link, table)
+        call, arranged = self._call(journal), self.is_arranged(journal, link, table)
         after_a_job = journal.sightings or journal.held_by_wrapper
         detailed = after_a_job and len(journal.writes) < _MOST_DETAILED_WRITES
         if not detailed:
@@ -148,6 +148,9 @@ class Watcher(Listener):
     def on_blind_spot(self, what: str) -> None:
         self.blind_spots.add(what)
 
+    def sighting_of(self, publication: Publication) -> Sighting | None:
+        return self._publishing.get(publication)
+
     def _sighting_in_progress(self) -> Sighting | None:
         publication = publications.in_progress()
         return self._publishing.get(publication) if publication else None
@@ -198,7 +201,7 @@ class Watcher(Listener):
             journal.test_frame = (named or tests or [None])[-1]  # type: ignore[list-item]
         return journal.test_frame.f_lasti if journal.test_frame else 0
 
-    def _is_arranged(self, journal: Journal, link: Link, table: str | None) -> bool:
+    def is_arranged(self, journal: Journal, link: Link, table: str | None) -> bool:
         owner = link.session or link
         if owner.transaction is None or owner.transaction.root.origin.test_case:
             return False

@@ -82,6 +82,14 @@ class Link:
         """Whether the layer is in a block that only its own COMMIT or ROLLBACK can end."""
         return False
 
+    def dbapi_connection(self) -> Any:
+        """For an upper layer: the DB-API connection under it, if it has one now."""
+        return None
+
+    def dbapi_cursor(self) -> Any:
+        """One that takes the SQL and the parameters of this link's statements."""
+        return self.dbapi_connection().cursor()
+
     def enclosing(self) -> list[Link]:
         """For a session: the connections whose own transactions it works inside."""
         return []

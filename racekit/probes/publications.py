@@ -42,6 +42,8 @@ class Publication:
     would_use: Callable[[Link], bool] | None = None
     """For such a queue behind a mock: whether the real call would have used this connection."""
     error: BaseException | None = None
+    suppressed: bool = False
+    """Set by a listener: the library is not to be called, since the job has been seen to."""
     postponed: bool = False
     """The call only registered a commit callback, so it published nothing."""
 

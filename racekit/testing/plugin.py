@@ -13,13 +13,21 @@ if TYPE_CHECKING:
     from racekit.testing.watching import Watching
 
 _GUARD_FIXTURES = {"no_enqueue_in_transaction", "enqueued_jobs"}
-_IMPLY_THE_GUARD = ("racekit", "racekit_mode", "racekit_json", "racekit_sarif", "racekit_update")
+_IMPLY_THE_GUARD = (
+    "racekit",
+    "racekit_mode",
+    "racekit_prove",
+    "racekit_json",
+    "racekit_sarif",
+    "racekit_update",
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     option = parser.getgroup("racekit", "jobs enqueued before their transaction commits").addoption
     option("--racekit", action="store_true", help="Fail tests that enqueue inside a transaction.")
     option("--racekit-mode", choices=["fail", "report"], help="report fails no test.")
+    option("--racekit-prove", action="store_true", help="Run each flagged job, to show the harm.")
     option("--racekit-json", metavar="FILE", help="Write the results as JSON.")
     option("--racekit-sarif", metavar="FILE", help="Write the results as SARIF.")
     option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")

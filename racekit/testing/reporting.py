@@ -14,7 +14,6 @@ from racekit.guard.run import Run
 from racekit.guard.summary import Summary
 
 ATTACHED_RESULTS = "racekit_results"
-WORKER_PROBLEMS = "racekit_problems"
 _NARROWING_OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 
 
@@ -38,8 +37,8 @@ class Reporting:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        output = getattr(node, "workeroutput", {})
-        self._run.results.blind_spots.update(output.get(WORKER_PROBLEMS, ()))
+        if plain := getattr(node, "workeroutput", {}).get(ATTACHED_RESULTS):
+            self._run.results.merge(Results.from_plain(plain))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.option.collectonly:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -15,7 +15,10 @@ from racekit.guard.results import Results, Violation
 from racekit.guard.run import Options, Run
 from racekit.guard.settings import Allowance
 from racekit.probes import units
-from racekit.testing.reporting import ATTACHED_RESULTS, WORKER_PROBLEMS, Reporting
+from racekit.testing.reporting import ATTACHED_RESULTS, Reporting
+
+if TYPE_CHECKING:
+    from racekit.testing.proving import Proving
 
 _NAME = "racekit-watching"
 
@@ -24,6 +27,7 @@ class Watching:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._run: Run | None = None
+        self._proving: Proving | None = None
         self._unsafe: list[Violation] = []
         self.strict = False
         """The current test asked for the rule, whatever the mode and the baseline say."""
@@ -56,6 +60,11 @@ class Watching:
         )
         with _as_usage_error():
             self._run = Run(self.guard, options)
+        if option.racekit_prove:
+            from racekit.testing import proving
+
+            self._proving = proving.Proving(self.guard)
+            config.pluginmanager.register(self._proving, "racekit-proving")
         if not hasattr(config, "workerinput"):
             config.pluginmanager.register(Reporting(config, self._run), "racekit-reporting")
 
@@ -81,9 +90,14 @@ class Watching:
         with self.guard.watching("fixture"):
             return (yield)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
+        late = self._proving.proven if self._proving else Results()
+        late.blind_spots |= self.guard.problems()
         if (output := getattr(self._config, "workeroutput", None)) is not None:
-            output[WORKER_PROBLEMS] = sorted(self.guard.problems())
+            output[ATTACHED_RESULTS] = late.to_plain()
+        elif self._run:
+            self._run.results.merge(late)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -96,12 +110,17 @@ class Watching:
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not (self.guard.has_news or self._unsafe):
+        rerunning = self._proving and self._proving.rerun
+        if rerunning or not (self.guard.has_news or self._unsafe):
             return report
         results = self.guard.collect()
         self._apply_markers(results)
+        if self._proving:
+            self._proving.consider(item, results)
         if self.strict:
             self._unsafe += [v for v in results.violations.values() if not v.allowed_because]
         elif self._run:

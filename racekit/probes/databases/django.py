@@ -58,6 +58,12 @@ class DjangoLink(Link):
     def is_steady(self) -> bool:
         return bool(self.blocks)
 
+    def dbapi_connection(self) -> Any:
+        return getattr(self._wrapper(), "connection", None)
+
+    def dbapi_cursor(self) -> Any:
+        return self._wrapper().create_cursor()  # type: ignore[union-attr]
+
     def begin_if_manual(self, wrapper: Any) -> None:
         manual = wrapper.connection is not None and not wrapper.autocommit
         if manual and not self.open_transaction():

@@ -35,6 +35,10 @@ class CoreLink(Link):
         if (driver := _driver(connection)) is not None:
             layers.own(driver, self)
 
+    def dbapi_connection(self) -> Any:
+        pooled = getattr(self._connection(), "_dbapi_connection", None)
+        return None if pooled is None else pooled.dbapi_connection
+
     def status(self) -> Status:
         connection = self._connection()
         if connection is None or self.autocommit or connection._dbapi_connection is None:

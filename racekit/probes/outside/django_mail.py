@@ -17,16 +17,16 @@ def attach(patches: Patches) -> None:
     patches.wrap(locmem.EmailBackend, "send_messages", _observe_batch)
 
 
-def _mail() -> Publication:
+def _mail(*messages: object) -> Publication:
     # A backend may only store the message in a table, for a worker to send.
-    return Publication("Django mail", "mail", category="mail", stored_by="write")
+    return Publication("Django mail", "mail", messages, category="mail", stored_by="write")
 
 
 def _observe_message(original: Function) -> Function:
     def observed(message: Any, *args: Any, **kwargs: Any) -> Any:
         if not message.recipients():
             return original(message, *args, **kwargs)
-        with publishing(_mail()):
+        with publishing(_mail(message)):
             return original(message, *args, **kwargs)
 
     return observed

@@ -32,16 +32,28 @@ def observe(
     def decorate(original: Function) -> Function:
         def enqueue(*args: Any, **kwargs: Any) -> Any:
             with _describing(describe, args, kwargs, f"{owner.__name__}.{name}") as publication:
+                if publication and publication.suppressed:
+                    return _stand_in()
                 return returned(publication, original(*args, **kwargs), id_of)
 
         async def enqueue_async(*args: Any, **kwargs: Any) -> Any:
             with _describing(describe, args, kwargs, f"{owner.__name__}.{name}") as publication:
+                if publication and publication.suppressed:
+                    return _stand_in()
                 return returned(publication, await original(*args, **kwargs), id_of)
 
         return enqueue_async if inspect.iscoroutinefunction(original) else enqueue
 
     patches.wrap(owner, name, decorate)
     meanings.declare(patches, owner, {name: Enqueue(describe)})
+
+
+def _stand_in() -> Any:
+    from unittest.mock import MagicMock
+    from uuid import uuid4
+
+    job_id = str(uuid4())
+    return MagicMock(id=job_id, task_id=job_id, message_id=job_id)
 
 
 def returned(publication: Publication | None, result: Any, id_of: IdOf | None = None) -> Any:

@@ -1,0 +1,167 @@
+"""Gives a job its own connections, undoes its writes, and keeps it off the network."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+from racekit.probes import layers
+from racekit.probes.patches import Function, Patches
+
+LOCK_WAIT_MS = 150
+
+
+class _ThisThread(threading.local):
+    refused: list[str] | None = None
+    """Set on a job's thread."""
+
+
+_thread = _ThisThread()
+_used: set[object] = set()
+_listening = False
+
+
+def note_network_use() -> None:
+    """From now on, remember where the tests connect. An audit hook cannot be removed."""
+    global _listening
+    if not _listening:
+        _listening = True
+        sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("socket.connect", "socket.sendto"):
+        address = arguments[1]
+        place = address[:2] if isinstance(address, tuple) else address
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        place = arguments[0]
+    else:
+        return
+    if _thread.refused is None:
+        _used.update((place, place[0] if isinstance(place, tuple) else place))
+    elif place not in _used:
+        where = ":".join(map(str, place)) if isinstance(place, tuple) else str(place)
+        _thread.refused.append(where)
+        raise ConnectionRefusedError(f"racekit refused a connection to {where}")
+
+
+@contextmanager
+def offline(refused: list[str]) -> Iterator[None]:
+    _thread.refused = refused
+    try:
+        yield
+    finally:
+        _thread.refused = None
+
+
+@contextmanager
+def django_transactions(aliases: Collection[str]) -> Iterator[None]:
+    """On a new thread, where Django makes new connections."""
+    if not aliases:
+        yield
+        return
+    from django.db import connections, transaction
+    from django.test import TestCase
+
+    with ExitStack() as stack:
+        stack.callback(connections.close_all)
+        for alias in aliases:
+            connection, wrapper = connections[alias], transaction.atomic(alias)
+            wrapper._from_testcase = True
+            connection.close_if_unusable_or_obsolete = lambda: None
+            stack.enter_context(wrapper)
+            stack.callback(setattr, connection, "needs_rollback", True)
+            connection.cursor().execute(_short_lock_wait(connection.vendor))
+            stack.enter_context(TestCase.captureOnCommitCallbacks(using=alias, execute=True))
+        yield
+
+
+class SqlAlchemyConnections:
+    """While it is entered, each engine gives a job's thread one connection that never commits."""
+
+    def __init__(self, is_the_jobs_thread: Callable[[], bool]) -> None:
+        self.backends: list[int] = []
+        self._is_the_jobs_thread = is_the_jobs_thread
+        self._pools: dict[Any, Any] = {}
+        self._connections: list[Any] = []
+        self._patches = Patches()
+
+    def __enter__(self) -> None:
+        if engine := sys.modules.get("sqlalchemy.engine"):
+            self._patches.wrap(engine.Engine, "raw_connection", self._own_connection)
+        if orm := sys.modules.get("sqlalchemy.orm"):
+            self._patches.wrap(orm.Session, "get_bind", self._own_bind)
+
+    def __exit__(self, *_: object) -> None:
+        self._patches.undo()
+
+    def close(self) -> None:
+        while self._connections:
+            with suppress(Exception):
+                self._connections.pop().close()
+
+    def _own_bind(self, original: Function) -> Function:
+        def get_bind(session: Any, *args: Any, **kwargs: Any) -> Any:
+            bind = original(session, *args, **kwargs)
+            # A fixture may have bound the application's sessions to the test's connection.
+            borrowed = getattr(getattr(bind, "_dbapi_connection", None), "dbapi_connection", None)
+            theirs = borrowed is not None and borrowed not in self._connections
+            return bind.engine if theirs and self._is_the_jobs_thread() else bind
+
+        return get_bind
+
+    def _own_connection(self, original: Function) -> Function:
+        def raw_connection(engine: Any) -> Any:
+            if not self._is_the_jobs_thread():
+                return original(engine)
+            if engine.pool not in self._pools:
+                self._pools[engine.pool] = self._open(engine)
+            return self._pools[engine.pool].connect()
+
+        return raw_connection
+
+    def _open(self, engine: Any) -> Any:
+        shared, dialect = engine.pool, engine.dialect
+        pool = sys.modules["sqlalchemy.pool"].StaticPool(
+            shared._creator, dialect=dialect, _dispatch=shared.dispatch, reset_on_return=None
+        )
+        with closing(pool.connect()) as lent:
+            dbapi = lent.dbapi_connection
+        self._connections.append(dbapi)
+        _run(dbapi, _short_lock_wait(dialect.name))
+        _run(dbapi, "SAVEPOINT racekit_job")
+        if dialect.name == "postgresql":
+            self.backends.append(_run(dbapi, "SELECT pg_backend_pid()")[0][0])
+
+        def instead(sql: str) -> Callable[[Function], Function]:
+            def decorate(original: Function) -> Function:
+                def end(connection: Any) -> Any:
+                    own = getattr(connection, "dbapi_connection", connection) is dbapi
+                    return _run(dbapi, sql) if own else original(connection)
+
+                return end
+
+            return decorate
+
+        self._patches.wrap(dialect, "do_commit", instead("SAVEPOINT racekit_job"))
+        self._patches.wrap(dialect, "do_rollback", instead("ROLLBACK TO SAVEPOINT racekit_job"))
+        return pool
+
+
+def _run(dbapi: Any, sql: str) -> Any:
+    token = layers.connecting.set(True)
+    try:
+        with closing(dbapi.cursor()) as cursor:
+            cursor.execute(sql)
+            return cursor.fetchall() if cursor.description else []
+    finally:
+        layers.connecting.reset(token)
+
+
+def _short_lock_wait(vendor: str) -> str:
+    if vendor == "sqlite":
+        return f"PRAGMA busy_timeout = {LOCK_WAIT_MS}"
+    return f"SET lock_timeout = {LOCK_WAIT_MS}"

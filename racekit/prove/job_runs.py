@@ -1,0 +1,169 @@
+"""Runs a job once, on its own thread and connections, and notes what it read and did."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from racekit.probes import stream, units
+from racekit.probes.links import Link, Statement
+from racekit.probes.patches import Function, Patches
+from racekit.probes.publications import Publication
+from racekit.probes.sql import Verb
+from racekit.prove import isolation
+from racekit.prove.databases import CannotProve, Database, query
+from racekit.prove.snapshots import side_connection
+
+PATIENCE = 60
+_LOCK_TIMEOUT = "55P03"
+
+
+class Read(NamedTuple):
+    sql: str
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+class Effect(NamedTuple):
+    what: str
+    """A verb phrase: `sent a mail`, `wrote receipts`."""
+    values: list[object]
+
+
+@dataclass
+class JobRun:
+    reads: list[Read] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    error: BaseException | None = None
+    waited: bool = False
+    refused: list[str] = field(default_factory=list)
+
+
+class JobRunner(stream.Listener):
+    def __init__(self, databases: Mapping[Link, Database]) -> None:
+        self._databases = databases
+        self._thread: threading.Thread | None = None
+        self._run = JobRun()
+        self._borrowed = False
+
+    def on_its_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def run(self, job: Callable[[], object]) -> JobRun:
+        self._run = JobRun()
+        aliases = {link.alias for link in self._databases if link.alias}
+        connections, patches = isolation.SqlAlchemyConnections(self.on_its_thread), Patches()
+        self._thread = threading.Thread(
+            target=self._work, args=(job, aliases, connections), daemon=True
+        )
+        if mock := sys.modules.get("unittest.mock"):
+            patches.wrap(mock.CallableMixin, "_increment_mock_call", self._note_mock_call)
+        with stream.listening(self), connections:
+            self._thread.start()
+            self._thread.join(PATIENCE)
+        patches.undo()
+        self._end_backends(connections.backends)
+        if self._thread.is_alive():
+            raise CannotProve(f"the job had not ended after {PATIENCE} s")
+        if self._borrowed:
+            raise CannotProve("the job uses the test's own session or connection, not a new one")
+        return self._run
+
+    def before_statement(self, statement: Statement) -> None:
+        if self.on_its_thread() and statement.link in self._databases:
+            self._borrowed = True
+            raise CannotProve("this connection is the request's")
+
+    def after_statement(self, statement: Statement) -> None:
+        if not self.on_its_thread():
+            return
+        if error := statement.error:
+            causes = (error, error.__cause__, getattr(error, "orig", None))
+            codes = {getattr(c, name, None) for c in causes for name in ("sqlstate", "pgcode")}
+            self._run.waited |= _LOCK_TIMEOUT in codes or "database is locked" in str(error)
+        elif [command.verb for command in statement.commands] == [Verb.READ]:
+            self._note_read(statement)
+        elif statement.sql.lstrip()[:6].upper() in ("UPDATE", "DELETE"):
+            # Which rows a write finds is something that it has read.
+            self._run.reads.append(Read(statement.sql, ["rows"], [(statement.cursor.rowcount,)]))
+
+    def on_write(self, statement: Statement, table: str | None) -> None:
+        if self.on_its_thread():
+            self._note(f"wrote {table or 'rows'}", statement.sql, statement.params)
+
+    def before_publish(self, publication: Publication) -> None:
+        if self.on_its_thread():
+            publication.suppressed = True
+            what = (
+                "sent a mail" if publication.category == "mail" else f"enqueued {publication.job}"
+            )
+            self._note(what, publication.args, publication.kwargs)
+
+    def _work(self, job: Callable[[], object], aliases: Collection[str], connections: Any) -> None:
+        async def wait_for(result: Any) -> None:
+            try:
+                await result
+            finally:
+                if util := sys.modules.get("sqlalchemy.util"):
+                    await util.greenlet_spawn(connections.close)
+
+        # As a fixture, so that the guard takes the transaction around the job for a wrapper.
+        with units.entering(units.Unit("fixture")), isolation.offline(self._run.refused):
+            try:
+                with isolation.django_transactions(aliases):
+                    if inspect.isawaitable(result := job()):
+                        asyncio.run(wait_for(result))
+            except BaseException as error:
+                self._run.error = error
+            finally:
+                connections.close()
+
+    def _note_read(self, statement: Statement) -> None:
+        # Asked again, since the rows of the job's own cursor are the job's to fetch.
+        if (
+            statement.link.dbapi_connection() is not None
+            and not statement.commands[0].calls_function
+        ):
+            self._run.reads.append(
+                Read(statement.sql, *query(statement.link, statement.sql, statement.params))
+            )
+
+    def _note(self, what: str, *values: object) -> None:
+        self._run.effects.append(Effect(what, list(_flat(values))))
+
+    def _note_mock_call(self, original: Function) -> Function:
+        def called(mock: Any, /, *args: Any, **kwargs: Any) -> Any:
+            # A mock stands for something outside, such as a search index or a payment service.
+            if self.on_its_thread() and not mock._extract_mock_name().endswith("__"):
+                self._note(f"called {mock._extract_mock_name()}", args, kwargs)
+            return original(mock, *args, **kwargs)
+
+        return called
+
+    def _end_backends(self, backends: list[int]) -> None:
+        """A connection made on an event loop that has since closed cannot be closed from here."""
+        for database in set(self._databases.values()) if backends else ():
+            with side_connection(database) as db:
+                alive = (
+                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = ANY (%s)"
+                )
+                db.cursor().execute(f"{alive} AND datname = current_database()", [backends])
+
+
+def _flat(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if hasattr(value, "recipients") and hasattr(value, "subject"):
+        value = [str(value.subject), str(value.body), value.recipients()]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _flat(item)
+    elif "psycopg" not in type(value).__module__:
+        yield value
+    else:
+        yield int(value) if isinstance(value, int) else getattr(value, "obj", None) or str(value)

@@ -1,0 +1,102 @@
+"""Makes a test's commits real, whatever wrapper it runs in.
+
+The wrapper stays in place for the framework to see. Beneath it, the driver commits what the test
+has arranged before the application starts to write, and the application's work when its outermost
+block ends. The open savepoints are then set again, so that the wrapper can still roll back.
+"""
+
+from __future__ import annotations
+
+import re
+
+from racekit.events import EventKind
+from racekit.guard.rule import application_level
+from racekit.guard.watcher import Watcher
+from racekit.probes.links import Link, Statement
+from racekit.probes.sql import DATA_VERBS, Verb
+from racekit.probes.transactions import Level
+from racekit.prove.databases import Database, database_of, query, unobserved
+from racekit.prove.snapshots import Snapshot
+
+_LOCKS_ROWS = re.compile(r"\bFOR (NO KEY )?(UPDATE|SHARE)\b", re.IGNORECASE)
+
+
+class RealCommits:
+    def __init__(self, watcher: Watcher, *, test_is_the_application: bool) -> None:
+        self.databases: dict[Link, Database] = {}
+        self.doomed: Level | None = None
+        """The application's transaction that is to roll back instead."""
+        self._watcher, self._test_is_the_application = watcher, test_is_the_application
+        self._snapshots: dict[Database, Snapshot] = {}
+        self._arranged: set[Link] = set()
+        self._holding: dict[Link, Level] = {}
+
+    def restore(self) -> None:
+        for snapshot in self._snapshots.values():
+            snapshot.restore()
+
+    def before_statement(self, statement: Statement) -> None:
+        link, verbs = statement.link, {command.verb for command in statement.commands}
+        if link.library not in ("Django", "SQLAlchemy") or link.dbapi_connection() is None:
+            return
+        if Verb.COMMIT in verbs and link in self._holding and self._holding[link] is self.doomed:
+            self._end(link, commit=False)
+        if not verbs & DATA_VERBS:
+            return
+        self._remember(link)
+        level = self._application_level(statement)
+        if level is None:
+            if Verb.WRITE in verbs and link.transaction:
+                self._arranged.add(link)
+            return
+        self.commit_arrangements()
+        if Verb.WRITE in verbs or _LOCKS_ROWS.search(statement.sql):
+            self._holding[link] = level
+
+    def on_boundary(self, kind: EventKind) -> None:
+        if kind in (EventKind.BEGIN, EventKind.SAVEPOINT):
+            return
+        for link, level in list(self._holding.items()):
+            if level.closed:
+                del self._holding[link]
+                if not level.rolled_back:
+                    self._end(link, commit=level is not self.doomed)
+
+    def finish(self, level: Level) -> None:
+        """The test has left the commit to a caller that it does not have."""
+        for link in [link for link, held in self._holding.items() if held is level]:
+            del self._holding[link]
+            self._end(link, commit=level is not self.doomed)
+
+    def commit_arrangements(self) -> None:
+        for link in self._arranged - self._holding.keys():
+            self._arranged.discard(link)
+            self._end(link, commit=True)
+
+    def _remember(self, link: Link) -> None:
+        if link not in self.databases:
+            database = self.databases[link] = database_of(link)
+            if database not in self._snapshots:
+                self._snapshots[database] = Snapshot(database)
+
+    def _application_level(self, statement: Statement) -> Level | None:
+        link, journal = statement.link, self._watcher.journal()
+        innermost = (link.session or link).level
+        if journal is None or journal.unit.kind == "fixture" or innermost is None:
+            return None
+        level = application_level(innermost.chain(), journal)
+        tables = [table for command in statement.commands for table in command.tables]
+        if level is None or level.origin.explicit or self._test_is_the_application or not tables:
+            return level
+        return None if self._watcher.is_arranged(journal, link, tables[0]) else level
+
+    def _end(self, link: Link, *, commit: bool) -> None:
+        transaction, dbapi = link.transaction, link.dbapi_connection()
+        if transaction is None or transaction.ended or dbapi is None:
+            return
+        with unobserved(link):
+            dbapi.commit() if commit else dbapi.rollback()
+        if self.databases[link].vendor == "sqlite":
+            query(link, "BEGIN")
+        for level in transaction.level.chain()[1:]:
+            query(link, 'SAVEPOINT "{}"'.format((level.name or "").replace('"', '""')))

@@ -1,0 +1,107 @@
+"""One more run of a test, in which the flagged job is run at the moments that matter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from racekit.events import EventKind
+from racekit.guard import explain
+from racekit.guard.guard import Guard
+from racekit.guard.project import Role
+from racekit.guard.results import Violation
+from racekit.guard.rule import application_level
+from racekit.probes import stream
+from racekit.probes.links import Link, Statement
+from racekit.probes.publications import Publication
+from racekit.probes.transactions import Level
+from racekit.prove.bodies import body_of
+from racekit.prove.databases import CannotProve
+from racekit.prove.job_runs import JobRun, JobRunner
+from racekit.prove.real_commits import RealCommits
+
+
+class Rerun(stream.Listener):
+    """With `rollback`, the transaction is undone. The job's own writes always are."""
+
+    def __init__(self, guard: Guard, violation: Violation, *, rollback: bool) -> None:
+        self.at_enqueue: JobRun | None = None
+        self.afterwards: list[JobRun] = []
+        self.obstacle: str | None = None
+        self._guard, self._violation, self._rollback = guard, violation, rollback
+        by_test = guard.project.role_of_file(violation.site.file) is Role.TEST
+        self._commits = RealCommits(guard.watcher, test_is_the_application=by_test)
+        self._runner = JobRunner(self._commits.databases)
+        self._level: Level | None = None
+        self._job: Callable[[], Callable[[], object]] | None = None
+        self._busy = False
+
+    def restore(self) -> None:
+        self._commits.restore()
+
+    def before_statement(self, statement: Statement) -> None:
+        with self._turn() as ours:
+            if ours:
+                self._commits.before_statement(statement)
+
+    def before_publish(self, publication: Publication) -> None:
+        with self._turn() as ours:
+            if not ours or self._job or (level := self._flagged(publication)) is None:
+                return
+            self._level, self._job, publication.suppressed = level, body_of(publication), True
+            if self._rollback:
+                self._commits.doomed = level
+            else:
+                self._commits.commit_arrangements()
+                self.at_enqueue = self._runner.run(self._job())
+
+    def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
+        with self._turn() as ours:
+            if ours:
+                self._commits.on_boundary(kind)
+                if self._level and self._level.closed:
+                    self._run_afterwards()
+
+    def on_test_end(self) -> None:
+        with self._turn() as ours:
+            if ours and self._level:
+                self._commits.finish(self._level)
+                self._run_afterwards()
+
+    def _run_afterwards(self) -> None:
+        level, self._level = self._level, None
+        assert level is not None and self._job is not None
+        if level.rolled_back and not self._rollback:
+            raise CannotProve("its transaction rolled back when the test was run again")
+        # Twice, to learn which values differ between any two runs.
+        self.afterwards = [self._runner.run(self._job()) for _ in range(1 if self._rollback else 2)]
+
+    def _flagged(self, publication: Publication) -> Level | None:
+        watcher, project = self._guard.watcher, self._guard.project
+        sighting, journal = watcher.sighting_of(publication), watcher.journal()
+        if sighting is None or journal is None:
+            return None
+        calls = explain.calls_of(sighting, journal, project)
+        if list(map(project.place, calls[:2])) != self._violation.calls[:2]:
+            return None
+        if publication.job != self._violation.path.job:
+            return None
+        levels = list(filter(None, (application_level(c, journal) for c in sighting.chains)))
+        writing = [level for level in levels if level in journal.writes_under]
+        return next(iter(writing or levels), None)
+
+    @contextmanager
+    def _turn(self) -> Iterator[bool]:
+        """Whether this event is the test's own. No failure here may reach the application."""
+        if self._busy or self.obstacle:
+            yield False
+            return
+        self._busy = True
+        try:
+            yield True
+        except CannotProve as obstacle:
+            self.obstacle = str(obstacle)
+        except Exception as error:
+            self.obstacle = f"making its commits real raised {error!r:.200}"
+        finally:
+            self._busy = False

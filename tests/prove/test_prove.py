@@ -1,0 +1,90 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from psycopg.conninfo import conninfo_to_dict
+
+
+@pytest.fixture
+def prove(tmp_path):
+    def prove(project, database, *options, **environment):
+        report = tmp_path / "report.json"
+        flags = ["--racekit-prove", "--racekit-mode=report", f"--racekit-json={report}", "-s"]
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *flags, *options],
+            cwd=Path(__file__).parent / "projects" / project,
+            env=os.environ | {"SHOP_DATABASE": json.dumps(database), **environment},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-2000:]
+        assert "the database is as it was" in done.stdout or "-n" in options, done.stdout
+        findings = json.loads(report.read_text())["findings"]
+        return {finding["job"].rpartition(".")[2]: finding for finding in findings}
+
+    return prove
+
+
+def verdicts(found):
+    return {job: (f["kind"], f["proof"]["outcome"], f["effect_lost"]) for job, f in found.items()}
+
+
+def test_django_on_postgresql(prove, scratch):
+    params = conninfo_to_dict(scratch.conninfo)
+    name = params.pop("dbname")
+    del params["options"]
+    test = {"NAME": f"{name}_test", "TEMPLATE": "template0"}
+    engine = "django.db.backends.postgresql"
+    database = {"ENGINE": engine, "NAME": name, "OPTIONS": params, "TEST": test}
+    with scratch.connect(autocommit=True) as db:
+        if not db.execute("SELECT FROM pg_database WHERE datname = 'postgres'").rowcount:
+            db.execute("CREATE DATABASE postgres TEMPLATE template0")
+    with socket.create_server(("127.0.0.1", 0)) as partner:
+        found = prove("django_shop", database, SHOP_PARTNER_PORT=str(partner.getsockname()[1]))
+        partner.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            partner.accept()
+    assert verdicts(found) == {
+        "silent_skip": ("early", "early", True),
+        "missing_row": ("early", "early", True),
+        "stale_copy": ("early", "early", True),
+        "same_effect": ("early", "early", False),
+        "carries_its_data": ("phantom", "phantom", False),
+        "reads_only_a_timestamp": ("latent", "no-difference", None),
+        "locks": ("latent", "waits-on-lock", None),
+        "calls_out": ("latent", "refused-connection", None),
+    }, [finding["proof"] for finding in found.values()]
+    assert found["silent_skip"]["proof"]["words"] == (
+        "Before the commit it read status='pending' and sent no mail; "
+        "after the commit it read status='paid' and sent a mail."
+    )
+    assert "wrote shop_receipt with 100;" in found["stale_copy"]["proof"]["words"]
+    assert "found no row in shop_order and raised DoesNotExist" in found["missing_row"]["text"]
+
+
+def test_sqlite_needs_a_file_and_works_under_xdist(prove, tmp_path):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+    found = prove("django_shop", database, "-k", "receipt")
+    assert "Use a file" in found["silent_skip"]["proof"]["words"]
+    database["TEST"] = {"NAME": str(tmp_path / "test.db")}
+    found = prove("django_shop", database, "-k", "receipt or create", "-n", "1")
+    assert verdicts(found) == dict.fromkeys(
+        ["silent_skip", "missing_row"], ("early", "early", True)
+    )
+
+
+def test_sqlalchemy_sync_and_async(prove, scratch):
+    params = conninfo_to_dict(scratch.conninfo)
+    native = {name: params.get(name) for name in ("host", "port", "user", "password")}
+    native |= {"database": params["dbname"], "server_settings": {"search_path": scratch.schema}}
+    found = prove("alchemy_shop", [params, native])
+    assert verdicts(found) == {
+        "skips": ("early", "early", True),
+        "copies": ("early", "early", True),
+        "copies_on_its_own_loop": ("early", "early", True),
+        "carries_its_data": ("phantom", "phantom", False),
+    }, [finding["proof"] for finding in found.values()]
