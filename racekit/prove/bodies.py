@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
 import inspect
 import json
 import pickle
 import pkgutil
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -62,3 +65,16 @@ def _codec(job: Publication) -> tuple[Callable[[Any], Any], Callable[[Any], Any]
         return pickle.dumps, pickle.loads
     codec = sys.modules.get("kombu.utils.json", json) if job.library == "Celery" else json
     return codec.dumps, codec.loads
+
+
+def run_to_end(function: Callable[[], object]) -> object:
+    result = function()
+    if not inspect.isawaitable(result):
+        return result
+
+    async def wait() -> object:
+        return await result
+
+    # On a thread of its own, since the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, asyncio.run, wait()).result()

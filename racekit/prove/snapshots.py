@@ -78,16 +78,20 @@ class Snapshot:
             cursor.execute(f"ALTER TABLE {name} ENABLE TRIGGER {trigger}")
 
 
-@contextmanager
-def side_connection(database: Database) -> Iterator[Any]:
+def unobserved_connection(database: Database) -> Any:
     token = layers.connecting.set(True)
     try:
-        with closing(database.connect()) as db:
-            if database.vendor != "sqlite":
-                db.cursor().execute("SET lock_timeout = '10s'; SET extra_float_digits = 3")
-            yield db
+        return database.connect()
     finally:
         layers.connecting.reset(token)
+
+
+@contextmanager
+def side_connection(database: Database) -> Iterator[Any]:
+    with closing(unobserved_connection(database)) as db:
+        if database.vendor != "sqlite":
+            db.cursor().execute("SET lock_timeout = '10s'; SET extra_float_digits = 3")
+        yield db
 
 
 def _rows_of(db: Any) -> dict[str, list[str]]:

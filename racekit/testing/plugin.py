@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pytest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racekit.lab.servers import Scratch, Server
+    from racekit.prove.real_worker import RealWorker
     from racekit.testing.enqueued import EnqueuedJobs
     from racekit.testing.watching import Watching
 
-_GUARD_FIXTURES = {"no_enqueue_in_transaction", "enqueued_jobs"}
+_GUARD_FIXTURES = {"no_enqueue_in_transaction", "enqueued_jobs", "race", "real_worker"}
 _IMPLY_THE_GUARD = (
     "racekit",
     "racekit_mode",
@@ -75,6 +76,34 @@ def enqueued_jobs(request: pytest.FixtureRequest) -> Iterator[EnqueuedJobs]:
 
     with EnqueuedJobs(_watching(request.config).guard) as jobs:
         yield jobs
+
+
+@pytest.fixture
+def race(request: pytest.FixtureRequest) -> Callable[..., int]:
+    """`race(action, check)` runs a request and its jobs in every order, and checks each."""
+    from functools import partial
+
+    from racekit.prove.race import race
+
+    return partial(race, _watching(request.config).guard.project)
+
+
+@pytest.fixture
+def real_worker(request: pytest.FixtureRequest) -> Iterator[Callable[..., RealWorker]]:
+    """`real_worker("celery", "-A", "shop", "worker")` makes each enqueue wait for that worker."""
+    from contextlib import ExitStack
+
+    from racekit.prove.real_worker import real_worker
+
+    _watching(request.config)
+    with ExitStack() as stack:
+
+        def start(
+            *command: str, env: dict[str, str] | None = None, timeout: float = 60
+        ) -> RealWorker:
+            return stack.enter_context(real_worker(command, env or {}, timeout))
+
+        yield start
 
 
 @pytest.fixture(scope="session")

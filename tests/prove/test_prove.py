@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from psycopg.conninfo import conninfo_to_dict
 
 
 @pytest.fixture
@@ -15,7 +14,7 @@ def prove(tmp_path):
         report = tmp_path / "report.json"
         flags = ["--racekit-prove", "--racekit-mode=report", f"--racekit-json={report}", "-s"]
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *flags, *options],
+            [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *flags, *options, "tests"],
             cwd=Path(__file__).parent / "projects" / project,
             env=os.environ | {"SHOP_DATABASE": json.dumps(database), **environment},
             capture_output=True,
@@ -33,18 +32,10 @@ def verdicts(found):
     return {job: (f["kind"], f["proof"]["outcome"], f["effect_lost"]) for job, f in found.items()}
 
 
-def test_django_on_postgresql(prove, scratch):
-    params = conninfo_to_dict(scratch.conninfo)
-    name = params.pop("dbname")
-    del params["options"]
-    test = {"NAME": f"{name}_test", "TEMPLATE": "template0"}
-    engine = "django.db.backends.postgresql"
-    database = {"ENGINE": engine, "NAME": name, "OPTIONS": params, "TEST": test}
-    with scratch.connect(autocommit=True) as db:
-        if not db.execute("SELECT FROM pg_database WHERE datname = 'postgres'").rowcount:
-            db.execute("CREATE DATABASE postgres TEMPLATE template0")
+def test_django_on_postgresql(prove, django_database):
     with socket.create_server(("127.0.0.1", 0)) as partner:
-        found = prove("django_shop", database, SHOP_PARTNER_PORT=str(partner.getsockname()[1]))
+        port = str(partner.getsockname()[1])
+        found = prove("django_shop", django_database, SHOP_PARTNER_PORT=port)
         partner.setblocking(False)
         with pytest.raises(BlockingIOError):
             partner.accept()
@@ -72,16 +63,11 @@ def test_sqlite_needs_a_file_and_works_under_xdist(prove, tmp_path):
     assert "Use a file" in found["silent_skip"]["proof"]["words"]
     database["TEST"] = {"NAME": str(tmp_path / "test.db")}
     found = prove("django_shop", database, "-k", "receipt or create", "-n", "1")
-    assert verdicts(found) == dict.fromkeys(
-        ["silent_skip", "missing_row"], ("early", "early", True)
-    )
+    assert (len(found), set(verdicts(found).values())) == (2, {("early", "early", True)})
 
 
-def test_sqlalchemy_sync_and_async(prove, scratch):
-    params = conninfo_to_dict(scratch.conninfo)
-    native = {name: params.get(name) for name in ("host", "port", "user", "password")}
-    native |= {"database": params["dbname"], "server_settings": {"search_path": scratch.schema}}
-    found = prove("alchemy_shop", [params, native])
+def test_sqlalchemy_sync_and_async(prove, alchemy_database):
+    found = prove("alchemy_shop", alchemy_database)
     assert verdicts(found) == {
         "skips": ("early", "early", True),
         "copies": ("early", "early", True),

@@ -1,0 +1,105 @@
+"""The test databases that an application's schedules share."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from racekit.lab.steps import EVERYTHING, LOCAL, Footprint
+from racekit.probes.links import Link, Statement
+from racekit.probes.patches import Function, Patches
+from racekit.probes.sql import Verb
+from racekit.prove.databases import CannotProve, Database, database_of
+from racekit.prove.snapshots import Snapshot, unobserved_connection
+
+_LOCKS = re.compile(r"\bFOR (NO KEY |KEY )?(UPDATE|SHARE)\b|advisory", re.IGNORECASE)
+
+
+class Stage:
+    def __init__(self, exits: ExitStack) -> None:
+        self.eager_jobs: set[str] = set()
+        """Those that the tests' settings would run inside the enqueue call."""
+        self._exits = exits
+        self._snapshots: dict[Database, Snapshot] = {}
+        self._monitors: dict[Database, Any] = {}
+        self._homes: dict[int, Any] = {}
+        self._outbox = list(_outbox())
+
+    def join(self, link: Link) -> int:
+        """Call this before the link's first statement. Returns its server process."""
+        if link.dbapi_connection() is None:
+            raise CannotProve(f"it uses {link.library} directly, and not Django or SQLAlchemy")
+        database = database_of(link)
+        if database.vendor != "postgresql":
+            raise CannotProve("it needs PostgreSQL, since SQLite does not say who waits for a lock")
+        if database not in self._snapshots:
+            self._snapshots[database] = Snapshot(database)
+            monitor = self._monitors[database] = unobserved_connection(database)
+            monitor.autocommit = True
+            self._exits.callback(monitor.close)
+        dbapi = link.dbapi_connection()
+        driver = getattr(dbapi, "driver_connection", dbapi)
+        backend: int = (
+            driver.info.backend_pid if hasattr(driver, "info") else driver.get_server_pid()
+        )
+        self._homes[backend] = self._monitors[database]
+        return backend
+
+    def reset(self) -> None:
+        for snapshot in self._snapshots.values():
+            snapshot.restore()
+        _outbox()[:] = self._outbox
+
+    def footprint(self, statement: Statement) -> Footprint:
+        """Only a commit can change what a plain read sees. Any two locks may conflict."""
+        verbs, transaction = {c.verb for c in statement.commands}, statement.link.transaction
+        if verbs <= {Verb.SAVEPOINT, Verb.RELEASE}:
+            return LOCAL
+        plain = verbs == {Verb.READ} and not statement.commands[0].calls_function
+        if plain and not _LOCKS.search(statement.sql):
+            return Footprint(reads=EVERYTHING)
+        may_commit = Verb.COMMIT in verbs or transaction is None
+        return Footprint(EVERYTHING, EVERYTHING, EVERYTHING * may_commit)
+
+    def blockers(self, backend: int) -> list[int]:
+        return self._ask(backend, "SELECT unnest(pg_blocking_pids(%s))")
+
+    def end_backend(self, backend: int) -> None:
+        alive = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %s"
+        while self._ask(backend, alive):
+            pass
+
+    def _ask(self, backend: int, sql: str) -> list[int]:
+        cursor = self._homes[backend].cursor()
+        cursor.execute(sql, [backend])
+        return [value for (value,) in cursor.fetchall()]
+
+
+@contextmanager
+def open_stage() -> Iterator[Stage]:
+    patches = Patches()
+    with ExitStack() as exits:
+        exits.callback(patches.undo)
+        if engine := sys.modules.get("sqlalchemy.engine"):
+            patches.wrap(engine.Engine, "raw_connection", _unpooled_if_async)
+        stage = Stage(exits)
+        exits.callback(stage.reset)
+        yield stage
+
+
+def _unpooled_if_async(original: Function) -> Function:
+    def raw_connection(engine: Any) -> Any:
+        if not engine.dialect.is_async:
+            return original(engine)
+        # Each actor has an event loop of its own, and a connection belongs to one loop.
+        pool, unpooled = engine.pool, sys.modules["sqlalchemy.pool"].NullPool
+        return unpooled(pool._creator, dialect=engine.dialect, _dispatch=pool.dispatch).connect()
+
+    return raw_connection
+
+
+def _outbox() -> list[object]:
+    return getattr(sys.modules.get("django.core.mail"), "outbox", [])

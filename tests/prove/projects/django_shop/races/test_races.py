@@ -1,0 +1,79 @@
+import pytest
+from django.core import mail
+from django.db import transaction
+
+import racekit
+from shop import jobs, services
+from shop.models import Order, Receipt
+
+
+@pytest.fixture
+def order(transactional_db):
+    return Order.objects.create()
+
+
+def one_mail():
+    assert len(mail.outbox) == 1
+
+
+def one_mail_if_paid():
+    assert len(mail.outbox) == Order.objects.filter(status="paid").count()
+
+
+@transaction.atomic
+def pay_safely(order):
+    Order.objects.filter(id=order.id).update(status="paid")
+    transaction.on_commit(lambda: jobs.silent_skip.delay(order.id))
+
+
+def test_the_bug_fails_and_its_token_replays(race, order):
+    def pay():
+        services.pay(order, "silent_skip")
+
+    with pytest.raises(AssertionError, match="fails in this order") as first:
+        race(pay, one_mail)
+    print(first.value)
+    text = str(first.value)
+    assert text.index("SELECT ... FROM shop_order") < text.index("COMMIT")
+    with pytest.raises(AssertionError) as second:
+        race(pay, one_mail, replay=first.value.token)
+    assert str(second.value) == text
+    assert Order.objects.get().status == "pending"
+
+
+def test_other_queues(race, order):
+    with pytest.raises(AssertionError, match="raises DoesNotExist"):
+        race(services.create, one_mail)
+    with pytest.raises(AssertionError, match="fails in this order"):
+        race(lambda: services.reprice(order), lambda: Receipt.objects.get().price == 80)
+
+
+def test_the_fix_survives_a_rollback(race, order):
+    assert race(lambda: pay_safely(order), one_mail_if_paid, faults=["rollback"]) == 2
+
+
+@pytest.mark.parametrize("fault", ["crash-after-commit", "broker-down", "worker-crash"])
+def test_what_the_fix_leaves_open(race, order, fault):
+    with pytest.raises(AssertionError, match=r"process dies|refuses"):
+        race(lambda: pay_safely(order), one_mail_if_paid, faults=[fault])
+
+
+def test_a_job_that_waits_for_the_lock_is_safe(race, order):
+    assert race(lambda: services.pay(order, "locks"), one_mail) > 1
+
+
+def test_a_deferring_client_is_safe(race, order, monkeypatch):
+    monkeypatch.setitem(jobs.app.conf, "task_always_eager", False)
+    monkeypatch.setattr(jobs.app, "send_task", jobs.app.send_task)
+    racekit.defer_enqueues(jobs.app)
+    assert race(lambda: services.pay(order, "silent_skip"), one_mail) == 1
+
+
+def test_no_job_is_no_pass(race, order):
+    with pytest.raises(racekit.RacekitError, match="enqueued no job"):
+        race(order.save, lambda: None)
+
+
+def test_a_wrapper_is_refused(race, db):
+    with pytest.raises(racekit.RacekitError, match="transactional_db"):
+        race(services.create, one_mail)
