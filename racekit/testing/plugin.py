@@ -127,6 +127,13 @@ def racekit_postgres(_racekit_server: Server) -> Iterator[Scratch]:
         yield scratch
 
 
+@pytest.fixture(scope="session")
+def racekit_shared_postgres(_racekit_server: Server) -> Iterator[Scratch]:
+    """Like `racekit_postgres`, but one database for the whole run, to migrate only once."""
+    with _racekit_server.scratch() as scratch:
+        yield scratch
+
+
 def _is_asked_for(config: pytest.Config, options: object) -> bool:
     return any(getattr(options, name, None) for name in _IMPLY_THE_GUARD) or bool(
         config.getini("racekit")
