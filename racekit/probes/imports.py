@@ -23,7 +23,8 @@ class ImportWatcher:
 
     def stop(self) -> None:
         self._waiting.clear()
-        if self in sys.meta_path:
+        # It is None while the interpreter shuts down.
+        if self in (sys.meta_path or ()):
             sys.meta_path.remove(self)
 
     def find_spec(
