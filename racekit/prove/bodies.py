@@ -13,7 +13,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
 from racekit.probes.publications import Publication
 from racekit.prove.databases import CannotProve
@@ -24,7 +26,7 @@ _PICKLING = ("RQ", "Huey", "arq")
 def body_of(publication: Publication) -> Callable[[], Callable[[], object]]:
     """Serialises now. Each call of the result gives the job with a fresh copy of its arguments."""
     job = next(iter(publication.parts), publication)
-    function = _function(job)
+    function, context = _function(job), _context(job)
     try:
         dumps, loads = _codec(job)
         sent = dumps([list(job.args), dict(job.kwargs)])
@@ -33,11 +35,11 @@ def body_of(publication: Publication) -> Callable[[], Callable[[], object]]:
 
     def fresh() -> Callable[[], object]:
         args, kwargs = loads(sent)
-        return partial(function, *args, **kwargs)
+        return partial(function, *context, *args, **kwargs)
 
     with suppress(ValueError):
         try:
-            inspect.signature(job.function or function).bind(*job.args, **job.kwargs)
+            inspect.signature(job.function or function).bind(*context, *job.args, **job.kwargs)
         except TypeError as error:
             raise CannotProve(f"the job needs more than its message gives: {error}") from None
     return fresh
@@ -58,6 +60,16 @@ def _function(job: Publication) -> Callable[..., Any]:
     # Dramatiq wraps an async actor for an event loop that only its workers have.
     inner = getattr(function, "__wrapped__", None)
     return inner if inspect.iscoroutinefunction(inner) else function
+
+
+def _context(job: Publication) -> list[object]:
+    """What a django.tasks worker passes first to a task with `takes_context`."""
+    if job.library != "django.tasks" or not getattr(job.task, "takes_context", False):
+        return []
+    result = SimpleNamespace(
+        id=str(uuid4()), task=job.task, args=list(job.args), kwargs=dict(job.kwargs), attempts=1
+    )
+    return [SimpleNamespace(task_result=result, attempt=1)]
 
 
 def _codec(job: Publication) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:

@@ -4,30 +4,70 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from racekit.prove.job_runs import Effect, JobRun, Read
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[.\d]*")
 _SHOWN_COLUMNS = 3
+_CLOCK_SPAN = 3600
+"""A number that is a Unix time from this many seconds back is taken for one."""
 
 
-def read_difference(early: JobRun, late: JobRun, again: JobRun) -> tuple[str, str] | None:
+def read_difference(
+    early: JobRun, late: JobRun, again: JobRun, *, times: bool = False
+) -> tuple[str, str] | None:
     """What the first differing read gave before the commit, and after. `again` repeats `late`."""
-    for before, after, repeat in zip(early.reads, late.reads, again.reads, strict=False):
-        if not before.sql == after.sql == repeat.sql:
-            return None
+    steady = _comparable if times else _steady
+    for before, after, repeat in _same_questions(early, late, again):
         if len(before.rows) != len(after.rows) == len(repeat.rows):
             return _rows(before), _rows(after)
-        for old, new, same in zip(before.rows, after.rows, repeat.rows, strict=False):
-            if changed := list(_changed(old, new, same))[:_SHOWN_COLUMNS]:
+        for old, new, same in zip(*map(_in_order, (before, after, repeat)), strict=False):
+            if changed := list(_changed(old, new, same, steady))[:_SHOWN_COLUMNS]:
                 return _cells(before, old, changed), _cells(after, new, changed)
     return None
 
 
+def only_read_at_first(early: JobRun, late: JobRun, tables: Iterable[str]) -> bool:
+    """Whether the late run had no need to read one of these tables, though the early run did."""
+
+    def reads(run: JobRun, table: str) -> bool:
+        return any(re.search(rf"\b{re.escape(table)}\b", read.sql) for read in run.reads)
+
+    return any(reads(early, table) and not reads(late, table) for table in tables)
+
+
+def same_work(run: JobRun, other: JobRun) -> bool:
+    """By kind, whatever the values."""
+    return type(run.error) is type(other.error) and _names(run) == _names(other)
+
+
+def same_values(
+    run: JobRun, late: JobRun, again: JobRun, late_ids: Sequence[object], ids: Sequence[object]
+) -> bool:
+    """For a `run` from another run of the test, where the job was given other ids."""
+    renamed = {str(old): str(new) for old, new in zip(late_ids, ids, strict=False)}
+    unsteady = unsteady_values(late, again)
+
+    def words(value: object) -> list[str]:
+        return re.findall(r"[\w-]+", str(_steady(value)))
+
+    def alike(ours: list[str], theirs: list[str]) -> bool:
+        return len(ours) == len(theirs) and all(
+            new in (old, renamed.get(old)) for new, old in zip(ours, theirs, strict=True)
+        )
+
+    return all(
+        (ours.what, index) in unsteady or alike(words(new), words(old))
+        for ours, theirs in zip(run.effects, late.effects, strict=True)
+        for index, (new, old) in enumerate(zip(ours.values, theirs.values, strict=False))
+    )
+
+
 def same_effects(run: JobRun, late: JobRun, again: JobRun) -> bool:
-    if type(run.error) is not type(late.error) or _names(run) != _names(late):
+    if not same_work(run, late):
         return False
     repeats = again.effects if _names(again) == _names(late) else late.effects
     return not any(
@@ -72,22 +112,60 @@ def _differing_values(what: str, run: JobRun, other: JobRun) -> dict[int, object
     return {index: ours[index] for index in changed}
 
 
-def _changed(old: Sequence[object], new: Sequence[object], same: Sequence[object]) -> Iterator[int]:
-    for index, (before, after, repeat) in enumerate(zip(old, new, same, strict=False)):
-        # What differs between two runs after the commit is random, a clock or a fresh id.
-        if _steady(before) != _steady(after) == _steady(repeat):
-            yield index
+def _same_questions(
+    early: JobRun, late: JobRun, again: JobRun
+) -> Iterator[tuple[Read, Read, Read]]:
+    """Not by position, since a first run also fills caches, with reads that no later run makes."""
+    lates: defaultdict[str, list[tuple[Read, Read]]] = defaultdict(list)
+    repeats: defaultdict[str, deque[Read]] = defaultdict(deque)
+    for read in again.reads:
+        repeats[read.sql].append(read)
+    for read in late.reads:
+        if repeats[read.sql]:
+            lates[read.sql].append((read, repeats[read.sql].popleft()))
+    for before in early.reads:
+        for index, (after, repeat) in enumerate(lates[before.sql]):
+            if not list(_changed(before.params, after.params, repeat.params)):
+                yield before, *lates[before.sql].pop(index)
+                break
+
+
+def _in_order(read: Read) -> list[tuple[object, ...]]:
+    """An update moves a row in PostgreSQL, which matters only if the job asked for an order."""
+    if re.search(r"\bORDER\s+BY\b", read.sql, re.IGNORECASE):
+        return read.rows
+    return sorted(read.rows, key=lambda row: [repr(_steady(value)) for value in row])
 
 
 def _steady(value: object) -> object:
     if isinstance(value, datetime.datetime):
         return "a time"
-    if isinstance(value, memoryview):
-        return bytes(value)
     if isinstance(value, str):
         return _TIMESTAMP.sub("a time", value)
+    if isinstance(value, int | float):
+        now = time.time()
+        if any(now * unit > value > (now - _CLOCK_SPAN) * unit for unit in (1, 1e3, 1e6, 1e9)):
+            return "a time"
+    return _comparable(value)
+
+
+def _comparable(value: object) -> object:
+    if isinstance(value, memoryview):
+        return bytes(value)
     # An object with no equality of its own is new in every run.
     return type(value) if type(value).__eq__ is object.__eq__ and value is not None else value
+
+
+def _changed(
+    old: Sequence[object],
+    new: Sequence[object],
+    same: Sequence[object],
+    steady: Callable[[object], object] = _steady,
+) -> Iterator[int]:
+    for index, (before, after, repeat) in enumerate(zip(old, new, same, strict=False)):
+        # What differs between two runs after the commit is random, a clock or a fresh id.
+        if steady(before) != steady(after) == steady(repeat):
+            yield index
 
 
 def _names(run: JobRun) -> list[str]:
@@ -95,7 +173,7 @@ def _names(run: JobRun) -> list[str]:
 
 
 def _rows(read: Read) -> str:
-    table = re.search(r'\bFROM\s+"?([\w.]+)', read.sql, re.IGNORECASE)
+    table = re.search(r'\b(?:FROM|^UPDATE)\s+"?([\w.]+)', read.sql, re.IGNORECASE)
     count = {0: "no row", 1: "one row"}.get(len(read.rows), f"{len(read.rows)} rows")
     return f"found {count}" + (f" in {table[1]}" if table else "")
 
@@ -104,4 +182,8 @@ def _cells(read: Read, row: Sequence[object], indexes: list[int]) -> str:
     # SQLAlchemy labels a column with its table's name.
     table = re.search(r'\bFROM\s+"?(\w+)', read.sql, re.IGNORECASE)
     names = [name.removeprefix(f"{table[1]}_") if table else name for name in read.columns]
-    return "read " + ", ".join(f"{names[index]}={row[index]!r:.40}" for index in indexes)
+    return "read " + ", ".join(f"{names[index]}={_shown(row[index])}" for index in indexes)
+
+
+def _shown(value: object) -> str:
+    return str(value) if isinstance(value, datetime.date) else f"{value!r:.40}"

@@ -72,11 +72,19 @@ def django_transactions(aliases: Collection[str]) -> Iterator[None]:
             connection, wrapper = connections[alias], transaction.atomic(alias)
             wrapper._from_testcase = True
             connection.close_if_unusable_or_obsolete = lambda: None
+            connection.ensure_connection()
+            # SQLite's BEGIN IMMEDIATE would make a job that only reads wait for the request.
+            mode, connection.transaction_mode = getattr(connection, "transaction_mode", None), None
             stack.enter_context(wrapper)
+            connection.transaction_mode = mode
             stack.callback(setattr, connection, "needs_rollback", True)
             connection.cursor().execute(_short_lock_wait(connection.vendor))
             stack.enter_context(TestCase.captureOnCommitCallbacks(using=alias, execute=True))
         yield
+        # Django defers foreign keys to the commit, which never comes.
+        for alias in aliases:
+            if not connections[alias].needs_rollback:
+                connections[alias].check_constraints()
 
 
 class SqlAlchemyConnections:

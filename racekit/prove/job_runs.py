@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import random
 import sys
 import threading
 from collections.abc import Callable, Collection, Mapping
@@ -25,6 +26,7 @@ _LOCK_TIMEOUT = "55P03"
 
 class Read(NamedTuple):
     sql: str
+    params: list[object]
     columns: list[str]
     rows: list[tuple[Any, ...]]
 
@@ -41,6 +43,9 @@ class JobRun:
     effects: list[Effect] = field(default_factory=list)
     error: BaseException | None = None
     waited: bool = False
+    failed_statement: bool = False
+    unseen_reads: bool = False
+    """It called a database function, which cannot be asked twice to learn its result."""
     refused: list[str] = field(default_factory=list)
 
 
@@ -50,12 +55,16 @@ class JobRunner(stream.Listener):
         self._thread: threading.Thread | None = None
         self._run = JobRun()
         self._borrowed = False
+        self._dice = random.getstate()
 
     def on_its_thread(self) -> bool:
         return threading.current_thread() is self._thread
 
     def run(self, job: Callable[[], object]) -> JobRun:
         self._run = JobRun()
+        # A choice among few values would often be the same in just the two late runs.
+        dice = random.getstate()
+        random.setstate(self._dice)
         aliases = {link.alias for link in self._databases if link.alias}
         connections, patches = isolation.SqlAlchemyConnections(self.on_its_thread), Patches()
         self._thread = threading.Thread(
@@ -67,6 +76,7 @@ class JobRunner(stream.Listener):
             self._thread.start()
             self._thread.join(PATIENCE)
         patches.undo()
+        random.setstate(dice)
         self._end_backends(connections.backends)
         if self._thread.is_alive():
             raise CannotProve(f"the job had not ended after {PATIENCE} s")
@@ -83,6 +93,7 @@ class JobRunner(stream.Listener):
         if not self.on_its_thread():
             return
         if error := statement.error:
+            self._run.failed_statement = True
             causes = (error, error.__cause__, getattr(error, "orig", None))
             codes = {getattr(c, name, None) for c in causes for name in ("sqlstate", "pgcode")}
             self._run.waited |= _LOCK_TIMEOUT in codes or "database is locked" in str(error)
@@ -90,7 +101,7 @@ class JobRunner(stream.Listener):
             self._note_read(statement)
         elif statement.sql.lstrip()[:6].upper() in ("UPDATE", "DELETE"):
             # Which rows a write finds is something that it has read.
-            self._run.reads.append(Read(statement.sql, ["rows"], [(statement.cursor.rowcount,)]))
+            self._run.reads.append(Read(statement.sql, [], [], [()] * statement.cursor.rowcount))
 
     def on_write(self, statement: Statement, table: str | None) -> None:
         if self.on_its_thread():
@@ -120,18 +131,17 @@ class JobRunner(stream.Listener):
                         asyncio.run(wait_for(result))
             except BaseException as error:
                 self._run.error = error
+                self._run.failed_statement |= type(error).__name__ == "IntegrityError"
             finally:
                 connections.close()
 
     def _note_read(self, statement: Statement) -> None:
+        if statement.link.dbapi_connection() is None or statement.commands[0].calls_function:
+            self._run.unseen_reads = True
+            return
         # Asked again, since the rows of the job's own cursor are the job's to fetch.
-        if (
-            statement.link.dbapi_connection() is not None
-            and not statement.commands[0].calls_function
-        ):
-            self._run.reads.append(
-                Read(statement.sql, *query(statement.link, statement.sql, statement.params))
-            )
+        answer = query(statement.link, statement.sql, statement.params)
+        self._run.reads.append(Read(statement.sql, list(_flat(statement.params)), *answer))
 
     def _note(self, what: str, *values: object) -> None:
         self._run.effects.append(Effect(what, list(_flat(values))))

@@ -11,6 +11,8 @@ from racekit.prove import comparison
 from racekit.prove.job_runs import JobRun
 from racekit.prove.rerun import Rerun
 
+_REMEMBERS = "the job remembers its first run outside the database, as in a cache. Turn that off"
+
 
 def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None]) -> Proof:
     """`run_test` runs the test once, with the rerun listening."""
@@ -18,7 +20,7 @@ def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None])
         return _cannot("it skips the transaction that production opens. Go through the test client")
     run_test(raced := Rerun(guard, violation, rollback=False))
     if raced.obstacle or raced.at_enqueue is None or not raced.afterwards:
-        return _cannot(raced.obstacle or "it did not reach the enqueue when it was run again")
+        return _cannot(_why_not(raced))
     early, (late, again) = raced.at_enqueue, raced.afterwards
     if refused := early.refused + late.refused:
         words = f"The job was stopped by a refused connection to {refused[0]}. Mock that call."
@@ -27,18 +29,39 @@ def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None])
         return _early(violation, reads, early, late, again)
     if late.error or late.waited:
         return _cannot(f"the job fails even after the commit, with {late.error!r:.200}")
-    if early.error and not early.waited and not again.error:
-        return _early(violation, ("ran", "ran"), early, late, again)
+    if not early.waited and not comparison.same_work(early, late):
+        if not comparison.same_work(late, again):
+            return _cannot("the job does something else each time, even after the commit")
+        # A time is a difference after all, once the job acts on it.
+        if reads := comparison.read_difference(early, late, again, times=True):
+            return _early(violation, reads, early, late, again)
+        if early.failed_statement or early.unseen_reads:
+            return _early(violation, ("ran", "ran"), early, late, again)
+        return _cannot(_REMEMBERS)
+    if not early.waited and comparison.only_read_at_first(early, late, violation.tables):
+        return _cannot(_REMEMBERS)
 
     run_test(undone := Rerun(guard, violation, rollback=True))
-    for after in undone.afterwards:
-        if late.effects and _same_work(after, late):
+    if undone.obstacle or not undone.afterwards:
+        return _cannot(_why_not(undone))
+    after = undone.afterwards[0]
+    if late.effects and comparison.same_work(after, late):
+        # A job that waits sees the rollback, and may rightly act on the old state.
+        ids = raced.arguments, undone.arguments
+        if not early.waited or comparison.same_values(after, late, again, *ids):
             did = comparison.what_it_did(late, late)
             words = f"With the request rolled back, the job still {did}."
             return Proof("phantom", words, Kind.PHANTOM, effect_lost=False)
     if early.waited:
         return Proof("waits-on-lock", "The job only waits for the request's lock until the commit.")
     return Proof("no-difference", "The job read the same before the commit and after it.")
+
+
+def _why_not(rerun: Rerun) -> str:
+    if rerun.obstacle:
+        return rerun.obstacle
+    failure = f", and failed with {rerun.failure.splitlines()[0]:.200}" if rerun.failure else ""
+    return f"it did not reach the enqueue when it was run again{failure}"
 
 
 def _early(
@@ -57,11 +80,6 @@ def _early(
     lost = None if early.waited else not comparison.same_effects(early, late, again)
     words = f"Before the commit it {before}; after the commit it {after}."
     return Proof("early", words, Kind.EARLY, lost, timeline)
-
-
-def _same_work(run: JobRun, other: JobRun) -> bool:
-    """By kind, since another run of the test has other ids and other random data."""
-    return not run.error and [e.what for e in run.effects] == [e.what for e in other.effects]
 
 
 def _cannot(reason: str) -> Proof:

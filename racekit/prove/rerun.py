@@ -28,6 +28,9 @@ class Rerun(stream.Listener):
         self.at_enqueue: JobRun | None = None
         self.afterwards: list[JobRun] = []
         self.obstacle: str | None = None
+        self.failure: str | None = None
+        """What the test failed with. It may well fail, since its job is taken away."""
+        self.arguments: list[object] = []
         self._guard, self._violation, self._rollback = guard, violation, rollback
         by_test = guard.project.role_of_file(violation.site.file) is Role.TEST
         self._commits = RealCommits(guard.watcher, test_is_the_application=by_test)
@@ -37,7 +40,12 @@ class Rerun(stream.Listener):
         self._busy = False
 
     def restore(self) -> None:
-        self._commits.restore()
+        try:
+            self._commits.restore()
+        except Exception as error:
+            self.obstacle = (
+                f"its database is left changed, since restoring it raised {error!r:.200}"
+            )
 
     def before_statement(self, statement: Statement) -> None:
         with self._turn() as ours:
@@ -49,6 +57,8 @@ class Rerun(stream.Listener):
             if not ours or self._job or (level := self._flagged(publication)) is None:
                 return
             self._level, self._job, publication.suppressed = level, body_of(publication), True
+            job = next(iter(publication.parts), publication)
+            self.arguments = [*job.args, *job.kwargs.values()]
             if self._rollback:
                 self._commits.doomed = level
             else:

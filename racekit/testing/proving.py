@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -33,17 +34,22 @@ class Proving:
             if violation.kind is Kind.LATENT and not violation.allowed_because:
                 self._candidates.setdefault(key, (copy.deepcopy(violation), item))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: Any) -> bool | None:
-        if nextitem is not None:
-            return None
-        # With the session as the next item, its fixtures, and so the test database, stay.
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=item.session)
-        with registry.probing(outside.MAIL):
-            for violation, test in self._candidates.values():
-                violation.settle(prove(self._guard, violation, partial(self._run_again, test)))
-                self.proven.add(violation)
-        return True
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, Any]:
+        session = item.session
+        with self._keeping_session_fixtures(session):
+            result = yield
+            last = nextitem is None or session.shouldfail or session.shouldstop
+            if not (last and self._candidates):
+                return result
+            _tear_down(item, up_to=session)
+            with registry.probing(outside.MAIL):
+                for violation, test in self._candidates.values():
+                    violation.settle(prove(self._guard, violation, partial(self._run_again, test)))
+                    self.proven.add(violation)
+        self._candidates.clear()
+        _tear_down(item, up_to=None)
+        return result
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -53,6 +59,20 @@ class Proving:
             if self.rerun:
                 self.rerun.on_test_end()
 
+    @contextmanager
+    def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:
+        """pytest ends them, and so the test database, after the last test or at `-x`."""
+        state, original = session._setupstate, session._setupstate.teardown_exact
+
+        def teardown_exact(nextitem: Any) -> None:
+            original(nextitem or (session if self._candidates else None))
+
+        state.teardown_exact = teardown_exact
+        try:
+            yield
+        finally:
+            state.teardown_exact = original
+
     def _run_again(self, item: Any, rerun: Rerun) -> None:
         # A unittest case is used up by its run, and pytest makes a new one only if it has none.
         for name in ("_instance", "_obj") if getattr(item, "cls", None) else ():
@@ -60,7 +80,17 @@ class Proving:
         self.rerun = rerun
         try:
             with self._guard.diverting(Results(), counted=False), stream.listening(rerun):
-                runtestprotocol(item, log=False, nextitem=item.session)
+                reports = runtestprotocol(item, log=False, nextitem=item.session)
+            crashes = (getattr(report.longrepr, "reprcrash", None) for report in reports)
+            rerun.failure = next((crash.message for crash in crashes if crash), None)
         finally:
             self.rerun = None
             rerun.restore()
+
+
+def _tear_down(item: Any, *, up_to: Any) -> None:
+    """A fixture that fails here is an error of the last test, as it is without the proofs."""
+    teardown = partial(item.session._setupstate.teardown_exact, up_to)
+    call = pytest.CallInfo.from_call(teardown, "teardown", (KeyboardInterrupt,))
+    if call.excinfo:
+        item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, call))

@@ -20,7 +20,7 @@ def prove(tmp_path):
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-2000:]
+        assert done.returncode == ("-x" in options), done.stdout[-5000:] + done.stderr[-2000:]
         assert "the database is as it was" in done.stdout or "-n" in options, done.stdout
         findings = json.loads(report.read_text())["findings"]
         return {finding["job"].rpartition(".")[2]: finding for finding in findings}
@@ -48,6 +48,19 @@ def test_django_on_postgresql(prove, django_database):
         "reads_only_a_timestamp": ("latent", "no-difference", None),
         "locks": ("latent", "waits-on-lock", None),
         "calls_out": ("latent", "refused-connection", None),
+        "fills_a_cache_first": ("early", "early", True),
+        "caches_the_row": ("latent", "cannot-run", None),
+        "runs_once": ("latent", "cannot-run", None),
+        "reads_in_any_order": ("latent", "no-difference", None),
+        "rolls_dice": ("early", "early", False),
+        "acts_on_a_time": ("early", "early", True),
+        "locks_and_reports": ("latent", "waits-on-lock", None),
+        "locks_and_ignores": ("phantom", "phantom", False),
+        "enqueues_another": ("early", "early", True),
+        "gets_or_creates": ("early", "early", True),
+        "only_refers": ("early", "early", True),
+        "with_context": ("early", "early", True),
+        "catches": ("early", "early", True),
     }, [finding["proof"] for finding in found.values()]
     assert found["silent_skip"]["proof"]["words"] == (
         "Before the commit it read status='pending' and sent no mail; "
@@ -59,10 +72,12 @@ def test_django_on_postgresql(prove, django_database):
 
 def test_sqlite_needs_a_file_and_works_under_xdist(prove, tmp_path):
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
-    found = prove("django_shop", database, "-k", "receipt")
+    # `-x` ends the run at the first finding, which must still get its verdict.
+    found = prove("django_shop", database, "-k", "Checkout or locks", "-x", "--racekit-mode=fail")
+    assert list(found) == ["silent_skip"]
     assert "Use a file" in found["silent_skip"]["proof"]["words"]
     database["TEST"] = {"NAME": str(tmp_path / "test.db")}
-    found = prove("django_shop", database, "-k", "receipt or create", "-n", "1")
+    found = prove("django_shop", database, "-k", "receipt or test_create", "-n", "1")
     assert (len(found), set(verdicts(found).values())) == (2, {("early", "early", True)})
 
 
