@@ -91,6 +91,8 @@ def what_it_did(run: JobRun, other: JobRun, unsteady: Container[tuple[str, int]]
         done.append(f"raised {type(run.error).__name__}")
     elif "sent a mail" in _names(other) and "sent a mail" not in _names(run):
         done.append("sent no mail")
+    if not (done or other.effects or other.error):
+        return "had no effect that racekit can see"
     return ", ".join(done) or "did nothing"
 
 

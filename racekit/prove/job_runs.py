@@ -43,6 +43,10 @@ class JobRun:
     effects: list[Effect] = field(default_factory=list)
     error: BaseException | None = None
     waited: bool = False
+    locked_out: bool = False
+    """What it waited for was SQLite's one lock, which any write needs."""
+    lock_ignored: bool = False
+    """It asked SQLite for a row lock, which would have made it wait on PostgreSQL."""
     failed_statement: bool = False
     unseen_reads: bool = False
     """It called a database function, which cannot be asked twice to learn its result."""
@@ -72,6 +76,11 @@ class JobRunner(stream.Listener):
         )
         if mock := sys.modules.get("unittest.mock"):
             patches.wrap(mock.CallableMixin, "_increment_mock_call", self._note_mock_call)
+        if any(database.vendor == "sqlite" for database in self._databases.values()):
+            if models := sys.modules.get("django.db.models"):
+                patches.wrap(models.QuerySet, "select_for_update", self._note_ignored_lock)
+            if selectable := sys.modules.get("sqlalchemy.sql.selectable"):
+                patches.wrap(selectable.ForUpdateArg, "__init__", self._note_ignored_lock)
         with stream.listening(self), connections:
             self._thread.start()
             self._thread.join(PATIENCE)
@@ -96,7 +105,8 @@ class JobRunner(stream.Listener):
             self._run.failed_statement = True
             causes = (error, error.__cause__, getattr(error, "orig", None))
             codes = {getattr(c, name, None) for c in causes for name in ("sqlstate", "pgcode")}
-            self._run.waited |= _LOCK_TIMEOUT in codes or "database is locked" in str(error)
+            self._run.locked_out |= "database is locked" in str(error)
+            self._run.waited |= _LOCK_TIMEOUT in codes or self._run.locked_out
         elif [command.verb for command in statement.commands] == [Verb.READ]:
             self._note_read(statement)
         elif statement.sql.lstrip()[:6].upper() in ("UPDATE", "DELETE"):
@@ -154,6 +164,13 @@ class JobRunner(stream.Listener):
             return original(mock, *args, **kwargs)
 
         return called
+
+    def _note_ignored_lock(self, original: Function) -> Function:
+        def lock(*args: Any, **kwargs: Any) -> Any:
+            self._run.lock_ignored |= self.on_its_thread()
+            return original(*args, **kwargs)
+
+        return lock
 
     def _end_backends(self, backends: list[int]) -> None:
         """A connection made on an event loop that has since closed cannot be closed from here."""

@@ -25,10 +25,14 @@ def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None])
     if refused := early.refused + late.refused:
         words = f"The job was stopped by a refused connection to {refused[0]}. Mock that call."
         return Proof("refused-connection", words)
+    if early.lock_ignored:
+        return _cannot("the job locks rows, which SQLite ignores. Use PostgreSQL")
     if reads := comparison.read_difference(early, late, again):
         return _early(violation, reads, early, late, again)
     if late.error or late.waited:
         return _cannot(f"the job fails even after the commit, with {late.error!r:.200}")
+    if early.locked_out:
+        return _cannot("SQLite lets the job write nothing until the commit. Use PostgreSQL")
     if not early.waited and not comparison.same_work(early, late):
         if not comparison.same_work(late, again):
             return _cannot("the job does something else each time, even after the commit")
@@ -77,7 +81,9 @@ def _early(
         ["request", f"commits {', '.join(violation.tables)}"],
     ]
     # What it would have done once it had the lock was not seen.
-    lost = None if early.waited else not comparison.same_effects(early, late, again)
+    # Nor is what it does to files or a search index.
+    unknown = early.waited or not (early.effects or early.error or late.effects or late.error)
+    lost = None if unknown else not comparison.same_effects(early, late, again)
     words = f"Before the commit it {before}; after the commit it {after}."
     return Proof("early", words, Kind.EARLY, lost, timeline)
 

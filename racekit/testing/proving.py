@@ -18,6 +18,7 @@ from racekit.probes import outside, registry, stream
 from racekit.prove import isolation
 from racekit.prove.proofs import prove
 from racekit.prove.rerun import Rerun
+from racekit.prove.seed_rows import SeedRows, flushes
 
 
 class Proving:
@@ -26,6 +27,9 @@ class Proving:
         self.rerun: Rerun | None = None
         self._guard = guard
         self._candidates: dict[object, tuple[Violation, pytest.Item]] = {}
+        self._seed_rows = SeedRows()
+        self._before_flush: int | None = None
+        """How many of the candidates were found before a test first emptied the tables."""
         isolation.note_network_use()
 
     def consider(self, item: pytest.Item, results: Results) -> None:
@@ -37,16 +41,21 @@ class Proving:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, Any]:
         session = item.session
+        if self._before_flush is None and flushes(item):
+            self._before_flush = len(self._candidates)
+            if self._candidates:
+                self._seed_rows.keep()
         with self._keeping_session_fixtures(session):
-            result = yield
+            with stream.listening(self._seed_rows):
+                result = yield
             last = nextitem is None or session.shouldfail or session.shouldstop
             if not (last and self._candidates):
                 return result
             _tear_down(item, up_to=session)
-            with registry.probing(outside.MAIL):
-                for violation, test in self._candidates.values():
-                    violation.settle(prove(self._guard, violation, partial(self._run_again, test)))
-                    self.proven.add(violation)
+            candidates, seeded = list(self._candidates.values()), self._before_flush or 0
+            with self._seed_rows.put_back():
+                self._prove(candidates[:seeded])
+            self._prove(candidates[seeded:])
         self._candidates.clear()
         _tear_down(item, up_to=None)
         return result
@@ -58,6 +67,12 @@ class Proving:
         finally:
             if self.rerun:
                 self.rerun.on_test_end()
+
+    def _prove(self, candidates: list[tuple[Violation, pytest.Item]]) -> None:
+        with registry.probing(outside.MAIL):
+            for violation, test in candidates:
+                violation.settle(prove(self._guard, violation, partial(self._run_again, test)))
+                self.proven.add(violation)
 
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:

@@ -60,6 +60,8 @@ def test_django_on_postgresql(prove, django_database):
         "gets_or_creates": ("early", "early", True),
         "only_refers": ("early", "early", True),
         "with_context": ("early", "early", True),
+        "after_a_flush": ("early", "early", True),
+        "has_unseen_effects": ("early", "early", None),
         "catches": ("early", "early", True),
     }, [finding["proof"] for finding in found.values()]
     assert found["silent_skip"]["proof"]["words"] == (
@@ -77,7 +79,9 @@ def test_sqlite_needs_a_file_and_works_under_xdist(prove, tmp_path):
     assert list(found) == ["silent_skip"]
     assert "Use a file" in found["silent_skip"]["proof"]["words"]
     database["TEST"] = {"NAME": str(tmp_path / "test.db")}
-    found = prove("django_shop", database, "-k", "receipt or test_create", "-n", "1")
+    chosen = "receipt or test_create or locks_and_reports"
+    found = prove("django_shop", database, "-k", chosen, "-n", "1")
+    assert "which SQLite ignores" in found.pop("locks_and_reports")["proof"]["words"]
     assert (len(found), set(verdicts(found).values())) == (2, {("early", "early", True)})
 
 

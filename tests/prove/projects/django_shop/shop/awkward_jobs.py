@@ -88,6 +88,16 @@ def gets_or_creates(order_id):
     Receipt.objects.get_or_create(order=order, price=1, token=order.status)
 
 
+@app.task
+def after_a_flush(order_id):
+    jobs.silent_skip(order_id)
+
+
+@app.task
+def has_unseen_effects(order_id):
+    Order.objects.get(id=order_id)
+
+
 def catches(order_id):
     try:
         mail(Order.objects.get(id=order_id).status)

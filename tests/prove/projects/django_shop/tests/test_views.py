@@ -1,6 +1,7 @@
 from unittest import mock
 
 import pytest
+from django.test import TransactionTestCase
 
 from shop.models import Order
 
@@ -11,6 +12,7 @@ from shop.models import Order
         "fills_a_cache_first",
         "caches_the_row",
         "runs_once",
+        "has_unseen_effects",
         "reads_in_any_order",
         "rolls_dice",
         "acts_on_a_time",
@@ -29,8 +31,15 @@ def test_pay(db, client, job):
 
 
 def test_new_order(db, client):
+    assert Order.objects.filter(id=9000).exists()
     with mock.patch("django_rq.enqueue"):
         assert client.post("/create").status_code == 200
+
+
+class Flushing(TransactionTestCase):
+    def test_commits(self):
+        order = Order.objects.create()
+        assert self.client.post(f"/pay/{order.id}/after_a_flush").status_code == 200
 
 
 @pytest.mark.skip(reason="the proofs must not depend on the last test")
