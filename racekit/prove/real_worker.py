@@ -34,6 +34,7 @@ class RealWorker(stream.Listener):
         self, process: subprocess.Popen[bytes], inbox: socket.socket, log: Path, timeout: float
     ) -> None:
         self.finished: list[FinishedJob] = []
+        """With any job that was in the broker before, or that another job enqueued."""
         self.problem: RacekitError | None = None
         self._process, self._inbox, self._log, self._timeout = process, inbox, log, timeout
         self._ran_here = False

@@ -1,0 +1,3 @@
+def send(to, subject):
+    """Stands in for a mail service's client."""
+    print(f"To {to}: {subject}")
