@@ -58,6 +58,9 @@ def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None])
             return Proof("phantom", words, Kind.PHANTOM, effect_lost=False)
     if early.waited:
         return Proof("waits-on-lock", "The job only waits for the request's lock until the commit.")
+    if not (early.reads or late.reads or late.effects):
+        words = "The job read no rows and had no effect that racekit can see."
+        return Proof("no-difference", f"{words} Mock what it calls, to test for a phantom.")
     return Proof("no-difference", "The job read the same before the commit and after it.")
 
 

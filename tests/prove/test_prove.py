@@ -62,12 +62,14 @@ def test_django_on_postgresql(prove, django_database):
         "with_context": ("early", "early", True),
         "after_a_flush": ("early", "early", True),
         "has_unseen_effects": ("early", "early", None),
+        "stays_in_memory": ("latent", "no-difference", None),
         "catches": ("early", "early", True),
     }, [finding["proof"] for finding in found.values()]
     assert found["silent_skip"]["proof"]["words"] == (
         "Before the commit it read status='pending' and sent no mail; "
         "after the commit it read status='paid' and sent a mail."
     )
+    assert "Mock what it calls" in found["stays_in_memory"]["proof"]["words"]
     assert "wrote shop_receipt with 100;" in found["stale_copy"]["proof"]["words"]
     assert "found no row in shop_order and raised DoesNotExist" in found["missing_row"]["text"]
 

@@ -98,6 +98,11 @@ def has_unseen_effects(order_id):
     Order.objects.get(id=order_id)
 
 
+@app.task
+def stays_in_memory(order_id):
+    seen.add(-order_id)
+
+
 def catches(order_id):
     try:
         mail(Order.objects.get(id=order_id).status)

@@ -12,6 +12,7 @@ from shop.models import Order
         "fills_a_cache_first",
         "caches_the_row",
         "runs_once",
+        "stays_in_memory",
         "has_unseen_effects",
         "reads_in_any_order",
         "rolls_dice",
