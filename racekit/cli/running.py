@@ -57,7 +57,13 @@ def carry_out(request: Request) -> ExitStatus:
     logging.getLogger("psycopg").addHandler(logging.NullHandler())
     # Whatever a script prints must stay out of the JSON.
     with redirect_stdout(sys.stderr):
-        report = _run(request)
+        script = scripts.load_any(request.scenario)
+    if isinstance(script, scripts.AppScript):
+        from racekit.cli import running_app
+
+        return running_app.carry_out(request, script)
+    with redirect_stdout(sys.stderr):
+        report = _run(request, script)
     if request.json:
         print(json.dumps(run_report.as_json(report)))
     else:
@@ -73,7 +79,7 @@ def carry_out(request: Request) -> ExitStatus:
     return ExitStatus.FOUND if outcome.exhausted and outcome.applies else ExitStatus.INCONCLUSIVE
 
 
-def _run(request: Request) -> run_report.RunReport:
+def _run(request: Request, script: scripts.Script) -> run_report.RunReport:
     if request.free and (request.replay or request.step or request.trace):
         raise RacekitError(
             "--free runs have no schedule, so leave out --replay, --step and --trace."
@@ -84,7 +90,6 @@ def _run(request: Request) -> run_report.RunReport:
     faults = _faults(_setting("fault", request, token), several=bool(request.search or token))
     isolation = Isolation(_setting("isolation", request, token) or Isolation.READ_COMMITTED)
     holds = Holds(request.pause or ())
-    script = scripts.load(request.scenario)
     strategy = strategy_named(_setting("strategy", request, token) or Strategy.name, script)
     source = Source(request.postgres) if request.postgres else None
     with (

@@ -7,7 +7,7 @@ import re
 import runpy
 import sys
 import traceback
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -51,11 +51,25 @@ class Script:
         return Site(file, frame.f_lineno) if frame else None
 
 
+@dataclass(frozen=True)
+class AppScript:
+    """A script with `start(database)`, which sets an application up and gives (action, check)."""
+
+    path: Path
+    start: Callable[[Any], Any]
+
+
 def bundled() -> dict[str, Path]:
     return {path.stem.replace("_", "-"): path for path in sorted(_BUNDLED.glob("*.py"))}
 
 
 def load(name: str) -> Script:
+    if isinstance(script := load_any(name), AppScript):
+        raise ScriptError(f"{name} drives an application, which has its own fix. Use racekit run.")
+    return script
+
+
+def load_any(name: str) -> Script | AppScript:
     path = bundled().get(name) or Path(name).absolute()
     if not path.is_file():
         if name.endswith(".py") or Path(name).name != name:
@@ -73,6 +87,8 @@ def load(name: str) -> Script:
     except (Exception, SystemExit) as error:
         raise failure(path, "the script failed while loading", error) from None
     scenarios = {value for value in namespace.values() if isinstance(value, Scenario)}
+    if not scenarios and callable(namespace.get("start")):
+        return AppScript(path, namespace["start"])
     if len(scenarios) != 1:
         raise ScriptError(
             f"{name} must create one Scenario, and creates {len(scenarios)}. "
