@@ -23,8 +23,7 @@ class ImportWatcher:
 
     def stop(self) -> None:
         self._waiting.clear()
-        # It is None while the interpreter shuts down.
-        if self in (sys.meta_path or ()):
+        if self in sys.meta_path:
             sys.meta_path.remove(self)
 
     def find_spec(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -107,8 +108,10 @@ def probing(probes: Iterable[Probe]) -> Iterator[None]:
     acquired = tuple(probes)
     for probe in acquired:
         probe.acquire()
+    # The recorder's block ends at shutdown, when modules' globals, `sys` too, may be gone.
+    is_finalizing = sys.is_finalizing
     try:
         yield
     finally:
-        for probe in reversed(acquired):
+        for probe in () if is_finalizing() else reversed(acquired):
             probe.release()
