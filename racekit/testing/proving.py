@@ -92,14 +92,16 @@ class Proving:
         # A unittest case is used up by its run, and pytest makes a new one only if it has none.
         for name in ("_instance", "_obj") if getattr(item, "cls", None) else ():
             vars(item).pop(name, None)
-        self.rerun = rerun
+        self.rerun, options = rerun, item.config.option
+        # Without its job the test tends to fail, and pytest's own traceback is slow to make.
+        style, options.tbstyle = options.tbstyle, "native"
         try:
             with self._guard.diverting(Results(), counted=False), stream.listening(rerun):
                 reports = runtestprotocol(item, log=False, nextitem=item.session)
             crashes = (getattr(report.longrepr, "reprcrash", None) for report in reports)
             rerun.failure = next((crash.message for crash in crashes if crash), None)
         finally:
-            self.rerun = None
+            self.rerun, options.tbstyle = None, style
             rerun.restore()
 
 
