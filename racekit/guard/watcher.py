@@ -142,7 +142,7 @@ class Watcher(Listener):
                 callback(journal)
 
     def on_postponed(self) -> None:
-        places = map(self._project.place, self._project.own_calls(stacks.capture())[:1])
+        places = map(self._project.place, self._project.own_calls(stacks.capture()))
         self.postponing_lines.update((place.file, place.line) for place in places)
 
     def on_blind_spot(self, what: str) -> None:
