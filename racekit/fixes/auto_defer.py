@@ -45,6 +45,8 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
         if isinstance(client, getattr(sys.modules.get(module), name, ())):
             for method, describe in methods.items():
                 setattr(client, method, _deferring(_method(client, method), describe, exempt))
+            if module == "celery":
+                _defer_eager_tasks(client, exempt)
             return client
     if not publishes_when_called(client):
         raise TypeError(
@@ -52,6 +54,29 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
             f"function, not {client!r:.60}"
         )
     return functools.wraps(client)(_deferring(client, _function, exempt))  # type: ignore[return-value]
+
+
+def _defer_eager_tasks(app: Any, exempt: set[str]) -> None:
+    """Eager mode skips `send_task`, and tests should see the order that production has."""
+    base = app.Task
+
+    def apply_async(task: Any, *args: Any, **kwargs: Any) -> object:
+        real = super(base, task).apply_async
+        if not app.conf.task_always_eager:
+            return real(*args, **kwargs)
+
+        def run(name: str, *args: Any, **kwargs: Any) -> object:
+            # The job's own enqueues wait for the job's own commit.
+            token = _at_once.set(False)
+            try:
+                return real(*args, **kwargs)
+            finally:
+                _at_once.reset(token)
+
+        run.client = app  # type: ignore[attr-defined]
+        return _deferring(run, _celery, exempt)(task.name, *args, **kwargs)
+
+    base.apply_async = apply_async
 
 
 def _method(client: Any, name: str) -> Any:

@@ -62,8 +62,10 @@ def test_a_job_that_waits_for_the_lock_is_safe(race, order):
     assert race(lambda: services.pay(order, "locks"), one_mail) > 1
 
 
-def test_a_deferring_client_is_safe(race, order, monkeypatch):
-    monkeypatch.setitem(jobs.app.conf, "task_always_eager", False)
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_deferring_client_is_safe(race, order, monkeypatch, eager):
+    monkeypatch.setitem(jobs.app.conf, "task_always_eager", eager)
+    monkeypatch.setattr(jobs.app.Task, "apply_async", None)
     monkeypatch.setattr(jobs.app, "send_task", jobs.app.send_task)
     racekit.defer_enqueues(jobs.app)
     assert race(lambda: services.pay(order, "silent_skip"), one_mail) == 1
