@@ -34,7 +34,12 @@ test-versions: .venv-oldest/.installed .venv-newest/.installed
 	.venv-newest/bin/pytest -n 2 $(VERSION_TESTS)
 
 reports: $(VENV)/.installed-dev
-	$(BIN)/racekit matrix --markdown reports/matrix.md
+	$(BIN)/racekit run checkout --expect early --html reports/run.html
+	$(BIN)/racekit matrix --markdown reports/matrix.md --html reports/matrix.html
+	cd tests/logs/samples/rails_debug_text && { $(abspath $(BIN))/racekit analyze \
+		production.log sidekiq.log --html $(CURDIR)/reports/analyze.html; test $$? = 1; }
+	$(BIN)/python -m tests.reports.sample_guard reports/guard.html
+	$(BIN)/python -m tests.reports.browser reports/run.html docs/images/run.png
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

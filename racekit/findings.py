@@ -22,6 +22,16 @@ class Kind(StrEnum):
     LATENT = "latent"
 
 
+MEANINGS = {
+    Kind.PHANTOM: "The job was published for a write that was rolled back.",
+    Kind.LOST: "The write committed, and its job never started.",
+    Kind.STALE: "The job started after the commit and still read the old state.",
+    Kind.EARLY: "The job read the state from before the commit.",
+    Kind.DUPLICATE: "The job's effect happened more than once.",
+    Kind.LATENT: "The job was published before the commit. No harm was seen this time.",
+}
+
+
 class Certainty(StrEnum):
     PROVEN = "proven"
     LIKELY = "likely"
@@ -47,6 +57,12 @@ class Moment:
     site: Site | None = None
     culprit: bool = False
     """Whether this is the moment that went wrong, such as the read of the old state."""
+    job_id: str | None = None
+    """Ties a start to its enqueue, in a timeline that may have several jobs."""
+    in_transaction: bool | None = None
+    """Whether the lane has a transaction open after this moment, where that is known."""
+    uncommitted: str | None = None
+    """The state that this lane has written and only it can see."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,9 @@ def analyze(
     ] = False,
     csv: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the affected jobs to this CSV file.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML report.")
     ] = None,
     since: Annotated[
         str | None,
@@ -66,8 +70,11 @@ def analyze(
     from racekit.cli.times import parse_period
     from racekit.logs.inputs import DEFAULT_MAPPING
     from racekit.logs.selection import Selection
+    from racekit.output import write_text
     from racekit.reports import analysis as report
     from racekit.reports import exports
+    from racekit.reports.html.analysis import as_html
+    from racekit.reports.html.page import is_page
     from racekit.reports.progress import reading
 
     piped = not paths
@@ -78,11 +85,15 @@ def analyze(
         _draft_mapping(paths, mapping or DEFAULT_MAPPING, as_json=as_json)
         return
     if csv:
-        _check_destination(csv, paths)
+        _check_destination(csv, "csv", exports.is_export, paths)
+    if html:
+        _check_destination(html, "html", is_page, paths)
     selection = Selection(*parse_period(since, until, timezone), job or (), entity or ())
     found_mapping = DEFAULT_MAPPING if mapping is None and DEFAULT_MAPPING.is_file() else None
     with reading() as progress:
-        options = logs.Options(timezone, mapping or found_mapping, progress, selection)
+        options = logs.Options(
+            timezone, mapping or found_mapping, progress, selection, measure=bool(html)
+        )
         analysis = logs.analyze(paths, options)
     if piped and not analysis.lines:
         raise RacekitError(_NO_INPUT)
@@ -91,6 +102,8 @@ def analyze(
         analysis = replace(analysis, notices=[notice, *analysis.notices])
     if csv:
         exports.write_csv(analysis.findings, csv)
+    if html:
+        write_text(html, as_html(analysis))
     if as_json:
         report.show_notices(analysis)
         print(exports.as_json(analysis))
@@ -99,17 +112,22 @@ def analyze(
     raise typer.Exit(analysis.exit_status)
 
 
-def _check_destination(csv: Path, paths: list[Path]) -> None:
+def _check_destination(
+    file: Path, option: str, is_ours: Callable[[Path], bool], paths: list[Path]
+) -> None:
     """Before the analysis, which may be long. `--csv web.log worker.log` must not cost a log."""
     from racekit.logs.inputs import expand
-    from racekit.reports.exports import is_export
 
-    if str(csv) == "-" or not csv.parent.is_dir() or csv.is_dir():
-        raise RacekitError(f"cannot write {csv}. Give --csv a file in a directory that exists.")
-    if csv.is_file() and not is_export(csv):
-        is_input = csv.resolve() in {Path(name).resolve() for name in expand(paths)}
-        if is_input or (csv.suffix != ".csv" and csv.stat().st_size):
-            raise RacekitError(f"--csv would overwrite {csv}, which may be a log. Name a new file.")
+    if str(file) == "-" or not file.parent.is_dir() or file.is_dir():
+        raise RacekitError(
+            f"cannot write {file}. Give --{option} a file in a directory that exists."
+        )
+    if file.is_file() and not is_ours(file):
+        is_input = file.resolve() in {Path(name).resolve() for name in expand(paths)}
+        if is_input or (file.suffix != f".{option}" and file.stat().st_size):
+            raise RacekitError(
+                f"--{option} would overwrite {file}, which may be a log. Name a new file."
+            )
 
 
 def _draft_mapping(paths: list[Path], destination: Path, *, as_json: bool) -> None:

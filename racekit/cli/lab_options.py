@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
@@ -18,6 +19,7 @@ BrokerUrl = Annotated[
     str | None,
     Option("--broker", metavar="redis|URL", help="Use real Redis: a throwaway one, or this one."),
 ]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained HTML report.")]
 MaxSchedules = Annotated[int, Option(metavar="N", min=1, help="Stop after this many orders.")]
 Timeout = Annotated[
     float, Option(metavar="SECONDS", min=0.01, help="A step that takes longer is a hang.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json as json_module
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from racekit.cli.database import AsJson
-from racekit.cli.lab_options import BrokerUrl, Dsn, Level, MaxSchedules, Postgres, Timeout
+from racekit.cli.lab_options import BrokerUrl, Dsn, Html, Level, MaxSchedules, Postgres, Timeout
 from racekit.findings import ExitStatus
 from racekit.lab.isolation import Isolation
 from racekit.output import write_text
@@ -29,6 +30,7 @@ def matrix(
     markdown: Annotated[
         Path | None, Option(metavar="FILE", help="Write the table as Markdown too.")
     ] = None,
+    html: Html = None,
     isolation: Level = None,
     broker: BrokerUrl = None,
     max_schedules: MaxSchedules = 10_000,
@@ -38,14 +40,17 @@ def matrix(
     json: AsJson = False,
 ) -> None:
     """Run every strategy against every fault, and say which to use."""
+    from racekit.cli.running import tell_worst
     from racekit.lab import faults, scripts
     from racekit.lab.experiment import open_experiment
+    from racekit.lab.holds import Holds
     from racekit.lab.matrix import Cell, compute
     from racekit.lab.redis_broker import open_broker
     from racekit.lab.servers import Source, open_server
     from racekit.lab.strategies import strategies_for, strategy_named
     from racekit.reports import matrix as report
     from racekit.reports.console import counter
+    from racekit.reports.html.matrix import as_html
 
     cells: list[Cell] = []
     level = isolation or Isolation.READ_COMMITTED
@@ -69,12 +74,18 @@ def matrix(
         ):
             for script, rows in plans:
                 with open_experiment(script, server, level, timeout, opened) as experiment:
-                    cells += compute(experiment, rows, columns, max_schedules, advance)
+                    for cell in compute(experiment, rows, columns, max_schedules, advance):
+                        story = (
+                            tell_worst(experiment, cell.outcome, Holds(()), False) if html else None
+                        )
+                        cells.append(replace(cell, story=story))
     if json:
         print(json_module.dumps(report.as_json(cells)))
     else:
         report.show(cells)
     if markdown:
         write_text(markdown, report.as_markdown(cells))
+    if html:
+        write_text(html, as_html(cells, level))
     undecided = any(cell.undecided for cell in cells)
     raise typer.Exit(ExitStatus.INCONCLUSIVE if undecided else ExitStatus.NOTHING_FOUND)

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from racekit.cli.database import AsJson
-from racekit.cli.lab_options import BrokerUrl, Dsn, Level, MaxSchedules, Postgres, Timeout
+from racekit.cli.lab_options import BrokerUrl, Dsn, Html, Level, MaxSchedules, Postgres, Timeout
 from racekit.findings import Kind
 
 
@@ -45,6 +45,7 @@ def run(
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Write the shown schedule's causal log.")
     ] = None,
+    html: Html = None,
     broker: BrokerUrl = None,
     max_schedules: MaxSchedules = 10_000,
     timeout: Timeout = 10,

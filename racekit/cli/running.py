@@ -27,6 +27,7 @@ from racekit.lab.tokens import Token, WrongToken
 from racekit.output import write_text
 from racekit.reports import run as run_report
 from racekit.reports.console import console, counter, plain
+from racekit.reports.html.run import as_html
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,7 @@ class Request:
     free: int | None
     expect: Kind | None
     trace: Path | None
+    html: Path | None
     max_schedules: int
     timeout: float
     dsn: str | None
@@ -70,6 +72,8 @@ def carry_out(request: Request) -> ExitStatus:
         run_report.show(report, console())
     if request.trace:
         _write_trace(request.trace, report.story)
+    if request.html:
+        write_text(request.html, as_html(report))
     outcome = report.outcome
     if request.expect is None:
         return outcome.status
@@ -117,14 +121,14 @@ def _run(request: Request, script: scripts.Script) -> run_report.RunReport:
                     progress=advance,
                 )
             story = (
-                _tell_worst(experiment, outcome, holds, request.step) if outcome.witnesses else None
+                tell_worst(experiment, outcome, holds, request.step) if outcome.witnesses else None
             )
         else:
             with counter("orders tried") as advance:
                 outcome = experiment.explore(
                     strategy, faults[0], limit=request.max_schedules, progress=advance
                 )
-            story = _tell_worst(experiment, outcome, holds, request.step)
+            story = tell_worst(experiment, outcome, holds, request.step)
         mode = "free" if request.free else "replay" if token else "enumeration"
         mode = "search" if request.search else mode
         return run_report.RunReport(
@@ -166,7 +170,7 @@ def _replay(
         return Outcome(exhausted=False, problem=problem), None
 
 
-def _tell_worst(experiment: Experiment, outcome: Outcome, holds: Holds, step: bool) -> Story | None:
+def tell_worst(experiment: Experiment, outcome: Outcome, holds: Holds, step: bool) -> Story | None:
     token = outcome.witnesses[0].token if outcome.witnesses else outcome.example
     if token is None or outcome.problem:
         return None

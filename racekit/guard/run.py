@@ -20,6 +20,7 @@ class Options:
     update_baseline: bool = False
     json: str | None = None
     sarif: str | None = None
+    html: str | None = None
 
 
 class Run:
@@ -34,6 +35,8 @@ class Run:
             for file, export in ((options.json, exports.as_json), (options.sarif, exports.as_sarif))
             if file
         ]
+        self.html_file = Path(options.html).absolute() if options.html else None
+        """The runner writes it, since `reports` is a layer above this one."""
         self._known = baseline.read(self._baseline)
 
     def failing(self, results: Results) -> list[Violation]:

@@ -9,7 +9,7 @@ from racekit.findings import ExitStatus, Kind
 from racekit.lab import faults
 from racekit.lab.experiment import Experiment
 from racekit.lab.faults import Fault
-from racekit.lab.outcomes import Outcome
+from racekit.lab.outcomes import Outcome, Story
 from racekit.lab.strategies import Strategy
 
 _WITH_NO_FAILURE = (faults.NONE, faults.ROLLBACK, faults.SAVEPOINT_ROLLBACK)
@@ -21,6 +21,8 @@ class Cell:
     strategy: str
     fault: Fault
     outcome: Outcome
+    story: Story | None = None
+    """The worst schedule, if it was replayed."""
 
     @property
     def undecided(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from racekit.findings import Kind, Moment
 from racekit.lab import phrases
 from racekit.lab.bench import Bench
 from racekit.lab.ledger import Record
+from racekit.lab.own_writes import OwnWrites, States
 from racekit.lab.players import Player
 from racekit.lab.scenario import MISSING, PRESENT, Row
 from racekit.lab.scheduler import Actor
@@ -27,6 +29,8 @@ class Narrator:
         self._process = process
         self._committed: dict[Watch, dict[str, str]] = {}
         self._committed_at: list[dict[Watch, dict[str, str]]] = []
+        self._own: dict[str, OwnWrites] = defaultdict(OwnWrites)
+        self._own_at: dict[int, States] = {}
         self._marks: dict[tuple[str, str], int] = {}
         self._sending: dict[Actor, tuple[Player, Statement]] = {}
         self._transactions: dict[object, str] = {}
@@ -49,6 +53,7 @@ class Narrator:
             replace(
                 moment,
                 committed=committed[subject.watch].get(subject.key, MISSING),
+                uncommitted=self._own_at.get(index, {}).get((subject.watch, subject.key)),
                 culprit=index == culprit,
             )
             for index, (moment, committed) in enumerate(
@@ -81,6 +86,7 @@ class Narrator:
             self._look_if_committed(player)
             return
         self._log(player, kind, savepoint=name)
+        self._own[player.lane.name].follow(kind, name)
         if kind is EventKind.COMMIT:
             self._look()
         # A worker's implicit BEGIN, and the end of a transaction that only read, are noise.
@@ -100,6 +106,11 @@ class Narrator:
             expected = record and declared in record.job.effects and write.key == record.key
             if expected and write.state == PRESENT:
                 self._log(player, EventKind.EFFECT, record, effect=declared.label)
+        if player.lane.link.transaction:
+            own = self._own[player.lane.name]
+            own.add(write)
+            # The statement that wrote has been told already.
+            self._own_at[len(self.moments) - 1] = own.states
         self._look_if_committed(player)
 
     def requested(self, player: Player, record: Record) -> None:
@@ -165,6 +176,8 @@ class Narrator:
     def crashed(self, player: Player) -> None:
         self._log(player, EventKind.CRASH)
         self._say(player, EventKind.CRASH, f"the {player.role} dies")
+        self._own[player.lane.name].follow(EventKind.CRASH)
+        self.moments[-1] = replace(self.moments[-1], in_transaction=False)
 
     def struck(self, player: Player, what: str) -> None:
         self._say(player, EventKind.CRASH, what)
@@ -191,7 +204,13 @@ class Narrator:
         if about and kind:
             self._marks.setdefault((about.id, kind), len(self.moments))
         site = self._bench.script.current_site()
-        self.moments.append(Moment(player.lane.name, kind, text, site=site))
+        lane, job_id = player.lane.name, about.id if about else None
+        ending = kind in (EventKind.COMMIT, EventKind.ROLLBACK)
+        inside = kind is EventKind.BEGIN or (bool(player.lane.link.transaction) and not ending)
+        self._own_at[len(self.moments)] = self._own[lane].states
+        self.moments.append(
+            Moment(lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
+        )
         self._committed_at.append(self._committed)
 
     def _log(

@@ -8,6 +8,9 @@ from enum import StrEnum
 
 from racekit.findings import Certainty, ExitStatus, Finding, Moment
 
+DURATION_STEP = 1.15
+"""Durations are counted in bins, each this much longer than the last."""
+
 
 class FileProblem(StrEnum):
     EMPTY = "empty"
@@ -49,6 +52,24 @@ class Example:
 
 
 @dataclass(frozen=True, slots=True)
+class Durations:
+    """How long one job class's successes took, in microseconds."""
+
+    job: str
+    bins: Mapping[int, int]
+    """The number of jobs from each bin's `edge` up to the next."""
+    fast_below: float | None
+    """Where the too-fast cluster ends, if there is one."""
+
+    @staticmethod
+    def edge(bin_number: float) -> float:
+        return float(DURATION_STEP**bin_number)
+
+    def is_too_fast(self, bin_number: int) -> bool:
+        return self.edge(bin_number + 0.5) < (self.fast_below or 0)
+
+
+@dataclass(frozen=True, slots=True)
 class Analysis:
     files: Sequence[FileCoverage]
     jobs: int
@@ -60,6 +81,9 @@ class Analysis:
     """Findings that the selection left out."""
     selection_matches: bool = True
     """Whether any job in the logs is one that the user asked about."""
+    durations: Sequence[Durations] = ()
+    start_gaps: Sequence[int] = ()
+    """Microseconds from a finding's commit to its job's start. Negative is before the commit."""
 
     @property
     def lines(self) -> int:

@@ -18,3 +18,5 @@ class Options:
     progress: Callable[[int, int | None], None] = lambda done, total: None
     """Called with the bytes read so far, and the total if it is known."""
     selection: Selection = field(default_factory=Selection)
+    measure: bool = False
+    """Whether to gather `Analysis.durations` and `start_gaps`, which costs another pass."""

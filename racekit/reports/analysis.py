@@ -12,21 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import Certainty, ExitStatus, Finding, Kind
+from racekit.findings import MEANINGS, Certainty, ExitStatus, Finding, Kind, Moment
 from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports import advice
 from racekit.reports.console import console, count, plain
 from racekit.reports.timeline import timeline
 
-_MEANINGS = {
-    Kind.PHANTOM: "The job was published for a write that was rolled back.",
-    Kind.LOST: "The write committed, and its job never started.",
-    Kind.STALE: "The job started after the commit and still read the old state.",
-    Kind.EARLY: "The job read the state from before the commit.",
-    Kind.DUPLICATE: "The job's effect happened more than once.",
-    Kind.LATENT: "The job was published before the commit. No harm was seen this time.",
-}
+TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "effect lost", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
 _EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its effect happened."}
 _PROBLEMS = {
@@ -43,7 +36,7 @@ def show(analysis: Analysis, csv: Path | None = None) -> None:
         terminal.print(part)
     # Unwrapped, so that a long path stays in one piece.
     for file in analysis.files:
-        terminal.print(_coverage(file), soft_wrap=True)
+        terminal.print(coverage(file), soft_wrap=True)
 
 
 def show_notices(analysis: Analysis) -> None:
@@ -53,27 +46,19 @@ def show_notices(analysis: Analysis) -> None:
         errors.print(plain(notice), soft_wrap=True)
     for file in analysis.files:
         if file.problem or file.lines_cut:
-            errors.print(_coverage(file), soft_wrap=True)
+            errors.print(coverage(file), soft_wrap=True)
 
 
 def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
-    yield _headline(analysis)
+    yield headline(analysis)
     if analysis.filtered_out:
         yield f"The filters leave out {count(analysis.filtered_out, 'finding')}."
     if analysis.findings:
-        yield from ("", _totals(analysis.findings))
+        yield from ("", _totals_table(analysis.findings))
     for example in analysis.examples:
         yield from _example(example, [file.file for file in analysis.files])
-    stacks = advice.stacks_of(analysis.files)
-    for fix in advice.fixes((example.finding.kind for example in analysis.examples), stacks):
-        yield from _advice("Fix: ", "bold", fix)
-    if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
-        yield from _advice(f"{count(suspects, 'suspect')}: ", "yellow", advice.for_suspects(stacks))
-    for doubt, jobs in analysis.undecided.items():
-        signal = advice.missing_signal(doubt, stacks)
-        yield from _advice(f"{count(jobs, 'job')} undecided: ", "yellow", signal)
-    for notice in analysis.notices:
-        yield from _advice("Note: ", "yellow", (notice, ()))
+    for label, style, said in remarks(analysis):
+        yield from _advice(f"{label}: ", style, said)
     if csv:
         yield from ("", plain(f"Wrote {count(len(analysis.findings), 'finding')} to {csv}."))
     elif len(analysis.findings) > len(analysis.examples):
@@ -81,7 +66,20 @@ def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
     yield ""
 
 
-def _headline(analysis: Analysis) -> Text:
+def remarks(analysis: Analysis) -> Iterator[tuple[str, str, advice.Advice]]:
+    """The fixes, and what the logs left open, each with its label and style."""
+    stacks = advice.stacks_of(analysis.files)
+    for fix in advice.fixes((example.finding.kind for example in analysis.examples), stacks):
+        yield "Fix", "bold", fix
+    if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
+        yield count(suspects, "suspect"), "yellow", advice.for_suspects(stacks)
+    for doubt, jobs in analysis.undecided.items():
+        yield f"{count(jobs, 'job')} undecided", "yellow", advice.missing_signal(doubt, stacks)
+    for notice in analysis.notices:
+        yield "Note", "yellow", (notice, ())
+
+
+def headline(analysis: Analysis) -> Text:
     jobs = count(analysis.jobs, "job")
     if analysis.exit_status is ExitStatus.FOUND:
         return plain(f"{count(len(analysis.findings), 'finding')} in {jobs}.", "bold red")
@@ -101,44 +99,64 @@ def _headline(analysis: Analysis) -> Text:
     return plain(f"Inconclusive: {seen}.", "bold yellow")
 
 
-def _totals(findings: Sequence[Finding]) -> Table:
-    totals = Counter((f.job, f.kind, f.certainty) for f in findings)
+def totals(findings: Sequence[Finding]) -> Iterator[tuple[str, ...]]:
+    groups = Counter((f.job, f.kind, f.certainty) for f in findings)
     losses = Counter((f.job, f.kind, f.certainty) for f in findings if f.effect_lost)
     rescues = Counter((f.job, f.kind, f.certainty) for f in findings if f.rescued)
     by_job = Counter(finding.job for finding in findings)
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("job", overflow="fold")
-    for heading in ("kind", "certainty"):
-        table.add_column(heading, no_wrap=True)
-    for heading in ("jobs", "effect lost", "rescued"):
-        table.add_column(heading, justify="right", no_wrap=True)
     kinds, certainties = list(Kind), list(Certainty)
     for group in sorted(
-        totals, key=lambda g: (-by_job[g[0]], g[0], kinds.index(g[1]), certainties.index(g[2]))
+        groups, key=lambda g: (-by_job[g[0]], g[0], kinds.index(g[1]), certainties.index(g[2]))
     ):
-        numbers = (f"{counts[group]:,}" for counts in (totals, losses, rescues))
-        table.add_row(*map(plain, group), *numbers)
+        yield *group, *(f"{counts[group]:,}" for counts in (groups, losses, rescues))
+
+
+def _totals_table(findings: Sequence[Finding]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    job, kind, certainty, *numbers = TOTALS_HEADINGS
+    table.add_column(job, overflow="fold")
+    for heading in (kind, certainty):
+        table.add_column(heading, no_wrap=True)
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in totals(findings):
+        table.add_row(*map(plain, row))
     return table
 
 
 def _example(example: Example, files: list[str]) -> Iterator[RenderableType]:
     finding = example.finding
-    entity = f" for {finding.entity}" if finding.entity else ""
     style = "bold red" if finding.certainty is Certainty.PROVEN else "bold yellow"
-    yield from ("", plain(f"{finding.kind} ({finding.certainty}): {finding.job}{entity}", style))
+    yield from ("", plain(title(finding), style))
+    if known := details(finding):
+        yield plain(known, "dim")
+    yield timeline(with_short_sites(example.moments, files), show_sites=True)
+    yield plain(meaning(finding))
+
+
+def title(finding: Finding) -> str:
+    entity = f" for {finding.entity}" if finding.entity else ""
+    return f"{finding.kind} ({finding.certainty}): {finding.job}{entity}"
+
+
+def details(finding: Finding) -> str:
     time = f"at {finding.time:%Y-%m-%d %H:%M:%S} UTC" if finding.time else None
-    if details := " ".join(filter(None, (finding.job_id and f"job {finding.job_id}", time))):
-        yield plain(details, "dim")
-    # Directories would crowd out the lanes, so they are shown only where names alone clash.
-    moments = example.moments
-    if len({Path(file).name for file in files}) == len(set(files)):
-        moments = [
-            replace(one, site=one.site and Site(Path(one.site.file).name, one.site.line))
-            for one in moments
-        ]
-    yield timeline(moments, show_sites=True)
+    return " ".join(filter(None, (finding.job_id and f"job {finding.job_id}", time)))
+
+
+def meaning(finding: Finding) -> str:
     effect = " A retry rescued it." if finding.rescued else _EFFECTS.get(finding.effect_lost, "")
-    yield plain(_HEDGES[finding.certainty] + _MEANINGS[finding.kind] + effect)
+    return _HEDGES[finding.certainty] + MEANINGS[finding.kind] + effect
+
+
+def with_short_sites(moments: Sequence[Moment], files: list[str]) -> Sequence[Moment]:
+    """Directories would crowd out the lanes, so they are kept only where names alone clash."""
+    if len({Path(file).name for file in files}) < len(set(files)):
+        return moments
+    return [
+        replace(one, site=one.site and Site(Path(one.site.file).name, one.site.line))
+        for one in moments
+    ]
 
 
 def _advice(label: str, style: str, said: advice.Advice) -> Iterator[RenderableType]:
@@ -147,7 +165,7 @@ def _advice(label: str, style: str, said: advice.Advice) -> Iterator[RenderableT
     yield from (plain(f"    {line}", "cyan") for line in code)
 
 
-def _coverage(file: FileCoverage) -> Text:
+def coverage(file: FileCoverage) -> Text:
     formats = f" ({', '.join(file.formats)})" if file.formats else ""
     share = f"{file.lines_understood:,} of {count(file.lines, 'line')}"
     text = f"{file.file}: {share} understood{formats}."

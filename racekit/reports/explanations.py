@@ -7,6 +7,10 @@ from racekit.lab.outcomes import Verdict
 from racekit.lab.scenario import MISSING, PRESENT
 
 
+def title(verdict: Verdict) -> str:
+    return f"{verdict.kind}, effect lost" if verdict.effect_lost else f"{verdict.kind}"
+
+
 def what_happened(verdict: Verdict) -> str:
     job, entity = verdict.job, verdict.entity
     match verdict.kind:

@@ -69,7 +69,7 @@ def as_json(cells: Sequence[Cell]) -> dict[str, object]:
                 "strategy": cell.strategy,
                 "fault": cell.fault.name,
                 "applies": cell.outcome.applies,
-                "reason": cell.outcome.not_applicable or _doubt(cell),
+                "reason": cell.outcome.not_applicable or doubt_about(cell),
                 "schedules": cell.outcome.schedules,
                 "exhausted": cell.outcome.exhausted,
                 "anomalies": cell.outcome.anomalies,
@@ -130,7 +130,7 @@ def notes(cells: Sequence[Cell]) -> Iterator[str]:
     for reason in dict.fromkeys(r for r in reasons if not r.startswith("the fault")):
         yield f"Some cells cannot apply: {reason}."
     for cell in cells:
-        if doubt := _doubt(cell):
+        if doubt := doubt_about(cell):
             yield f"{UNDECIDED} {cell.scenario}, {cell.strategy}, {cell.fault.name}: {doubt}"
 
 
@@ -154,7 +154,7 @@ def _advice(choice: Choice | None) -> str:
     )
 
 
-def _doubt(cell: Cell) -> str | None:
+def doubt_about(cell: Cell) -> str | None:
     outcome = cell.outcome
     if outcome.problem:
         return str(outcome.problem)

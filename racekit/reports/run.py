@@ -38,6 +38,12 @@ class RunReport:
     def fault(self) -> str:
         return ",".join(fault.name for fault in self.faults)
 
+    @property
+    def worst(self) -> Verdict | None:
+        if self.story:
+            return self.story.subject
+        return self.outcome.witnesses[0].verdict if self.outcome.witnesses else None
+
 
 def as_json(report: RunReport) -> dict[str, object]:
     outcome, story = report.outcome, report.story
@@ -66,7 +72,7 @@ def as_json(report: RunReport) -> dict[str, object]:
             for witness in outcome.witnesses
             if witness.verdict.kind
         ],
-        "inconclusive": _doubts(report),
+        "inconclusive": doubts_about(report),
         "timeline": [
             {"lane": m.lane, "text": m.text, "committed": m.committed, "culprit": m.culprit}
             for m in (story.moments if story else ())
@@ -84,27 +90,28 @@ def show(report: RunReport, console: Console) -> None:
         console.print()
         console.print(timeline(story.moments, entity=story.subject.entity if story.subject else ""))
     console.print()
-    worst = story.subject if story else outcome.witnesses[0].verdict if outcome.witnesses else None
-    # A harmless verdict from a search that broke off would bury the reason.
-    buries = outcome.problem and not outcome.anomalies
-    if worst and worst.kind and not worst.unexplained and not buries:
-        _show_finding(report, worst, console)
-    elif not _doubts(report):
-        console.print(Text("clean", "bold green") + ": " + explanations.clean(worst))
-    for doubt in _doubts(report):
+    if finding := finding_of(report):
+        _show_finding(report, finding, console)
+    elif not doubts_about(report):
+        console.print(Text("clean", "bold green") + ": " + explanations.clean(report.worst))
+    for doubt in doubts_about(report):
         console.print(Text("inconclusive", "bold yellow") + ": " + plain(doubt))
     if outcome.schedules:
-        console.print(_coverage(report))
+        console.print(coverage(report))
         console.print(plain(f"Server: {report.server}."))
     if story:
-        console.print(
-            Text("Replay: ", "bold") + _command(report, "--replay", story.token), soft_wrap=True
-        )
+        replay = command(report, "--replay", story.token)
+        console.print(Text("Replay: ", "bold") + plain(replay), soft_wrap=True)
 
 
-def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None:
-    harmless = verdict.kind is Kind.LATENT
-    title = f"{verdict.kind}, effect lost" if verdict.effect_lost else f"{verdict.kind}"
+def finding_of(report: RunReport) -> Verdict | None:
+    worst = report.worst
+    # A harmless verdict from a search that broke off would bury the reason.
+    buries = report.outcome.problem and not report.outcome.anomalies
+    return worst if worst and worst.kind and not worst.unexplained and not buries else None
+
+
+def account(report: RunReport, verdict: Verdict) -> str:
     sentences = explanations.what_happened(verdict)
     if verdict.kind is Kind.PHANTOM and report.strategy.name != "inline":
         sentences += " A rollback cannot take a job back from its queue."
@@ -112,19 +119,32 @@ def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None
         verdict.kind is Kind.DUPLICATE and report.strategy.polled_by
     ):
         sentences += f" {report.strategy.why_it_fails}"
-    console.print(Text(title, "bold yellow" if harmless else "bold red") + ": " + plain(sentences))
+    return sentences
+
+
+def sites(verdict: Verdict) -> dict[str, Site]:
+    named = {"begin": verdict.opened_at, "enqueue": verdict.enqueued_at, "read": verdict.read_at}
+    return {label: site for label, site in named.items() if site}
+
+
+def command_to_try(report: RunReport, verdict: Verdict) -> str | None:
+    better = explanations.strategy_to_try(verdict)
+    if better in (None, report.strategy.name) or len(report.faults) != 1:
+        return None
+    fault = () if report.faults == [NONE] else ("--fault", report.fault)
+    return command(report, "--strategy", better, *fault)
+
+
+def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None:
+    style = "bold yellow" if verdict.kind is Kind.LATENT else "bold red"
+    console.print(Text(explanations.title(verdict), style) + ": " + plain(account(report, verdict)))
     console.print()
-    sites = {"begin": verdict.opened_at, "enqueue": verdict.enqueued_at, "read": verdict.read_at}
-    for label, site in sites.items():
-        if site:
-            console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
+    for label, site in sites(verdict).items():
+        console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
     console.print()
     console.print(Text("Fix: ", "bold") + plain(explanations.fix(verdict)))
-    better = explanations.strategy_to_try(verdict)
-    if better not in (None, report.strategy.name) and len(report.faults) == 1:
-        fault = () if report.faults == [NONE] else ("--fault", report.fault)
-        command = _command(report, "--strategy", better, *fault)
-        console.print(Text("Try it: ", "bold") + command, soft_wrap=True)
+    if better := command_to_try(report, verdict):
+        console.print(Text("Try it: ", "bold") + plain(better), soft_wrap=True)
 
 
 def _source_line(label: str, site: Site) -> Text:
@@ -133,7 +153,7 @@ def _source_line(label: str, site: Site) -> Text:
     return Text(f"  {label:8}", "bold") + plain(where, "cyan") + "  " + plain(code)
 
 
-def _doubts(report: RunReport) -> list[str]:
+def doubts_about(report: RunReport) -> list[str]:
     outcome, doubts = report.outcome, []
     if outcome.problem:
         doubts.append(str(outcome.problem))
@@ -153,7 +173,7 @@ def _doubts(report: RunReport) -> list[str]:
     return doubts
 
 
-def _coverage(report: RunReport) -> str:
+def coverage(report: RunReport) -> str:
     outcome = report.outcome
     if report.mode == "replay":
         return "This is one schedule, replayed."
@@ -167,8 +187,8 @@ def _coverage(report: RunReport) -> str:
         return f"The bug showed in {rate} ({share:.1%})" + (f": {kinds}." if kinds else ".")
     tried = count(outcome.schedules, "distinct order")
     extent = f"Exhaustive search, {tried}" if outcome.exhausted else f"Not exhaustive, {tried}"
-    return f"{extent}: {kinds or ('no finding' if _doubts(report) else 'all clean')}."
+    return f"{extent}: {kinds or ('no finding' if doubts_about(report) else 'all clean')}."
 
 
-def _command(report: RunReport, *options: object) -> Text:
-    return plain(shlex.join(["racekit", "run", report.script.name, *map(str, options)]))
+def command(report: RunReport, *options: object) -> str:
+    return shlex.join(["racekit", "run", report.script.name, *map(str, options)])

@@ -21,7 +21,9 @@ from racekit.guard import blocks, text
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results
 from racekit.guard.run import Options, Run
+from racekit.output import write_text
 from racekit.probes.patches import Function, Patches
+from racekit.reports.html.guard import as_html
 
 # Under --parallel, workers learn the options from this, and leave their results beside them.
 _FOLDER_VARIABLE = "RACEKIT_RUN_FOLDER"
@@ -58,6 +60,7 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
         option("--racekit-mode", choices=["fail", "report"], help="report fails no test.")
         option("--racekit-json", metavar="FILE", help="Write racekit's results as JSON.")
         option("--racekit-sarif", metavar="FILE", help="Write racekit's results as SARIF.")
+        option("--racekit-html", metavar="FILE", help="Write a self-contained HTML report.")
         option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")
         option("--racekit-update-baseline", action="store_true", help="Record today's findings.")
 
@@ -75,6 +78,8 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
                 narrowed = test_labels or any(getattr(self, name) for name in _NARROWING)
                 run.skipped_some = getattr(self, "_skipped_some", True)
                 summary = run.finish(complete=not (failures or narrowed))
+                if run.html_file:
+                    write_text(run.html_file, as_html(summary))
         except RacekitError as error:
             raise CommandError(f"racekit: {error}") from None
         lines = [*text.report(summary, everything=self.verbosity > 1), text.verdict(summary)]

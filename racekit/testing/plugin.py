@@ -20,6 +20,7 @@ _IMPLY_THE_GUARD = (
     "racekit_prove",
     "racekit_json",
     "racekit_sarif",
+    "racekit_html",
     "racekit_update",
 )
 
@@ -31,6 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--racekit-prove", action="store_true", help="Run each flagged job, to show the harm.")
     option("--racekit-json", metavar="FILE", help="Write the results as JSON.")
     option("--racekit-sarif", metavar="FILE", help="Write the results as SARIF.")
+    option("--racekit-html", metavar="FILE", help="Write a self-contained HTML report.")
     option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")
     option(
         "--racekit-update-baseline",

@@ -12,6 +12,8 @@ from racekit.guard import text
 from racekit.guard.results import Results
 from racekit.guard.run import Run
 from racekit.guard.summary import Summary
+from racekit.output import write_text
+from racekit.reports.html.guard import as_html
 
 ATTACHED_RESULTS = "racekit_results"
 _NARROWING_OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
@@ -45,6 +47,8 @@ class Reporting:
             return
         try:
             self._summary = self._run.finish(complete=exitstatus == 0 and self._ran_everything())
+            if self._run.html_file:
+                write_text(self._run.html_file, as_html(self._summary))
         except RacekitError as error:
             self._error, session.exitstatus = error, pytest.ExitCode.USAGE_ERROR
 

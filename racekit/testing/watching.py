@@ -57,6 +57,7 @@ class Watching:
             option.racekit_update,
             option.racekit_json,
             option.racekit_sarif,
+            option.racekit_html,
         )
         with _as_usage_error():
             self._run = Run(self.guard, options)

@@ -12,6 +12,7 @@ from racekit.findings import Certainty, Finding, Kind
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage
 from racekit.logs.checker.attribution import attribute_statements
 from racekit.logs.checker.examples import examples
+from racekit.logs.checker.measures import durations, start_gaps
 from racekit.logs.checker.notices import about_clocks
 from racekit.logs.checker.speeds import find_speeds
 from racekit.logs.engine import Database, exists, sql
@@ -67,6 +68,8 @@ def check(
         notices=[*notices, *about_clocks(database, names, compared=examined)],
         filtered_out=found - len(findings),
         selection_matches=not selection or bool(findings) or selection.matches_a_job(database),
+        durations=durations(database) if options.measure else (),
+        start_gaps=start_gaps(database, findings) if options.measure else (),
     )
 
 

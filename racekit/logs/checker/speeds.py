@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
+from racekit.logs.analysis import DURATION_STEP
 from racekit.logs.engine import Database
 
-_STEP = 1.15
-"""Durations are counted in bins, each this much longer than the last."""
 _FEWEST_JOBS = 6
 _VALLEY_BINS = 2
 _FAR = 6
@@ -21,7 +20,7 @@ def find_speeds(database: Database) -> None:
     rows = database.execute(
         "SELECT class, floor(ln(greatest(duration, 1)) / ln(?))::INTEGER, count(*) FROM overview "
         "WHERE duration IS NOT NULL AND class IS NOT NULL GROUP BY ALL ORDER BY ALL",
-        [_STEP],
+        [DURATION_STEP],
     ).fetchall()
     limits = {
         job_class: fast_below({number: jobs for _, number, jobs in bins})
@@ -63,7 +62,7 @@ def fast_below(bins: Mapping[int, int]) -> float | None:
     # Beside a tall cluster, the foot of the useful path passes for a valley too.
     last_run = next(edge for edge in reversed(valleys) if edge - 1 not in valleys)
     emptiest = min(reversed(range(last_run, valleys[-1] + 1)), key=crowd)
-    return float(_STEP ** (emptiest + 1))
+    return float(DURATION_STEP ** (emptiest + 1))
 
 
 def _quantile(bins: Mapping[int, int], share: float) -> int:

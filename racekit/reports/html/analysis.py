@@ -1,0 +1,70 @@
+"""The page of `racekit analyze`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from racekit.findings import Certainty, ExitStatus
+from racekit.logs.analysis import Analysis, Example
+from racekit.reports import analysis as wording
+from racekit.reports.console import count
+from racekit.reports.html import log_charts
+from racekit.reports.html.log_table import findings_table
+from racekit.reports.html.markup import Content, labelled, table, tag
+from racekit.reports.html.page import Tone, banner, page
+from racekit.reports.html.timeline import timeline
+
+_TONES = {ExitStatus.FOUND: Tone.BAD, ExitStatus.NOTHING_FOUND: Tone.GOOD}
+_MOST_CLASSES = 60
+
+
+def as_html(analysis: Analysis) -> str:
+    lines = f"{analysis.lines_understood:,} of {count(analysis.lines, 'line')} understood"
+    subtitle = f"{lines}, in {count(len(analysis.files), 'file')}."
+    return page("Log analysis", subtitle, _parts(analysis), scripts=["findings.js"])
+
+
+def _parts(analysis: Analysis) -> Iterator[Content]:
+    yield banner(_TONES.get(analysis.exit_status, Tone.DOUBT), wording.headline(analysis).plain)
+    if analysis.filtered_out:
+        yield tag("p", f"The filters leave out {count(analysis.filtered_out, 'finding')}.")
+    if analysis.findings:
+        yield table("Totals", wording.TOTALS_HEADINGS, wording.totals(analysis.findings))
+        charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)
+        yield tag("div", charts, class_="side-by-side")
+    for label, _, (sentence, code) in wording.remarks(analysis):
+        yield labelled(label, sentence), tag("pre", "\n".join(code)) if code else None
+    if analysis.examples:
+        yield tag("h2", "The clearest finding of each kind")
+    for example in analysis.examples:
+        yield _example(example, [file.file for file in analysis.files])
+    yield _durations(analysis)
+    if analysis.findings:
+        yield findings_table(analysis)
+    yield tag("h2", "What was read")
+    yield tag("ul", (tag("li", wording.coverage(file).plain) for file in analysis.files))
+
+
+def _example(example: Example, files: list[str]) -> Content:
+    finding = example.finding
+    tone = Tone.BAD if finding.certainty is Certainty.PROVEN else Tone.DOUBT
+    details = tag("p", wording.details(finding), class_="muted")
+    return (
+        banner(tone, wording.title(finding), wording.meaning(finding), details),
+        timeline(wording.with_short_sites(example.moments, files), finding.kind),
+    )
+
+
+def _durations(analysis: Analysis) -> Iterator[Content]:
+    if not analysis.durations:
+        return
+    classes = sorted(analysis.durations, key=lambda d: (not d.fast_below, -sum(d.bins.values())))
+    yield tag("h2", "How long successful jobs took")
+    yield tag(
+        "p",
+        "Every job in the logs, on a logarithmic scale. A cluster far faster than the rest often "
+        "holds jobs that found nothing to do, which a legitimate skip does too.",
+    )
+    yield tag("div", map(log_charts.durations, classes[:_MOST_CLASSES]), class_="side-by-side")
+    if len(classes) > _MOST_CLASSES:
+        yield tag("p", f"Only {_MOST_CLASSES} of {len(classes):,} job classes are plotted.")

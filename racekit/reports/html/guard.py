@@ -1,0 +1,98 @@
+"""The page of `pytest --racekit-html`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from racekit.events import EventKind
+from racekit.findings import Kind, Moment
+from racekit.guard import text
+from racekit.guard.project import Project
+from racekit.guard.results import Proof, Violation
+from racekit.guard.summary import Summary
+from racekit.reports.html.markup import Content, Markup, labelled, tag
+from racekit.reports.html.page import Tone, banner, page
+from racekit.reports.html.source import excerpt
+from racekit.reports.html.timeline import timeline
+
+_REQUEST_VERBS = {
+    "opens": EventKind.BEGIN,
+    "enqueues": EventKind.PUBLISHED,
+    "commits": EventKind.COMMIT,
+}
+
+
+def as_html(summary: Summary) -> str:
+    subtitle = "Jobs that the tests saw enqueued before their transaction had committed."
+    return page(f"Guard report for {summary.project.root.name}", subtitle, _parts(summary))
+
+
+def _parts(summary: Summary) -> Iterator[Content]:
+    project, results = summary.project, summary.results
+    tone = Tone.BAD if summary.new else Tone.DOUBT if summary.inconclusive else Tone.GOOD
+    yield banner(tone, text.verdict(summary))
+    groups = {"Findings": summary.new, "In the baseline": summary.known, "Allowed": summary.allowed}
+    for title, violations in groups.items():
+        if violations:
+            yield tag("h2", title)
+        for violation in violations:
+            heading = tag("summary", text.headline(violation))
+            yield tag("details", heading, _finding(violation, project), open=title == "Findings")
+    yield _list(
+        "Advice",
+        [
+            (tag("code", str(item.site)), " ", tag("b", item.rule), f": {item.message}")
+            for _, item in sorted(results.advice.items())
+        ],
+    )
+    yield _list(
+        "Enqueue calls that no test reached",
+        [(f"{place} ", tag("code", project.quote(place))) for place in summary.not_reached],
+    )
+    yield _list(
+        "Baseline entries that were not found",
+        [f"{fate}: {e.job} in {e.function}, from {e.caller}" for e, fate in summary.gone.items()],
+    )
+    yield _list("Not observed", sorted(results.blind_spots))
+    if summary.baseline_change:
+        yield tag("p", summary.baseline_change)
+
+
+def _finding(violation: Violation, project: Project) -> Iterator[Content]:
+    site, *callers = violation.calls
+    if violation.allowed_because:
+        yield labelled("Allowed", violation.allowed_because)
+    ends = {
+        f"Opened by {violation.opened_by}": violation.opened_at,
+        f"Enqueued in {site.function} ({violation.library})": site,
+    }
+    sources = (excerpt(title, p.file, project.root / p.file, p.line) for title, p in ends.items())
+    yield tag("div", sources, class_="side-by-side")
+    if callers:
+        yield labelled("Called from", ", from ".join(f"{p} in {p.function}" for p in callers))
+    yield labelled("Written and uncommitted", ", ".join(violation.tables))
+    yield (tag("p", note) for note in violation.notes)
+    if proof := violation.proof:
+        yield labelled("Proof" if proof.kind else "Not proven", proof.words)
+        if proof.timeline:
+            yield _proof_timeline(proof)
+    yield tag("h3", "Fix"), tag("pre", violation.fix)
+    yield labelled("What that leaves open", violation.leaves_open)
+    if violation.tests:
+        tests = tag("ul", (tag("li", tag("code", test)) for test in violation.tests))
+        yield tag("details", tag("summary", f"Tests that reach it: {len(violation.tests)}"), tests)
+
+
+def _proof_timeline(proof: Proof) -> Markup:
+    moments = [
+        Moment(who, EventKind.START, what, culprit=True)
+        if who == "worker"
+        else Moment(who, _REQUEST_VERBS.get(what.partition(" ")[0]), what)
+        for who, what in proof.timeline
+    ]
+    return timeline(moments, Kind.EARLY)
+
+
+def _list(title: str, entries: Sequence[Content]) -> Content:
+    items = tag("ul", (tag("li", entry) for entry in entries))
+    return (tag("h2", title), items) if entries else None

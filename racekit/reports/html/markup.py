@@ -1,0 +1,63 @@
+"""Builds HTML in which every string is text unless it is `Markup`."""
+
+from __future__ import annotations
+
+import html
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+# Control characters would be invisible, and a lone surrogate cannot be written as UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Markup(str):
+    """HTML that is already escaped. Any operation on it gives a plain string again."""
+
+
+Content: TypeAlias = "str | Iterable[Content] | None"
+
+
+def tag(name: str, /, *children: Content, **attributes: str | int | None) -> Markup:
+    """`class_` becomes `class`, and `aria_label` `aria-label`. None and False are left out."""
+    written = "".join(
+        f" {key.rstrip('_').replace('_', '-')}"
+        + ("" if value is True else f'="{_escaped(str(value))}"')
+        for key, value in attributes.items()
+        if value is not None and value is not False
+    )
+    return Markup(f"<{name}{written}>{join(children)}" + f"</{name}>" * (name != "input"))
+
+
+def join(content: Content) -> Markup:
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str):
+        return Markup(_escaped(content))
+    return Markup("".join(map(join, content or ())))
+
+
+def json_island(element_id: str, value: object) -> Markup:
+    """Data for a script. With no `<` in it, nothing in it can end the element."""
+    text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    return tag("script", Markup(text), type="application/json", id=element_id)
+
+
+def table(label: str, headings: Sequence[str], rows: Iterable[Iterable[Content]]) -> Markup:
+    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
+    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
+    return scrolling(label, tag("table", head, body))
+
+
+def scrolling(label: str, content: Content) -> Markup:
+    """Too wide for a phone, so it scrolls alone, by keyboard too."""
+    return tag("div", content, class_="scrolling", role="region", aria_label=label, tabindex=0)
+
+
+def labelled(label: str, *content: Content) -> Markup:
+    return tag("p", tag("b", f"{label}: "), content)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text))

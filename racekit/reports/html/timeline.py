@@ -1,0 +1,84 @@
+"""The timeline of every HTML report. Its script draws the bands and arrows, and steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from racekit.events import EventKind
+from racekit.findings import Kind, Moment
+from racekit.reports.html.markup import Markup, tag
+
+_ENDINGS = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH)
+_CULPRITS: dict[Kind | None, str] = {
+    Kind.PHANTOM: "phantom job",
+    Kind.LOST: "never delivered",
+    Kind.STALE: "stale read",
+    Kind.EARLY: "stale read",
+    Kind.DUPLICATE: "repeated",
+    Kind.LATENT: "before the commit",
+}
+
+
+def timeline(
+    moments: Sequence[Moment], kind: Kind | None, *, entity: str = "", caveat: str = ""
+) -> Markup:
+    """The last column has the committed state of `entity` if that is known, else the log's line."""
+    lanes = list(dict.fromkeys(moment.lane for moment in moments))
+    has_state = any(moment.committed for moment in moments)
+    aside = f"committed {entity}" if has_state else "line" * any(m.site for m in moments)
+    rows = [
+        tag(
+            "li",
+            tag("b", moment.lane),
+            tag(
+                "p",
+                moment.text,
+                tag("mark", _CULPRITS.get(kind, "goes wrong")) if moment.culprit else None,
+            ),
+            tag("small", moment.committed if has_state else str(moment.site or "")),
+            style=f"--lane:{lanes.index(moment.lane)}",
+            data_kind=moment.kind,
+            data_open=is_open,
+            data_own=moment.uncommitted,
+            data_from=_enqueue_of(moments, index),
+        )
+        for index, (moment, is_open) in enumerate(zip(moments, _open_after(moments), strict=True))
+    ]
+    return tag(
+        "figure",
+        tag("header", (tag("span", lane) for lane in lanes), tag("small", aside)),
+        tag("ol", rows),
+        tag("figcaption", "A band is an open transaction. An arrow is a job's delivery. ", caveat),
+        class_="timeline",
+        style=f"--lanes:{len(lanes)}",
+        data_entity=entity if has_state else None,
+    )
+
+
+def _open_after(moments: Sequence[Moment]) -> Iterator[bool]:
+    """For each moment, whether its lane is left inside a transaction."""
+    is_open: dict[str, bool] = {}
+    for index, moment in enumerate(moments):
+        if moment.in_transaction is not None:
+            is_open[moment.lane] = moment.in_transaction
+        elif moment.kind is EventKind.BEGIN or moment.kind in _ENDINGS:
+            is_open[moment.lane] = moment.kind is EventKind.BEGIN
+        elif moment.kind is EventKind.WRITE and not is_open.get(moment.lane):
+            # Some logs have no BEGIN, but a write that is later committed was in a transaction.
+            later = (one.kind for one in moments[index:] if one.lane == moment.lane)
+            boundary = next((k for k in later if k is EventKind.BEGIN or k in _ENDINGS), None)
+            is_open[moment.lane] = boundary in (EventKind.COMMIT, EventKind.ROLLBACK)
+        yield is_open.get(moment.lane, False)
+
+
+def _enqueue_of(moments: Sequence[Moment], index: int) -> int | None:
+    start = moments[index]
+    if start.kind is not EventKind.START:
+        return None
+    enqueues = (
+        earlier
+        for earlier in reversed(range(index))
+        if moments[earlier].kind in (EventKind.PUBLISHED, EventKind.ENQUEUE_REQUESTED)
+        and moments[earlier].job_id == start.job_id
+    )
+    return next(enqueues, None)
