@@ -19,7 +19,7 @@ from racekit.lab.scripts import describe
 from racekit.lab.strategies.base import Repeat, Retry
 from racekit.lab.watches import Watch, Write
 from racekit.probes.links import Statement
-from racekit.probes.sql import DATA_VERBS
+from racekit.probes.sql import DATA_VERBS, Verb
 
 
 class Narrator:
@@ -77,6 +77,9 @@ class Narrator:
         if statement.error or any(command.verb in DATA_VERBS for command in statement.commands):
             text = "gets the lock" if waited else phrases.statement(statement)
             self._say(player, EventKind.READ, text + phrases.result(statement))
+            # A claim sends its BEGIN in the same round trip, which the link learns only after this.
+            if statement.commands and statement.commands[0].verb is Verb.BEGIN:
+                self.moments[-1] = replace(self.moments[-1], in_transaction=True)
             if phrases.is_read(statement):
                 self._log(player, EventKind.READ, detail=phrases.statement(statement))
 

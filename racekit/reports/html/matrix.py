@@ -38,7 +38,7 @@ def as_html(cells: Sequence[Cell], isolation: Isolation) -> str:
             if cell.outcome.applies
         ),
     ]
-    subtitle = f"{schedules} run under {isolation}. Each cell opens the timeline of its worst."
+    subtitle = f"{schedules} run under {isolation}. Choose a cell to see its worst one."
     return page("Strategies against faults", subtitle, body)
 
 
@@ -64,7 +64,7 @@ def _link(cell: Cell, anchor: str) -> Markup:
 def _detail(cell: Cell, anchor: str, isolation: Isolation) -> Iterator[Content]:
     yield tag("a", "Back to the table", href=f"#to-{anchor}")
     yield tag("h2", f"{cell.scenario}: strategy {cell.strategy}, fault {cell.fault.name}")
-    worst = cell.story and cell.story.subject
+    worst = cell.story.subject if cell.story else None
     if doubt := wording.doubt_about(cell):
         yield banner(Tone.DOUBT, "inconclusive", doubt)
     if worst and worst.kind and not worst.unexplained:

@@ -26,6 +26,7 @@ def timeline(
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
     has_state = any(moment.committed for moment in moments)
     aside = f"committed {entity}" if has_state else "line" * any(m.site for m in moments)
+    deliveries = _deliveries(moments)
     rows = [
         tag(
             "li",
@@ -40,7 +41,7 @@ def timeline(
             data_kind=moment.kind,
             data_open=is_open,
             data_own=moment.uncommitted,
-            data_from=_enqueue_of(moments, index),
+            data_from=deliveries.get(index),
         )
         for index, (moment, is_open) in enumerate(zip(moments, _open_after(moments), strict=True))
     ]
@@ -71,14 +72,17 @@ def _open_after(moments: Sequence[Moment]) -> Iterator[bool]:
         yield is_open.get(moment.lane, False)
 
 
-def _enqueue_of(moments: Sequence[Moment], index: int) -> int | None:
-    start = moments[index]
-    if start.kind is not EventKind.START:
-        return None
-    enqueues = (
-        earlier
-        for earlier in reversed(range(index))
-        if moments[earlier].kind in (EventKind.PUBLISHED, EventKind.ENQUEUE_REQUESTED)
-        and moments[earlier].job_id == start.job_id
-    )
-    return next(enqueues, None)
+def _deliveries(moments: Sequence[Moment]) -> dict[int, int]:
+    """For each start, the moment that it came from. A redelivery has the latest again."""
+    waiting: dict[str | None, list[int]] = {}
+    latest: dict[str | None, int] = {}
+    deliveries = {}
+    for index, moment in enumerate(moments):
+        job = moment.job_id
+        if moment.kind is EventKind.PUBLISHED:
+            waiting.setdefault(job, []).append(index)
+        if moment.kind in (EventKind.PUBLISHED, EventKind.ENQUEUE_REQUESTED):
+            latest[job] = index
+        elif moment.kind is EventKind.START and job in latest:
+            deliveries[index] = waiting[job].pop(0) if waiting.get(job) else latest[job]
+    return deliveries

@@ -40,6 +40,7 @@ function transactionsOf(steps) {
 
 function drawing({ figure, lanes, steps, transactions }) {
   const origin = figure.getBoundingClientRect();
+  if (!origin.width) return [];
   const box = (node) => {
     const { left, top, width, height } = node.getBoundingClientRect();
     const y = top - origin.top - 1;
@@ -81,11 +82,11 @@ function viewOf({ figure, lanes, steps, transactions }, lane, index) {
     const committed = steps[index].aside.textContent;
     return own && own !== committed
       ? `Sees its own uncommitted write to ${entity}: ${own}. ${state}`
-      : `Can see only what is committed of ${entity}: ${committed}. ${state}`;
+      : `Sees no more than is committed of ${entity}: ${committed}. ${state}`;
   }
   const hidden = open.filter((one) => one !== mine).map((one) => lanes[one.lane].textContent);
   return [
-    mine ? "Sees its own uncommitted writes." : "Can see only what is committed.",
+    mine ? "Sees its own uncommitted writes." : "Sees no more than is committed.",
     hidden.length ? `Cannot see the uncommitted writes of ${hidden.join(" or ")}.` : "",
     state,
   ].join(" ");
