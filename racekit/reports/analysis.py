@@ -149,13 +149,16 @@ def meaning(finding: Finding) -> str:
     return _HEDGES[finding.certainty] + MEANINGS[finding.kind] + effect
 
 
-def with_short_sites(moments: Sequence[Moment], files: list[str]) -> Sequence[Moment]:
-    """Directories would crowd out the lanes, so they are kept only where names alone clash."""
-    if len({Path(file).name for file in files}) < len(set(files)):
-        return moments
+def short_names(files: list[str]) -> dict[str, str]:
+    """Directories would crowd out the rest, so they are kept only where names alone clash."""
+    names = {file: Path(file).name for file in files}
+    return names if len(set(names.values())) == len(names) else {file: file for file in files}
+
+
+def with_short_sites(moments: Sequence[Moment], files: list[str]) -> list[Moment]:
+    names = short_names(files)
     return [
-        replace(one, site=one.site and Site(Path(one.site.file).name, one.site.line))
-        for one in moments
+        replace(one, site=one.site and Site(names[one.site.file], one.site.line)) for one in moments
     ]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from racekit.findings import Certainty, Finding, Kind
 from racekit.logs.analysis import Analysis
+from racekit.reports.analysis import short_names
 from racekit.reports.html.markup import Markup, json_island, table, tag
 
 _HEADINGS = ("time, UTC", "job", "entity", "kind", "certainty", "effect", "job id", "evidence")
@@ -13,7 +14,7 @@ _EFFECTS = {True: "lost", False: "not lost", None: "unknown"}
 
 
 def findings_table(analysis: Analysis) -> Markup:
-    files = list(dict.fromkeys(file.file for file in analysis.files))
+    files = short_names([file.file for file in analysis.files])
     numbers = {file: number for number, file in enumerate(files)}
     rows = [_row(finding, numbers) for finding in analysis.findings]
     filters = [
@@ -34,7 +35,7 @@ def findings_table(analysis: Analysis) -> Markup:
         tag("div", filters, class_="controls"),
         tag("div", paging, class_="controls"),
         table("Findings", _HEADINGS, ()),
-        json_island("findings-data", {"files": files, "rows": rows}),
+        json_island("findings-data", {"files": list(files.values()), "rows": rows}),
         id="findings",
     )
 
