@@ -34,6 +34,7 @@ class Narrator:
         self._marks: dict[tuple[str, str], int] = {}
         self._sending: dict[Actor, tuple[Player, Statement]] = {}
         self._transactions: dict[object, str] = {}
+        self._ended: set[object] = set()
         self._clock = 0.0
         self._due: dict[tuple[str, int], float] = {}
 
@@ -90,12 +91,17 @@ class Narrator:
             return
         self._log(player, kind, savepoint=name)
         self._own[player.lane.name].follow(kind, name)
+        if kind in (EventKind.COMMIT, EventKind.ROLLBACK):
+            # The link keeps it while its end is heard, which is when a job's row is published.
+            self._ended.add(player.lane.link.transaction)
         if kind is EventKind.COMMIT:
             self._look()
         # A worker's implicit BEGIN, and the end of a transaction that only read, are noise.
         noise = player.record and not player.lane.locks and (player.closing or player.statement)
         if not (noise or (player.empty_handed and kind is EventKind.BEGIN)):
             self._say(player, kind, phrases.control(kind, name))
+        elif kind in (EventKind.COMMIT, EventKind.ROLLBACK):
+            self._end_transaction_at_last_moment(player)
 
     def wrote(self, player: Player, write: Write) -> None:
         declared, record = write.watch.declared, player.record
@@ -180,7 +186,7 @@ class Narrator:
         self._log(player, EventKind.CRASH)
         self._say(player, EventKind.CRASH, f"the {player.role} dies")
         self._own[player.lane.name].follow(EventKind.CRASH)
-        self.moments[-1] = replace(self.moments[-1], in_transaction=False)
+        self._end_transaction_at_last_moment(player)
 
     def struck(self, player: Player, what: str) -> None:
         self._say(player, EventKind.CRASH, what)
@@ -191,6 +197,11 @@ class Narrator:
 
     def request_failed(self, player: Player, error: BaseException) -> None:
         self._say(player, None, f"request raises {describe(error)}")
+
+    def _end_transaction_at_last_moment(self, player: Player) -> None:
+        own = [i for i, moment in enumerate(self.moments) if moment.lane == player.lane.name]
+        if own:
+            self.moments[own[-1]] = replace(self.moments[own[-1]], in_transaction=False)
 
     def _look(self) -> None:
         watches = set(self._bench.watches.changes.values())
@@ -208,8 +219,8 @@ class Narrator:
             self._marks.setdefault((about.id, kind), len(self.moments))
         site = self._bench.script.current_site()
         lane, job_id = player.lane.name, about.id if about else None
-        ending = kind in (EventKind.COMMIT, EventKind.ROLLBACK)
-        inside = kind is EventKind.BEGIN or (bool(player.lane.link.transaction) and not ending)
+        transaction = player.lane.link.transaction
+        inside = kind is EventKind.BEGIN or bool(transaction and transaction not in self._ended)
         self._own_at[len(self.moments)] = self._own[lane].states
         self.moments.append(
             Moment(lane, kind, text, site=site, job_id=job_id, in_transaction=inside)

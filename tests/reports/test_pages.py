@@ -28,7 +28,7 @@ def test_a_run_steps_by_keyboard_and_shows_each_connections_view(browser, report
 
     assert fits_the_screen(browser)
     assert browser.texts("[aria-current] mark") == ["stale read"]
-    assert (len(browser.texts(".band")), len(browser.texts(".arrow"))) == (2, 1)
+    assert (len(browser.texts(".band")), len(browser.texts(".arrow"))) == (1, 1)
     request, worker = browser.texts(".stepper dd")
     assert "own uncommitted write to orders=4821: status=paid" in request
     assert "committed of orders=4821: status=pending" in worker
