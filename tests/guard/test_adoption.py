@@ -310,6 +310,7 @@ def test_manage_py_test(project, parallel):
         """)
     )
     command = ["-m", "django", "test", "--settings", "settings", "--parallel", parallel]
+    command += ["--racekit-html", "report.html"]
     done = project.python(*command, "--racekit-mode", "report", "--racekit-json", "out.json")
     assert (done.returncode, "2 enqueues seen" in done.words) == (0, True), done.stderr
     assert [finding["tests"] for finding in project.json()["findings"]] == [
@@ -317,3 +318,4 @@ def test_manage_py_test(project, parallel):
     ]
     done = project.python(*command)
     assert "FAILED (failures=1)" in done.words, done.stderr
+    assert "send_receipt is published before" in (project.root / "report.html").read_text("utf-8")
