@@ -9,12 +9,13 @@ import pytest
 PROJECT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["sdist", "git"])
 def test_an_install_outside_the_checkout_runs(source, scratch, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     requirement = f"git+{PROJECT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, PROJECT], check=True)
+    if source == "sdist":
+        # This makes the sdist, and then the wheel from it.
+        subprocess.run([sys.executable, "-m", "uv", "build", "-qo", tmp_path, PROJECT], check=True)
         (requirement,) = tmp_path.glob("*.whl")
     site = tmp_path / "site"
     subprocess.run([*pip, "install", "--no-deps", "--target", site, requirement], check=True)
@@ -30,3 +31,5 @@ def test_an_install_outside_the_checkout_runs(source, scratch, tmp_path):
         found = json.loads(run(racekit, "run", scenario, "--trace", "trace.jsonl", "--json"))
         assert found["anomalies"] == ["early"]
     assert json.loads(run(racekit, "analyze", "trace.jsonl", "--json"))["findings"]
+    run(racekit, "matrix", "--strategy", "direct", "--fault", "none", "--html", "matrix.html")
+    assert "early" in (tmp_path / "matrix.html").read_text()
