@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -76,9 +77,10 @@ def _for_tests_only(database: Database) -> Database:
     name, worker = database.name.lower(), os.environ.get("PYTEST_XDIST_WORKER")
     if name.startswith("racekit_"):
         return database
-    if "test" not in name:
+    # As a word of its own: "latest" and "contests" are somebody's real data.
+    if not re.search(r"(?<![a-z])(py|unit)?test(s|ing|db)?(?![a-z])", name):
         raise CannotProve(
-            f"racekit commits only to a database with 'test' in its name, not to {database.name}"
+            f"racekit commits only to a database named with the word 'test', not {database.name}"
         )
     if worker and worker not in name:
         raise CannotProve("the xdist workers share one database. Run it without -n")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from racekit.prove.databases import CannotProve, Database, _for_tests_only
+
 
 @pytest.fixture
 def prove(tmp_path):
@@ -95,3 +97,9 @@ def test_sqlalchemy_sync_and_async(prove, alchemy_database):
         "copies_on_its_own_loop": ("early", "early", True),
         "carries_its_data": ("phantom", "phantom", False),
     }, [finding["proof"] for finding in found.values()]
+
+
+@pytest.mark.parametrize("name", ["latest", "contests_production", "shop"])
+def test_a_database_that_is_not_for_tests_is_refused(name):
+    with pytest.raises(CannotProve, match="the word 'test'"):
+        _for_tests_only(Database("postgresql", name))

@@ -40,7 +40,7 @@ SELECT
                 min(anchor_stamp) FILTER (undone_id IS NOT NULL) OVER ()
                     < max(anchor_stamp) FILTER (ran) OVER ()
             ) IS NOT true)
-            THEN 'proven'
+            THEN if(bool_or(escaped) OVER (), 'proven', 'likely')
         -- Another job of its class got out, in this process or later, so before any fix.
         WHEN escaped OR bool_or(escaped) OVER (PARTITION BY job, publisher)
             OR max(anchor_stamp) FILTER (escaped) OVER (PARTITION BY job) > anchor_stamp
