@@ -215,3 +215,9 @@ def test_sidekiq_joins_an_error_to_its_job(tmp_path, style):
     (found,) = analysis.findings
     assert (found.job, found.job_id, found.entity) == ("ReceiptWorker", "a1b2", "order=7")
     assert (analysis.jobs, analysis.lines_understood) == (2, analysis.lines)
+
+
+def test_an_old_rails_alone_does_not_prove_that_a_job_got_out(tmp_path):
+    log = tmp_path / "production.log"
+    log.write_text("\n".join(rails_log(f"rails-7.1; begin; update; enqueue; commit; {RUN}")))
+    assert [(f.kind, f.certainty) for f in analyze([log]).findings] == [("latent", "likely")]
