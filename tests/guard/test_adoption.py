@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -70,6 +71,8 @@ class Project:
         text = (self.root / name).read_text()
         assert old in text
         (self.root / name).write_text(text.replace(old, new))
+        # Python trusts its bytecode if the source has the same size and second.
+        shutil.rmtree(self.root / "__pycache__", ignore_errors=True)
 
     def python(self, *arguments, **environment):
         done = subprocess.run(
