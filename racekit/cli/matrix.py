@@ -79,13 +79,13 @@ def matrix(
                             tell_worst(experiment, cell.outcome, Holds(()), False) if html else None
                         )
                         cells.append(replace(cell, story=story))
-    if json:
-        print(json_module.dumps(report.as_json(cells)))
-    else:
-        report.show(cells)
     if markdown:
         write_text(markdown, report.as_markdown(cells))
     if html:
         write_text(html, as_html(cells, level))
+    if json:
+        print(json_module.dumps(report.as_json(cells)))
+    else:
+        report.show(cells)
     undecided = any(cell.undecided for cell in cells)
     raise typer.Exit(ExitStatus.INCONCLUSIVE if undecided else ExitStatus.NOTHING_FOUND)

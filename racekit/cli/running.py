@@ -7,6 +7,7 @@ import logging
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from racekit.cli.stepping import Stepper
@@ -66,14 +67,15 @@ def carry_out(request: Request) -> ExitStatus:
         return running_app.carry_out(request, script)
     with redirect_stdout(sys.stderr):
         report = _run(request, script)
+    # Before the terminal, whose reader may close the pipe.
+    if request.html:
+        write_text(request.html, as_html(report))
     if request.json:
         print(json.dumps(run_report.as_json(report)))
     else:
         run_report.show(report, console())
     if request.trace:
         _write_trace(request.trace, report.story)
-    if request.html:
-        write_text(request.html, as_html(report))
     outcome = report.outcome
     if request.expect is None:
         return outcome.status
@@ -88,6 +90,8 @@ def _run(request: Request, script: scripts.Script) -> run_report.RunReport:
         raise RacekitError(
             "--free runs have no schedule, so leave out --replay, --step and --trace."
         )
+    if request.search and not find_spec("hypothesis"):
+        raise RacekitError("--search needs hypothesis: pip install hypothesis")
     if request.search and (request.free or request.replay):
         raise RacekitError("--search chooses its own schedules, so leave out --free and --replay.")
     token = Token.parse(request.replay) if request.replay is not None else None

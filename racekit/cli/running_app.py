@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _FOR_SCRIPTS_ONLY = (
     *("strategy", "isolation", "step", "pause", "search"),
-    *("broker", "free", "expect", "trace"),
+    *("broker", "free", "expect", "trace", "html"),
 )
 
 
