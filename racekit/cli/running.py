@@ -7,7 +7,6 @@ import logging
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from racekit.cli.stepping import Stepper
@@ -90,8 +89,6 @@ def _run(request: Request, script: scripts.Script) -> run_report.RunReport:
         raise RacekitError(
             "--free runs have no schedule, so leave out --replay, --step and --trace."
         )
-    if request.search and not find_spec("hypothesis"):
-        raise RacekitError("--search needs hypothesis: pip install hypothesis")
     if request.search and (request.free or request.replay):
         raise RacekitError("--search chooses its own schedules, so leave out --free and --replay.")
     token = Token.parse(request.replay) if request.replay is not None else None
