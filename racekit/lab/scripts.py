@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import re
 import runpy
 import sys
@@ -38,7 +39,16 @@ class Script:
                     f"{self.path.name}: give the strategy {cls.__name__} a name of its own, in "
                     'letters, digits and hyphens, as in name = "my-outbox".'
                 )
-        return {cls.name: cls() for cls in own}
+        strategies: dict[str, Any] = {}
+        for cls in own:
+            try:
+                strategy = cls()
+            except Exception as error:
+                raise failure(self.path, f"creating {cls.__name__}", error) from None
+            if mistake := _mistake_in(strategy):
+                raise ScriptError(f"{self.path.name}: in the strategy {cls.__name__}, {mistake}.")
+            strategies[cls.name] = strategy
+        return strategies
 
     def current_site(self) -> Site | None:
         return self.site_of(sys._getframe(1))
@@ -57,6 +67,25 @@ class AppScript:
 
     path: Path
     start: Callable[[Any], Any]
+
+
+def _mistake_in(strategy: Any) -> str | None:
+    """One that would otherwise pass for a verdict on the strategy, or for a server's failure."""
+    never_run = (
+        inspect.iscoroutinefunction,
+        inspect.isgeneratorfunction,
+        inspect.isasyncgenfunction,
+    )
+    for method in ("install", "enqueue", "poll", "before_job"):
+        if any(test(getattr(strategy, method)) for test in never_run):
+            return f"{method} must be a plain function, without async or yield"
+    if not isinstance(strategy.tables, tuple | list):
+        return 'tables must be a tuple, as in tables = ("jobs",)'
+    if strategy.polled_by not in (None, "worker", "relay"):
+        return 'polled_by must be "worker" or "relay"'
+    if strategy.polled_by and not strategy.tables:
+        return 'polled_by needs a job table, as in tables = ("jobs",)'
+    return None
 
 
 def bundled() -> dict[str, Path]:

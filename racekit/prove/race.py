@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from types import UnionType
 
 from racekit.errors import RacekitError
 from racekit.guard.project import Project
@@ -44,6 +46,11 @@ def race(
 ) -> int:
     """Returns how many schedules passed the check. Raises `RaceFound` at the first that fails."""
     __tracebackhide__ = True
+    for argument, function in (("action", action), ("check", check), ("reset", reset)):
+        _require_function(argument, function)
+    _require("faults", faults, Iterable, "a list of names")
+    _require("replay", replay, str | None, "a token")
+    _require("max_schedules", max_schedules, int | float, "a number")
     chosen = [_supported(name) for name in ([faults] if isinstance(faults, str) else faults)]
     try:
         _require_real_commits()
@@ -105,7 +112,7 @@ class _Schedules:
 
     def _run(self, injector: Injector, choose: Chooser) -> AppTrial:
         self._stage.reset()
-        self._reset()
+        run_to_end(self._reset)
         trial = AppTrial(self._stage, self._project, injector, choose, self._timeout)
         trial.run(self._action)
         return trial
@@ -120,7 +127,9 @@ def _judge(
             raise AssertionError(f"the request raised {trial.request_error!r}")
         if run_to_end(check) is False:
             raise AssertionError("the check returned False")
-    except Exception as error:
+    except BaseException as error:
+        if not _is_failure(error):
+            raise
         steps = trial.scheduler.taken
         struck = tuple((fault.name, point) for fault, point in trial.injector.struck.items())
         turns, digest = tokens.turns(steps, trial.actors), tokens.digest(steps)
@@ -129,6 +138,24 @@ def _judge(
         lines = [f"  {who:{width}}  {what}" for who, what in trial.timeline]
         ending = [f"{type(error).__name__}: {error}", f"Repeat it with replay={token!r}"]
         raise RaceFound("\n".join([f"{headline}:", *lines, *ending]), token) from error
+
+
+def _is_failure(error: BaseException) -> bool:
+    """What `pytest.fail` and `pytest.raises` raise is no Exception. Its subclass is an xfail."""
+    pytest = sys.modules.get("pytest")
+    return isinstance(error, Exception) or bool(pytest and type(error) is pytest.fail.Exception)
+
+
+def _require(argument: str, value: object, kind: type | UnionType, words: str) -> None:
+    if not isinstance(value, kind):
+        raise RacekitError(f"race needs {words} as {argument}, not {value!r:.60}.")
+
+
+def _require_function(argument: str, value: object) -> None:
+    if not callable(value):
+        raise RacekitError(f"race needs a function as {argument}, not {value!r:.60}.")
+    if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
+        raise RacekitError(f"race needs a function without yield as {argument}, or it never runs.")
 
 
 def _supported(name: str) -> Fault:

@@ -79,3 +79,29 @@ def test_no_job_is_no_pass(race, order):
 def test_a_wrapper_is_refused(race, db):
     with pytest.raises(racekit.RacekitError, match="transactional_db"):
         race(services.create, one_mail)
+
+
+def test_bad_arguments_are_named(race, order):
+    def never_runs():
+        yield
+
+    good = {"action": lambda: pay_safely(order), "check": one_mail}
+    names = ("action", "check", "reset", "faults", "max_schedules")
+    for name, value in [*((name, None) for name in names), ("replay", 3), ("check", never_runs)]:
+        with pytest.raises(racekit.RacekitError, match=f"as {name},"):
+            race(**good | {name: value})
+
+
+def test_a_pytest_failure_gets_the_timeline(race, order):
+    with pytest.raises(AssertionError, match="fails in this order"):
+        race(lambda: services.pay(order, "silent_skip"), lambda: mail.outbox or pytest.fail("none"))
+
+
+def test_an_async_reset_is_awaited(race, order):
+    resets = []
+
+    async def reset():
+        resets.append(True)
+
+    race(lambda: pay_safely(order), one_mail, reset=reset)
+    assert resets
