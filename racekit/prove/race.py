@@ -125,8 +125,8 @@ def _judge(
     try:
         if trial.request_error and not trial.injector.struck:
             raise AssertionError(f"the request raised {trial.request_error!r}")
-        if run_to_end(check) is False:
-            raise AssertionError("the check returned False")
+        if (answer := run_to_end(check)) is not None and not answer:
+            raise AssertionError(f"the check returned {answer!r}")
     except BaseException as error:
         if not _is_failure(error):
             raise

@@ -104,7 +104,7 @@ def show(cells: Sequence[Cell]) -> None:
         terminal.print(Text(f"\n{title}: ", "bold") + plain(advice))
     schedules = count(sum(cell.outcome.schedules for cell in cells), "schedule")
     example = next((cell for cell in cells[::-1] if cell.outcome.anomalies), cells[0])
-    terminal.print(f"\n{schedules} were run. Any cell shows its own, as in:")
+    terminal.print(f"\nRan {schedules}. Any cell shows its own, as in:")
     terminal.print(plain(f"  {command(example)}"), soft_wrap=True)
 
 
