@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
 import zlib
@@ -38,7 +39,9 @@ class LogFile:
         try:
             with self._open() as raw:
                 content = gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
-                stream = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
+                # Windows PowerShell's `>` writes UTF-16.
+                wide = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+                stream = io.TextIOWrapper(content, "utf-16" if wide else "utf-8-sig", "replace")
                 while block := stream.read(_BLOCK_CHARACTERS):
                     rest = self._rest_of_line(stream)
                     block = block + rest.removesuffix("\n") if rest else block.removesuffix("\n")

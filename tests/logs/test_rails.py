@@ -221,3 +221,10 @@ def test_an_old_rails_alone_does_not_prove_that_a_job_got_out(tmp_path):
     log = tmp_path / "production.log"
     log.write_text("\n".join(rails_log(f"rails-7.1; begin; update; enqueue; commit; {RUN}")))
     assert [(f.kind, f.certainty) for f in analyze([log]).findings] == [("latent", "likely")]
+
+
+def test_utf_16_gives_the_same_findings(tmp_path):
+    log, wide = SAMPLES / "rails_debug_text" / "production.log", tmp_path / "production.log"
+    wide.write_text(log.read_text("utf-8"), "utf-16")
+    found = [{(f.job_id, f.kind, f.certainty) for f in analyze([p]).findings} for p in (log, wide)]
+    assert found[0] and found[0] == found[1]

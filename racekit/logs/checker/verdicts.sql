@@ -53,7 +53,9 @@ graded AS (
         CASE
             WHEN undecided THEN NULL
             WHEN exact THEN if(
-                old_id IS NOT NULL AND (anchored_on_write OR (undone_id IS NOT NULL AND NOT head_cut)),
+                old_id IS NOT NULL AND (anchored_on_write OR (undone_id IS NOT NULL AND NOT head_cut))
+                    -- Run inline after its write was undone, a job is right to see the old state.
+                    AND (committed OR undone_id IS NULL OR published_id IS NOT NULL),
                 proven_if(solid AND (committed OR NOT (tail_cut OR head_cut))),
                 NULL
             )
