@@ -13,6 +13,8 @@ from typing import Any
 
 from racekit.probes.links import Link
 
+TAKES_LOCKS = re.compile(r"\bFOR (NO KEY |KEY )?(UPDATE|SHARE)\b|pg_\w*advisory", re.IGNORECASE)
+
 
 class CannotProve(Exception):
     """This test cannot be run with real commits. The message says why, and what to change."""

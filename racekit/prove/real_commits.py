@@ -7,18 +7,14 @@ block ends. The open savepoints are then set again, so that the wrapper can stil
 
 from __future__ import annotations
 
-import re
-
 from racekit.events import EventKind
 from racekit.guard.rule import application_level
 from racekit.guard.watcher import Watcher
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
-from racekit.prove.databases import Database, database_of, query, unobserved
+from racekit.prove.databases import TAKES_LOCKS, Database, database_of, query, unobserved
 from racekit.prove.snapshots import Snapshot
-
-_LOCKS_ROWS = re.compile(r"\bFOR (NO KEY )?(UPDATE|SHARE)\b", re.IGNORECASE)
 
 
 class RealCommits:
@@ -50,7 +46,7 @@ class RealCommits:
                 self._arranged.add(link)
             return
         self.commit_arrangements()
-        if Verb.WRITE in verbs or _LOCKS_ROWS.search(statement.sql):
+        if Verb.WRITE in verbs or TAKES_LOCKS.search(statement.sql):
             self._holding[link] = level
 
     def on_boundary(self, kind: EventKind) -> None:

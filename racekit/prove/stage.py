@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,10 +11,8 @@ from racekit.lab.steps import EVERYTHING, LOCAL, Footprint
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb
-from racekit.prove.databases import CannotProve, Database, database_of
+from racekit.prove.databases import TAKES_LOCKS, CannotProve, Database, database_of
 from racekit.prove.snapshots import Snapshot, unobserved_connection
-
-_LOCKS = re.compile(r"\bFOR (NO KEY |KEY )?(UPDATE|SHARE)\b|advisory", re.IGNORECASE)
 
 
 class Stage:
@@ -59,7 +56,7 @@ class Stage:
         if verbs <= {Verb.SAVEPOINT, Verb.RELEASE}:
             return LOCAL
         plain = verbs == {Verb.READ} and not statement.commands[0].calls_function
-        if plain and not _LOCKS.search(statement.sql):
+        if plain and not TAKES_LOCKS.search(statement.sql):
             return Footprint(reads=EVERYTHING)
         may_commit = Verb.COMMIT in verbs or transaction is None
         return Footprint(EVERYTHING, EVERYTHING, EVERYTHING * may_commit)

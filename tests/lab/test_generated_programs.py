@@ -109,7 +109,7 @@ def bench(server):
         yield experiment.bench
 
 
-@settings(quick, max_examples=80)
+@settings(quick, max_examples=150)
 @given(
     requests(),
     jobs,

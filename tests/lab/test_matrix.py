@@ -100,8 +100,7 @@ def test_redis_gives_the_same_cells(server, cells):
         open_broker("redis") as broker,
         open_experiment(scripts.load("checkout"), server, broker=broker) as experiment,
     ):
-        again = cells_of(experiment, ["direct", "retry", "after-commit"])
-        again |= cells_of(experiment, ["outbox"], ["none", "rollback", "worker-crash"])
+        again = cells_of(experiment, ["direct", "retry", "after-commit", "outbox"])
     for key, cell in again.items():
         assert (words(cell), cell.outcome.tally) == (words(cells[key]), cells[key].outcome.tally)
 

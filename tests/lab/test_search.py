@@ -26,9 +26,9 @@ def fates(experiment, strategy, fault, *, reduce):
 @pytest.mark.parametrize("name", bundled())
 def test_the_reduced_search_finds_all_that_the_full_one_does(experiment, name):
     scenario = experiment(name)
-    cells = [("direct", "none"), ("after-commit", "none")]
+    cells = [("direct", "none"), ("direct", "rollback"), ("after-commit", "none")]
     if name != "bulk-import":
-        cells += [("direct", "rollback"), ("retry", "none"), ("row-lock", "savepoint-rollback")]
+        cells += [("retry", "none"), ("row-lock", "savepoint-rollback")]
     for strategy, fault in cells:
         reduced, fewer = fates(scenario, strategy, fault, reduce=True)
         full, more = fates(scenario, strategy, fault, reduce=False)
