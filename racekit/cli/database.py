@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
+from typing import TYPE_CHECKING, Any
 
 from racekit.errors import RacekitError
 
 if TYPE_CHECKING:
     from psycopg import Connection
-
-Dsn = Annotated[str | None, Option(metavar="URL", envvar="RACEKIT_DSN", help="The database.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 @contextmanager

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json as json_module
 import os
-import re
 import sys
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from racekit.cli.database import AsJson, Dsn, connected
+from racekit.cli.database import connected
+from racekit.cli.options import AsJson, Dsn, print_json
+from racekit.durations import parse_duration
 from racekit.errors import RacekitError
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 Jobs = list[str] | None
 
 
@@ -87,18 +86,13 @@ def doctor(
             jobs.setdefault(job, typer.confirm(question, default=True) if ask else None)
     result = diagnosis.Diagnosis(subject, load, checks, diagnosis.place(jobs, load))
     if json:
-        print(json_module.dumps(report.as_json(result)))
+        print_json(report.as_json(result))
     else:
         report.show(result)
     raise typer.Exit(result.status)
 
 
 def _seconds(duration: str) -> float:
-    words = "s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?|y|years?"
-    if duration.strip() == "0":
-        return 0
-    match = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?({words})", duration.strip().lower())
-    # 3M may well mean months.
-    if match and not duration.strip().endswith("M"):
-        return float(match[1]) * _UNITS[match[2][0]]
+    if (seconds := parse_duration(duration)) is not None:
+        return seconds
     raise RacekitError("--keep needs 0, or a number and a unit: 90s, 15m, 12h, 30d, 2w or 1y.")

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import json as json_module
-from typing import Annotated
-
-from typer import Option
-
+from racekit.cli.options import AsJson, print_json
 from racekit.findings import JSON_SCHEMA
 
 
-def list_all(
-    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+def list_all(json: AsJson = False) -> None:
     """Describe the bundled scenarios, and the strategies, faults and pause points."""
     from racekit.lab import faults, holds, scripts, strategies
     from racekit.reports.listing import show
@@ -24,6 +18,6 @@ def list_all(
         "pause_points": holds.POINTS,
     }
     if json:
-        print(json_module.dumps({"schema": JSON_SCHEMA, **sections}))
+        print_json({"schema": JSON_SCHEMA, **sections})
     else:
         show(sections)

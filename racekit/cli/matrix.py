@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json as json_module
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -12,8 +11,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from racekit.cli.database import AsJson
-from racekit.cli.lab_options import BrokerUrl, Dsn, Html, Level, MaxSchedules, Postgres, Timeout
+from racekit.cli.options import (
+    AsJson,
+    BrokerUrl,
+    Html,
+    Level,
+    MaxSchedules,
+    Postgres,
+    ServerDsn,
+    Timeout,
+    output_file,
+    print_json,
+)
 from racekit.findings import ExitStatus
 from racekit.lab.isolation import Isolation
 from racekit.output import write_text
@@ -27,15 +36,13 @@ def matrix(
     ] = None,
     strategy: Annotated[Names, Option(metavar="NAME", help="Only this row. Repeatable.")] = None,
     fault: Annotated[Names, Option(metavar="NAME", help="Only this column. Repeatable.")] = None,
-    markdown: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the table as Markdown too.")
-    ] = None,
+    markdown: Annotated[Path | None, output_file("Write the table as Markdown too.", ".md")] = None,
     html: Html = None,
     isolation: Level = None,
     broker: BrokerUrl = None,
     max_schedules: MaxSchedules = 10_000,
     timeout: Timeout = 10,
-    dsn: Dsn = None,
+    dsn: ServerDsn = None,
     postgres: Postgres = None,
     json: AsJson = False,
 ) -> None:
@@ -84,7 +91,7 @@ def matrix(
     if html:
         write_text(html, as_html(cells, level))
     if json:
-        print(json_module.dumps(report.as_json(cells)))
+        print_json(report.as_json(cells))
     else:
         report.show(cells)
     undecided = any(cell.undecided for cell in cells)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json as json_module
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from racekit.cli.database import AsJson, Dsn, connected
+from racekit.cli.database import connected
+from racekit.cli.options import AsJson, Dsn, print_json
 from racekit.errors import RacekitError
 from racekit.findings import JSON_SCHEMA
 
@@ -97,8 +97,7 @@ def status(dsn: Dsn = None, json: AsJson = False) -> None:
         queues = upkeep.queues(connection)
         dead = upkeep.dead_jobs(connection, None if json else report.DEAD_SHOWN)
     if json:
-        document = {"schema": JSON_SCHEMA, "queues": queues, "dead": dead}
-        print(json_module.dumps(document, default=lambda moment: moment.isoformat()))
+        print_json({"schema": JSON_SCHEMA, "queues": queues, "dead": dead})
     else:
         report.show(queues, dead)
 

@@ -8,8 +8,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from racekit.cli.database import AsJson
-from racekit.cli.lab_options import BrokerUrl, Dsn, Html, Level, MaxSchedules, Postgres, Timeout
+from racekit.cli.options import (
+    AsJson,
+    BrokerUrl,
+    Html,
+    Level,
+    MaxSchedules,
+    Postgres,
+    ServerDsn,
+    Timeout,
+    output_file,
+)
 from racekit.findings import Kind
 
 
@@ -43,13 +52,14 @@ def run(
         Kind | None, Option(case_sensitive=False, help="Exit 0 only if this kind is found.")
     ] = None,
     trace: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the shown schedule's causal log.")
+        Path | None,
+        output_file("Write the shown schedule's causal log.", ".jsonl", ".json", ".log", ".trace"),
     ] = None,
     html: Html = None,
     broker: BrokerUrl = None,
     max_schedules: MaxSchedules = 10_000,
     timeout: Timeout = 10,
-    dsn: Dsn = None,
+    dsn: ServerDsn = None,
     postgres: Postgres = None,
     json: AsJson = False,
 ) -> None:

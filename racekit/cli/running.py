@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+from racekit.cli.options import print_json
 from racekit.cli.stepping import Stepper
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus, Kind
@@ -70,7 +70,7 @@ def carry_out(request: Request) -> ExitStatus:
     if request.html:
         write_text(request.html, as_html(report))
     if request.json:
-        print(json.dumps(run_report.as_json(report)))
+        print_json(run_report.as_json(report))
     else:
         run_report.show(report, console())
     if request.trace:

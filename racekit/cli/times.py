@@ -6,9 +6,8 @@ import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, available_timezones
 
+from racekit.durations import parse_duration
 from racekit.errors import RacekitError
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def parse_period(
@@ -25,8 +24,8 @@ def parse_period(
 
 def _parse(option: str, text: str, timezone: str | None) -> datetime:
     try:
-        if ago := re.fullmatch(r"(\d+)([smhdw])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        if (age := parse_duration(text)) is not None:
+            return datetime.now(UTC) - timedelta(seconds=age)
         time = datetime.fromisoformat(text)
     except (ValueError, OverflowError) as error:
         raise RacekitError(

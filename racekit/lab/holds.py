@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Iterable
 
+from racekit.durations import parse_duration
 from racekit.errors import RacekitError
 from racekit.lab.scripts import unknown
 
@@ -18,8 +18,6 @@ POINTS = {
     "before-read": "before a job reads the table that it depends on",
     "after-read": "after that read",
 }
-_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|)")
-_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60}
 _LONGEST = 3600
 
 
@@ -39,8 +37,8 @@ def _parse(spec: str) -> tuple[str, float]:
         point = f"before-{point}"
     if point not in POINTS:
         raise unknown("pause point", point, POINTS)
-    match = _DURATION.fullmatch(duration)
-    if not match or (seconds := float(match[1]) * _SECONDS[match[2]]) > _LONGEST:
+    seconds = parse_duration(duration)
+    if seconds is None or seconds > _LONGEST:
         raise RacekitError(
             f"--pause needs a duration of at most an hour, as in {point}=50ms or {point}=2s."
         )

@@ -1,0 +1,55 @@
+"""The options that several commands share, so that each means the same everywhere."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import CallbackParam, Option
+
+from racekit.lab.isolation import Isolation
+from racekit.output import check_destination
+
+
+def output_file(description: str, *suffixes: str) -> Any:
+    """An option that names a file to write. It replaces only a file with one of these suffixes."""
+
+    def checked(option: CallbackParam, path: Path | None) -> Path | None:
+        if path is not None:
+            check_destination(path, option.opts[0], *suffixes)
+        return path
+
+    return Option(metavar="FILE", callback=checked, readable=False, help=description)
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    print(json.dumps(document, default=datetime.isoformat))
+
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Html = Annotated[Path | None, output_file("Write a self-contained HTML report.", ".html", ".htm")]
+
+Dsn = Annotated[str | None, Option(metavar="URL", envvar="RACEKIT_DSN", help="The database.")]
+ServerDsn = Annotated[
+    str | None,
+    Option(metavar="URL", help="Use this server, in a scratch database.  [env var: RACEKIT_DSN]"),
+]
+Postgres = Annotated[
+    Literal["local", "docker", "embedded"] | None,
+    Option(case_sensitive=False, help="Where a throwaway server comes from."),
+]
+Level = Annotated[
+    Isolation | None,
+    Option(case_sensitive=False, help="Of every transaction.  [default: read-committed]"),
+]
+BrokerUrl = Annotated[
+    str | None,
+    Option("--broker", metavar="redis|URL", help="Use real Redis: a throwaway one, or this one."),
+]
+MaxSchedules = Annotated[int, Option(metavar="N", min=1, help="Stop after this many orders.")]
+Timeout = Annotated[
+    float, Option(metavar="SECONDS", min=0.01, help="A step that takes longer is a hang.")
+]
