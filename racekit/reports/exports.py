@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import csv
+import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from racekit.errors import RacekitError
 from racekit.findings import JSON_SCHEMA, ExitStatus, Finding
 from racekit.logs.analysis import Analysis
 
@@ -58,16 +58,10 @@ def as_json(analysis: Analysis) -> str:
     return json.dumps(report, check_circular=False)
 
 
-def write_csv(findings: Sequence[Finding], path: Path) -> None:
-    try:
-        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(_HEADER.split(","))
-            writer.writerows(map(_row, findings))
-    except OSError as error:
-        raise RacekitError(
-            f"cannot write {path}: {error.strerror}. Give --csv another file."
-        ) from error
+def as_csv(findings: Sequence[Finding]) -> str:
+    table = io.StringIO()
+    csv.writer(table).writerows([_HEADER.split(","), *map(_row, findings)])
+    return table.getvalue()
 
 
 def is_export(path: Path) -> bool:

@@ -1,3 +1,5 @@
+"""Each way to install, into an empty environment that gets only the declared dependencies."""
+
 import json
 import os
 import subprocess
@@ -5,31 +7,68 @@ import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 PROJECT = Path(__file__).parents[2]
+APPLICATION = {
+    "pyproject.toml": '[tool.racekit]\nenqueue = ["shop.enqueue"]\n',
+    "shop.py": """
+import sqlite3
+
+def enqueue(job): ...
+
+def pay():
+    with sqlite3.connect(":memory:") as db:
+        db.execute("CREATE TABLE orders (status)")
+        db.execute("INSERT INTO orders VALUES ('paid')")
+        enqueue("send_receipt")
+""",
+    "test_shop.py": "import shop\n\ndef test_pay():\n    shop.pay()\n",
+}
 
 
-@pytest.mark.parametrize("source", ["sdist", "git"])
-def test_an_install_outside_the_checkout_runs(source, scratch, tmp_path):
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    requirement = f"git+{PROJECT.as_uri()}"
-    if source == "sdist":
-        # This makes the sdist, and then the wheel from it.
-        subprocess.run([sys.executable, "-m", "uv", "build", "-qo", tmp_path, PROJECT], check=True)
-        (requirement,) = tmp_path.glob("*.whl")
-    site = tmp_path / "site"
-    subprocess.run([*pip, "install", "--no-deps", "--target", site, requirement], check=True)
+def uv(*arguments):
+    subprocess.run([find_uv_bin(), "--quiet", *arguments], check=True)
 
-    def run(*command):
-        environment = os.environ | {"PYTHONPATH": str(site), "RACEKIT_DSN": scratch.conninfo}
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True).stdout
 
-    assert str(site).encode() in run(sys.executable, "-c", "import racekit; print(racekit)")
-    racekit = site / "bin" / "racekit"
-    run(racekit, "new", "mine.py")
-    for scenario in "checkout", "mine.py":
-        found = json.loads(run(racekit, "run", scenario, "--trace", "trace.jsonl", "--json"))
-        assert found["anomalies"] == ["early"]
-    assert json.loads(run(racekit, "analyze", "trace.jsonl", "--json"))["findings"]
-    run(racekit, "matrix", "--strategy", "direct", "--fault", "none", "--html", "matrix.html")
-    assert "early" in (tmp_path / "matrix.html").read_text()
+def requirement(source, folder):
+    if source == "git":
+        return f"git+{PROJECT.as_uri()}"
+    uv("build", f"--{source}", "--python", sys.executable, "--out-dir", folder, PROJECT)
+    (built,) = folder.glob("racekit-*")
+    return built
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_an_install_outside_the_checkout_does_every_job(source, scratch, tmp_path):
+    venv, work = tmp_path / "venv", tmp_path / "work"
+    uv("venv", "--python", sys.executable, venv)
+    uv("pip", "install", "--python", venv, requirement(source, tmp_path / "dist"), "pytest")
+    work.mkdir()
+    for name, text in APPLICATION.items():
+        (work / name).write_text(text)
+
+    def run(command, status):
+        program, *arguments = command.split()
+        done = subprocess.run(
+            [venv / "bin" / program, *arguments],
+            cwd=work,
+            env=os.environ | {"PYTHONPATH": "", "RACEKIT_DSN": scratch.conninfo},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    run("racekit new mine.py", 0)
+    found = json.loads(run("racekit run mine.py --trace trace.jsonl --html run.html --json", 1))
+    assert found["anomalies"] == ["early"]
+    run("racekit matrix --strategy direct --strategy pg-queue --fault none --html matrix.html", 0)
+    found = json.loads(run("racekit analyze trace.jsonl --html analyze.html --json", 1))
+    assert [finding["kind"] for finding in found["findings"]] == ["early"]
+    assert "latent" in run("pytest --racekit --racekit-html guard.html", 1)
+
+    for name in "run", "matrix", "analyze":
+        assert "<mark>stale read</mark>" in (work / f"{name}.html").read_text("utf-8")
+    assert "enqueue(&quot;send_receipt&quot;)</mark>" in (work / "guard.html").read_text("utf-8")
+    assert list(venv.glob("lib/*/site-packages/racekit/py.typed"))

@@ -175,11 +175,10 @@ def test_csv_lists_findings_and_may_be_written_again(two_races, tmp_path):
     assert first["evidence"].startswith(f"{two_races}:1 ")
 
 
-def test_csv_keeps_formulas_as_text(tmp_path):
+def test_csv_keeps_formulas_as_text():
     time = datetime(2026, 3, 1, tzinfo=UTC)
     finding = Finding(Kind.EARLY, Certainty.LIKELY, "=SUM(1,2)", "@a", "+b", time=time)
-    exports.write_csv([finding], tmp_path / "out.csv")
-    _, row = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    _, row = csv.reader(exports.as_csv([finding]).splitlines())
     assert row[:3] == ["'=SUM(1,2)", "'@a", "'+b"]
 
 
@@ -214,7 +213,7 @@ def test_bad_input_exits_2_without_a_traceback(paths, error):
         (["a.log", "--since", "1h", "--until", "2h"], "Swap them"),
         (["a.log", "--timezone", "Mars"], "no time zone"),
         (["a.log", "--mapping", "absent.toml"], "absent.toml"),
-        (["a.log", "--csv", "absent/out.csv"], "directory that exists"),
+        (["a.log", "--csv", "hollow"], "a file's name"),
         (["--csv", "a.log", "cut.gz"], "would overwrite"),
     ],
 )

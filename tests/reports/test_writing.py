@@ -5,10 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from racekit.cli.analyze import analyze
-from racekit.errors import RacekitError
 from racekit.events import EventKind
 from racekit.findings import Moment
 from racekit.reports.html.markup import tag
@@ -41,13 +37,6 @@ def test_no_band_outlasts_its_transaction(report_of, scratch):
     rows = re.findall(r"<li ([^>]*)><b>(.*?)</b>", page)
     open_at_the_end = {lane: "data-open" in attributes for attributes, lane in rows}
     assert open_at_the_end == {"request": False, "worker 1": False}
-
-
-def test_a_report_never_replaces_a_log(tmp_path):
-    (log := tmp_path / "web.log").write_text("a line\n")
-    with pytest.raises(RacekitError, match="--html would overwrite"):
-        analyze([tmp_path / "worker.log"], html=log)
-    assert log.read_text() == "a line\n"
 
 
 def test_a_log_with_no_job_gets_an_inconclusive_page(report_of, tmp_path):

@@ -7,12 +7,9 @@ import hashlib
 from collections.abc import Sequence
 from enum import StrEnum
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 
 from racekit.reports.html.markup import Content, Markup, join, tag
-
-_OPENING = "<!doctype html>\n<!-- Written by racekit. -->"
 
 
 class Tone(StrEnum):
@@ -26,7 +23,6 @@ class Tone(StrEnum):
 def page(title: str, subtitle: str, body: Content, scripts: Sequence[str] = ()) -> str:
     script = "".join(map(_asset, ("timeline.js", *scripts)))
     return Template(_asset("page.html")).substitute(
-        opening=_OPENING,
         title=join(title),
         subtitle=join(subtitle),
         body=join(body),
@@ -34,14 +30,6 @@ def page(title: str, subtitle: str, body: Content, scripts: Sequence[str] = ()) 
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def is_page(path: Path) -> bool:
-    try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            return file.read(len(_OPENING)) == _OPENING
-    except OSError:
-        return False
 
 
 def banner(tone: Tone, title: str, *explanation: Content) -> Markup:
