@@ -52,8 +52,8 @@ def matrix(
     from racekit.lab.experiment import open_experiment
     from racekit.lab.holds import Holds
     from racekit.lab.matrix import Cell, compute
-    from racekit.lab.redis_broker import open_broker
     from racekit.lab.servers import Source, open_server
+    from racekit.lab.setup.redis_broker import open_broker
     from racekit.lab.strategies import strategies_for, strategy_named
     from racekit.reports import matrix as report
     from racekit.reports.console import counter

@@ -18,12 +18,12 @@ from racekit.lab.faults import FAULTS, NONE, Fault, fault_named
 from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Outcome, Story
-from racekit.lab.problems import Nondeterminism, Problem
-from racekit.lab.redis_broker import open_broker
+from racekit.lab.scheduling.problems import Nondeterminism, Problem
+from racekit.lab.scheduling.tokens import Token, WrongToken
 from racekit.lab.servers import Source, open_server
+from racekit.lab.setup.redis_broker import open_broker
 from racekit.lab.strategies import Strategy, strategy_named
 from racekit.lab.strategies.base import NotApplicable
-from racekit.lab.tokens import Token, WrongToken
 from racekit.output import write_text
 from racekit.reports import run as run_report
 from racekit.reports.console import console, counter, plain

@@ -7,7 +7,7 @@ from typing import Self
 
 import typer
 
-from racekit.lab.narrator import Narrator
+from racekit.lab.trials.narrator import Narrator
 from racekit.reports.console import console, plain
 
 

@@ -10,24 +10,24 @@ from functools import partial
 
 from racekit.events import EventKind
 from racekit.findings import Kind
-from racekit.lab import tokens
-from racekit.lab.bench import Bench, open_bench
-from racekit.lab.brokers import Broker
 from racekit.lab.faults import NONE, Fault, Injector, fault_named
 from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
-from racekit.lab.narrator import Narrator
 from racekit.lab.outcomes import Outcome, Story, severity
-from racekit.lab.reference import reference_results
+from racekit.lab.scheduling import tokens
+from racekit.lab.scheduling.search import Ready, Search
+from racekit.lab.scheduling.steps import Step
+from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import Script
-from racekit.lab.search import Ready, Search
 from racekit.lab.servers import Server
-from racekit.lab.steering import Steering
-from racekit.lab.steps import Step
+from racekit.lab.setup.bench import Bench, open_bench
+from racekit.lab.setup.brokers import Broker
 from racekit.lab.strategies import Strategy, strategy_named
 from racekit.lab.tally import Tally, verdict_of
-from racekit.lab.tokens import Token
-from racekit.lab.trial import Conditions, Results, Trial
+from racekit.lab.trials.narrator import Narrator
+from racekit.lab.trials.reference import reference_results
+from racekit.lab.trials.steering import Steering
+from racekit.lab.trials.trial import Conditions, Results, Trial
 from racekit.probes import stream
 
 DEFAULT_TIMEOUT = 10.0

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from racekit.events import Event, Site
 from racekit.findings import ExitStatus, Kind, Moment
-from racekit.lab.problems import Problem
-from racekit.lab.tokens import Token
+from racekit.lab.scheduling.problems import Problem
+from racekit.lab.scheduling.tokens import Token
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from racekit.findings import Kind
 from racekit.lab.experiment import Experiment, Progress
 from racekit.lab.faults import NONE, Fault, Injector
 from racekit.lab.outcomes import Outcome
-from racekit.lab.problems import Nondeterminism, Problem
-from racekit.lab.search import Ready, one_at_a_time
-from racekit.lab.steps import Step
+from racekit.lab.scheduling.problems import Nondeterminism, Problem
+from racekit.lab.scheduling.search import Ready, one_at_a_time
+from racekit.lab.scheduling.steps import Step
 from racekit.lab.strategies import Strategy
 from racekit.lab.tally import Tally
-from racekit.lab.trial import Trial
+from racekit.lab.trials.trial import Trial
 
 MOST_REQUESTS = 3
 _LATEST_CHANCE = 8

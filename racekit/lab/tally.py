@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from racekit.findings import Kind
-from racekit.lab import tokens
 from racekit.lab.faults import BrokerDown, Fault
-from racekit.lab.ledger import Record
 from racekit.lab.outcomes import Outcome, Verdict, Witness, severity
-from racekit.lab.problems import BrokenRequest, Problem
+from racekit.lab.scheduling import tokens
+from racekit.lab.scheduling.problems import BrokenRequest, Problem
+from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import describe, failure
 from racekit.lab.strategies.base import NotApplicable
-from racekit.lab.tokens import Token
-from racekit.lab.trial import Trial
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.trial import Trial
 
 
 class Tally:

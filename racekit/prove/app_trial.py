@@ -13,10 +13,10 @@ from types import FrameType
 from racekit.guard.project import Project
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
-from racekit.lab.scheduler import Abandoned, Actor, Scheduler
-from racekit.lab.search import Chooser
-from racekit.lab.steps import LOCAL, Footprint, Step
-from racekit.lab.threads import Threads
+from racekit.lab.scheduling.scheduler import Abandoned, Actor, Scheduler
+from racekit.lab.scheduling.search import Chooser
+from racekit.lab.scheduling.steps import LOCAL, Footprint, Step
+from racekit.lab.scheduling.threads import Threads
 from racekit.probes import stream, units
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, running_job

@@ -11,11 +11,11 @@ from types import UnionType
 from racekit.errors import RacekitError
 from racekit.guard.project import Project
 from racekit.lab import faults as lab_faults
-from racekit.lab import tokens
 from racekit.lab.faults import Fault, Injector, fault_named
 from racekit.lab.isolation import Isolation
-from racekit.lab.problems import Problem
-from racekit.lab.search import Chooser, Search, one_at_a_time
+from racekit.lab.scheduling import tokens
+from racekit.lab.scheduling.problems import Problem
+from racekit.lab.scheduling.search import Chooser, Search, one_at_a_time
 from racekit.probes import context
 from racekit.prove.app_trial import AppTrial
 from racekit.prove.bodies import run_to_end

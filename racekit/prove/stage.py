@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from racekit.lab.steps import EVERYTHING, LOCAL, Footprint
+from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from racekit import Change, Row, Scenario, Sent
 from racekit.lab.experiment import open_experiment
 from racekit.lab.faults import FAULTS, Injector
-from racekit.lab.narrator import Narrator
-from racekit.lab.problems import Deadlock
+from racekit.lab.scheduling.problems import Deadlock
+from racekit.lab.scheduling.search import Search
 from racekit.lab.scripts import Script
-from racekit.lab.search import Search
 from racekit.lab.strategies import STRATEGIES
 from racekit.lab.strategies.base import NotApplicable
-from racekit.lab.trial import Conditions, Trial
+from racekit.lab.trials.narrator import Narrator
+from racekit.lab.trials.trial import Conditions, Trial
 from racekit.logs import analyze
 
 scenario = Scenario("""

@@ -9,10 +9,10 @@ from racekit.lab import scripts
 from racekit.lab.experiment import open_experiment
 from racekit.lab.faults import FAULTS
 from racekit.lab.matrix import compute, harms, recommend
-from racekit.lab.redis_broker import open_broker
 from racekit.lab.sampling import sample
+from racekit.lab.scheduling.tokens import Token
+from racekit.lab.setup.redis_broker import open_broker
 from racekit.lab.strategies import STRATEGIES, strategy_named
-from racekit.lab.tokens import Token
 from racekit.logs import analyze
 from racekit.reports.matrix import as_markdown, words
 

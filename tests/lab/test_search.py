@@ -4,10 +4,10 @@ import sys
 import pytest
 
 from racekit.lab.faults import FAULTS
+from racekit.lab.scheduling.tokens import Token, WrongToken
 from racekit.lab.scripts import bundled
 from racekit.lab.strategies import STRATEGIES
 from racekit.lab.tally import token_of
-from racekit.lab.tokens import Token, WrongToken
 
 
 def fates(experiment, strategy, fault, *, reduce):

@@ -1,8 +1,8 @@
 import pytest
 
 from racekit.findings import ExitStatus, Kind
-from racekit.lab.fence import Fence
 from racekit.lab.scenario import ScriptError
+from racekit.lab.setup.fence import Fence
 from racekit.lab.strategies import STRATEGIES
 
 DIRECT = STRATEGIES["direct"]

@@ -8,16 +8,16 @@ from typing import Any
 
 from racekit.events import Event, EventKind
 from racekit.findings import Kind, Moment
-from racekit.lab import phrases
-from racekit.lab.bench import Bench
-from racekit.lab.ledger import Record
-from racekit.lab.own_writes import OwnWrites, States
-from racekit.lab.players import Player
 from racekit.lab.scenario import MISSING, PRESENT, Row
-from racekit.lab.scheduler import Actor
+from racekit.lab.scheduling.scheduler import Actor
 from racekit.lab.scripts import describe
+from racekit.lab.setup.bench import Bench
+from racekit.lab.setup.watches import Watch, Write
 from racekit.lab.strategies.base import Repeat, Retry
-from racekit.lab.watches import Watch, Write
+from racekit.lab.trials import phrases
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.own_writes import OwnWrites, States
+from racekit.lab.trials.players import Player
 from racekit.probes.links import Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from psycopg import Connection
 
-from racekit.lab.steps import EVERYTHING
+from racekit.lab.scheduling.steps import EVERYTHING
 from racekit.probes.sql import DATA_VERBS, Verb, commands, words
 
 _ROW_LOCKS = {("for", "update"), ("for", "share"), ("for", "no"), ("for", "key")}
@@ -38,7 +38,7 @@ class Reach:
 
 class Catalog:
     def __init__(self, connection: Connection[Any], schema: str) -> None:
-        query = files("racekit.lab").joinpath("catalog.sql").read_text()
+        query = files("racekit.lab.setup").joinpath("catalog.sql").read_text()
         self._bits: dict[str, int] = {}
         self._definitions: dict[str, set[str]] = {}
         self._neighbours: list[tuple[str, str]] = []

@@ -12,15 +12,15 @@ from psycopg import Connection
 
 from racekit.errors import RacekitError
 from racekit.lab.faults import REPLICA_LAG, RequestFailed
-from racekit.lab.ledger import Record
-from racekit.lab.players import Player, playing
 from racekit.lab.scenario import JobContext, ScriptError, Sent
-from racekit.lab.scheduler import Abandoned
+from racekit.lab.scheduling.scheduler import Abandoned
 from racekit.lab.scripts import failure
 from racekit.lab.strategies.base import NotApplicable
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.players import Player, playing
 
 if TYPE_CHECKING:
-    from racekit.lab.trial import Trial
+    from racekit.lab.trials.trial import Trial
 
 
 class Jobs:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from racekit.events import Site
 from racekit.findings import Kind
-from racekit.lab.bench import Bench
 from racekit.lab.scenario import PRESENT, Job, Row
-from racekit.lab.watches import Watch, Write
+from racekit.lab.setup.bench import Bench
+from racekit.lab.setup.watches import Watch, Write
 from racekit.probes.transactions import Level
 
 

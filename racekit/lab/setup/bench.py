@@ -13,19 +13,19 @@ from psycopg import Connection
 from psycopg.pq import ExecStatus
 
 from racekit.errors import RacekitError
-from racekit.lab import tables
-from racekit.lab.brokers import Broker
-from racekit.lab.catalog import Catalog, Reach
-from racekit.lab.fence import Fence
 from racekit.lab.isolation import Isolation
-from racekit.lab.lanes import Lane
-from racekit.lab.replica import Replica
 from racekit.lab.scenario import ScriptError
+from racekit.lab.scheduling.threads import Threads
 from racekit.lab.scripts import Script, failure
 from racekit.lab.servers import Scratch, Server, dsn
+from racekit.lab.setup import tables
+from racekit.lab.setup.brokers import Broker
+from racekit.lab.setup.catalog import Catalog, Reach
+from racekit.lab.setup.fence import Fence
+from racekit.lab.setup.lanes import Lane
+from racekit.lab.setup.replica import Replica
+from racekit.lab.setup.watches import MUTE, Watches
 from racekit.lab.strategies.base import NotApplicable, Strategy
-from racekit.lab.threads import Threads
-from racekit.lab.watches import MUTE, Watches
 from racekit.probes import registry
 
 MAX_WORKERS = 32

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from racekit.lab.problems import Nondeterminism
-from racekit.lab.steps import Step
+from racekit.lab.scheduling.problems import Nondeterminism
+from racekit.lab.scheduling.steps import Step
 
 Ready = Mapping[str, Step]
 

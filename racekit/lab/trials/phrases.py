@@ -8,8 +8,8 @@ from contextlib import suppress
 import psycopg
 
 from racekit.events import EventKind
-from racekit.lab.ledger import Record
 from racekit.lab.scripts import describe
+from racekit.lab.trials.ledger import Record
 from racekit.probes.links import Statement
 from racekit.probes.sql import Verb
 

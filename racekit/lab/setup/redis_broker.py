@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from racekit.errors import RacekitError
-from racekit.lab.brokers import Broker
 from racekit.lab.servers.signals import cleanup_stack, uninterrupted
 from racekit.lab.servers.workspace import workspace
+from racekit.lab.setup.brokers import Broker
 
 _START_SECONDS = 20
 # So that a run which is killed leaves nothing for good.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 import time
 
-from racekit.lab.problems import Hang
-from racekit.lab.scheduler import Actor
-from racekit.lab.steps import Footprint, Step
-from racekit.lab.threads import Threads
+from racekit.lab.scheduling.problems import Hang
+from racekit.lab.scheduling.scheduler import Actor
+from racekit.lab.scheduling.steps import Footprint, Step
+from racekit.lab.scheduling.threads import Threads
 
 
 class Unsteered:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from racekit.lab.bench import Bench
 from racekit.lab.faults import Injector
-from racekit.lab.ledger import Record
 from racekit.lab.scenario import ScriptError
+from racekit.lab.scheduling.search import one_at_a_time
 from racekit.lab.scripts import failure
-from racekit.lab.search import one_at_a_time
+from racekit.lab.setup.bench import Bench
 from racekit.lab.strategies import Strategy
-from racekit.lab.trial import Conditions, Results, Trial
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.trial import Conditions, Results, Trial
 
 
 def reference_results(bench: Bench, timeout: float) -> Results:

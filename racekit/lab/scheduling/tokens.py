@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from racekit.errors import RacekitError
 from racekit.lab.isolation import Isolation
-from racekit.lab.scheduler import MAX_STEPS
-from racekit.lab.search import Ready
-from racekit.lab.steps import Step
+from racekit.lab.scheduling.scheduler import MAX_STEPS
+from racekit.lab.scheduling.search import Ready
+from racekit.lab.scheduling.steps import Step
 
 _VERSION = "1"
 _TOKEN = re.compile(

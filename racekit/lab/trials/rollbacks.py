@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from racekit.lab.faults import ROLLBACK, SAVEPOINT_ROLLBACK, Injector, RequestFailed
-from racekit.lab.lanes import Lane
+from racekit.lab.setup.lanes import Lane
 from racekit.probes.links import Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Transaction

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from racekit.events import EventKind
-from racekit.lab import players
-from racekit.lab.catalog import Reach
-from racekit.lab.players import Player
 from racekit.lab.scenario import ScriptError
-from racekit.lab.steps import Footprint, Step
+from racekit.lab.scheduling.steps import Footprint, Step
+from racekit.lab.setup.catalog import Reach
+from racekit.lab.trials import players
+from racekit.lab.trials.players import Player
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.stream import Listener

@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from racekit.lab import players
-from racekit.lab.catalog import JOB_TABLE
 from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
-from racekit.lab.jobs import end_reading, raise_if_fatal, transact
-from racekit.lab.ledger import Record
-from racekit.lab.players import Player, playing
-from racekit.lab.steps import Footprint, Step
+from racekit.lab.scheduling.steps import Footprint, Step
+from racekit.lab.setup.catalog import JOB_TABLE
 from racekit.lab.strategies.base import Repeat, Retry
+from racekit.lab.trials import players
+from racekit.lab.trials.jobs import end_reading, raise_if_fatal, transact
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.players import Player, playing
 
 if TYPE_CHECKING:
-    from racekit.lab.trial import Trial
+    from racekit.lab.trials.trial import Trial
 
 # A job that fails in the lab is in the timeline, and is no news for the user's log.
 logging.getLogger("racekit.queue").addFilter(lambda record: players.current.get() is None)

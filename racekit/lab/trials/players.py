@@ -6,16 +6,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from racekit.lab.lanes import Lane
-from racekit.lab.ledger import Record
-from racekit.lab.rollbacks import Rollbacks
 from racekit.lab.scenario import ScriptError
-from racekit.lab.scheduler import Actor
+from racekit.lab.scheduling.scheduler import Actor
+from racekit.lab.setup.lanes import Lane
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.rollbacks import Rollbacks
 from racekit.probes.links import Statement
 from racekit.probes.transactions import Level
 
 if TYPE_CHECKING:
-    from racekit.lab.trial import Trial
+    from racekit.lab.trials.trial import Trial
 
 Role = Literal["request", "worker", "relay"]
 

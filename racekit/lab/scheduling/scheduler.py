@@ -13,10 +13,10 @@ from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import Protocol
 
-from racekit.lab.problems import Deadlock, Hang
-from racekit.lab.search import Chooser, Search
-from racekit.lab.steps import Footprint, Step
-from racekit.lab.threads import Threads
+from racekit.lab.scheduling.problems import Deadlock, Hang
+from racekit.lab.scheduling.search import Chooser, Search
+from racekit.lab.scheduling.steps import Footprint, Step
+from racekit.lab.scheduling.threads import Threads
 
 MAX_STEPS = 2_000
 _UNWIND_PATIENCE = 0.5

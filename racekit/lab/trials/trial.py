@@ -7,21 +7,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 
-from racekit.lab import faults, players
-from racekit.lab.bench import Bench
-from racekit.lab.delivery import Delivery
+from racekit.lab import faults
 from racekit.lab.faults import Crashed, Injector, RequestFailed
 from racekit.lab.holds import Holds
-from racekit.lab.jobs import Jobs, transact
-from racekit.lab.ledger import Ledger
-from racekit.lab.narrator import Narrator
-from racekit.lab.players import Player, Role
-from racekit.lab.rollbacks import Rollbacks
-from racekit.lab.scheduler import Actor, Scheduler
-from racekit.lab.search import Chooser
-from racekit.lab.steps import EVERYTHING, Footprint, Step
+from racekit.lab.scheduling.scheduler import Actor, Scheduler
+from racekit.lab.scheduling.search import Chooser
+from racekit.lab.scheduling.steps import EVERYTHING, Footprint, Step
+from racekit.lab.scheduling.unsteered import Unsteered
+from racekit.lab.setup.bench import Bench
 from racekit.lab.strategies import Strategy
-from racekit.lab.unsteered import Unsteered
+from racekit.lab.trials import players
+from racekit.lab.trials.delivery import Delivery
+from racekit.lab.trials.jobs import Jobs, transact
+from racekit.lab.trials.ledger import Ledger
+from racekit.lab.trials.narrator import Narrator
+from racekit.lab.trials.players import Player, Role
+from racekit.lab.trials.rollbacks import Rollbacks
 
 Results = dict[tuple[str, str, str], object]
 

@@ -9,10 +9,10 @@ from psycopg import Connection
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from racekit.events import Site
-from racekit.lab.catalog import JOB_TABLE, Reach
 from racekit.lab.isolation import Isolation
-from racekit.lab.steps import EVERYTHING, LOCAL, Footprint
-from racekit.lab.watches import NOTICE_CODE
+from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
+from racekit.lab.setup.catalog import JOB_TABLE, Reach
+from racekit.lab.setup.watches import NOTICE_CODE
 from racekit.probes.databases.psycopg import link_of
 from racekit.probes.links import Statement
 from racekit.probes.sql import Verb

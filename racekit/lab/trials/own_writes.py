@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from racekit.events import EventKind
-from racekit.lab.watches import Watch, Write
+from racekit.lab.setup.watches import Watch, Write
 
 States = dict[tuple[Watch, str], str]
 

@@ -1,0 +1,1 @@
+"""What a scenario's trials share: its tables, connections, broker and replica."""

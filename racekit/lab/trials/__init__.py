@@ -1,0 +1,1 @@
+"""One run of a scenario: who acts, what each step does, and what came of it."""
