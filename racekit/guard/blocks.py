@@ -1,4 +1,4 @@
-"""`racekit.no_enqueue_in_transaction()` and `racekit.allow()`, for any code."""
+"""`racekit.no_enqueue_in_transaction()`, for any code."""
 
 from __future__ import annotations
 
@@ -38,5 +38,5 @@ def no_enqueue_in_transaction() -> Iterator[Results]:
             stack.enter_context(activated(guard))
         with guard.diverting(results), guard.watching("test"):
             yield results
-    if unsafe := [v for v in results.violations.values() if not v.allowed_because]:
+    if unsafe := results.unallowed:
         raise UnsafeEnqueueError(text.failure(unsafe, guard.project))

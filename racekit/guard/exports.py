@@ -15,6 +15,8 @@ from racekit.guard.results import Violation
 from racekit.guard.summary import Summary
 
 _RULE = "enqueue-in-transaction"
+# In a message, square brackets make a link and braces a placeholder.
+_SARIF_ESCAPES = str.maketrans({"\\": "\\\\", "[": r"\[", "]": r"\]", "{": "{{", "}": "}}"})
 
 
 def as_json(summary: Summary) -> dict[str, object]:
@@ -123,5 +125,4 @@ def _line(place: Place) -> dict[str, object]:
 
 
 def _message(words: str) -> dict[str, str]:
-    # In SARIF, square brackets make a link.
-    return {"text": words.replace("[", r"\[").replace("]", r"\]")}
+    return {"text": words.translate(_SARIF_ESCAPES)}

@@ -6,15 +6,16 @@ import threading
 import unittest
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from racekit.guard import advice, explain, rule
 from racekit.guard import settings as settings_module
+from racekit.guard.allowing import Allowance
 from racekit.guard.journal import Journal, Sighting
 from racekit.guard.project import Project
 from racekit.guard.results import Results, Violation
-from racekit.guard.settings import Allowance
 from racekit.guard.watcher import Watcher
 from racekit.probes import outside, registry, stream, units
 from racekit.probes.mocks import MOCKS
@@ -70,7 +71,7 @@ class Guard:
 
     @contextmanager
     def diverting(self, results: Results, *, counted: bool = True) -> Iterator[None]:
-        """Put what is found in this block into `results`, and not among the run's."""
+        """Put this block's findings and advice into `results`, and not among the run's."""
         with self._lock:
             outer, self._results = self._results, results
         try:
@@ -78,7 +79,7 @@ class Guard:
         finally:
             with self._lock:
                 if counted:
-                    outer.merge(Results(results.enqueues, results.outside, reached=results.reached))
+                    outer.merge(replace(results, violations={}, advice={}))
                 self._results = outer
 
     @property
@@ -94,7 +95,8 @@ class Guard:
             self.watcher.on_finish(unit)
         with self._lock:
             results, self._results = self._results, Results()
-        results.blind_spots, self.watcher.blind_spots = self.watcher.blind_spots, set()
+        blind_spots, self.watcher.blind_spots = self.watcher.blind_spots, set()
+        results.blind_spots |= blind_spots
         lines, self.watcher.postponing_lines = self.watcher.postponing_lines, set()
         results.reached |= lines
         return results

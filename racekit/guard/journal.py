@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple
 
-from racekit.guard.settings import Allowance
+from racekit.guard.allowing import Allowance
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link
 from racekit.probes.publications import Publication

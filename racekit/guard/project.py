@@ -21,12 +21,13 @@ from types import CodeType, FrameType
 from racekit.probes import stacks
 from racekit.probes.stacks import Call, Stack
 
-_OWN_PACKAGE = Path(__file__).parent.parent
+_OWN_PACKAGE = Path(__file__).resolve().parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _INSTALLED = {"site-packages", "dist-packages"}
 _TEST_FOLDERS = {"test", "tests"}
 _TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?|conftest|factories)\.py")
-_SKIPPED_FOLDERS = {"node_modules", "build", "dist", "migrations", "__pycache__", *_INSTALLED}
+_SKIPPED_FOLDERS = {"node_modules", "migrations", "__pycache__", *_INSTALLED}
+_BUILD_FOLDERS = {"build", "dist"}
 # Comprehensions have frames of their own only before Python 3.12.
 _ANONYMOUS = re.compile(r"\.<locals>|\.<(lambda|listcomp|dictcomp|setcomp|genexpr)>")
 
@@ -112,7 +113,7 @@ class Project:
     def running_role(self) -> Role | None:
         """Whose code the innermost frame of the project is."""
         for frame in stacks.frames():
-            if (role := self.role(frame.f_code)) in (Role.APPLICATION, Role.TEST):
+            if (role := self.role(frame.f_code)) in _OWN_ROLES:
                 return role
         return None
 
@@ -134,13 +135,7 @@ class Project:
 
     def application_files(self) -> Iterator[Path]:
         for folder, subfolders, names in os.walk(self.root):
-            subfolders[:] = sorted(
-                name
-                for name in subfolders
-                if name not in _SKIPPED_FOLDERS
-                and not name.startswith(".")
-                and not Path(folder, name, "pyvenv.cfg").exists()
-            )
+            subfolders[:] = sorted(name for name in subfolders if _holds_source(Path(folder, name)))
             for path in (Path(folder, name) for name in sorted(names) if name.endswith(".py")):
                 if not _is_test(path.relative_to(self.root)):
                     yield path
@@ -180,6 +175,16 @@ def source_of(call: Call) -> str:
     lines[-1] = lines[-1][:end]
     lines[0] = lines[0][start:]
     return b"".join(lines).decode(errors="replace")
+
+
+def _holds_source(folder: Path) -> bool:
+    if folder.name in _SKIPPED_FOLDERS or folder.name.startswith("."):
+        return False
+    # Unlike Path.exists, this does not raise for a folder that belongs to another user.
+    has = os.path.lexists
+    if folder.name in _BUILD_FOLDERS:
+        return has(folder / "__init__.py")
+    return not (has(folder / "pyvenv.cfg") or has(folder / "conda-meta"))
 
 
 def _is_test(relative: Path) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from racekit.findings import Certainty, Kind
@@ -22,15 +23,34 @@ class CallPath(NamedTuple):
     opened_by: str
 
 
+class Outcome(StrEnum):
+    """Of a proof, the most telling first."""
+
+    EARLY = "early"
+    PHANTOM = "phantom"
+    WAITS_ON_LOCK = "waits-on-lock"
+    NO_DIFFERENCE = "no-difference"
+    REFUSED_CONNECTION = "refused-connection"
+    CANNOT_RUN = "cannot-run"
+
+
 @dataclass
 class Proof:
     """What came of running the job itself."""
 
-    outcome: str
+    outcome: Outcome
     words: str
     kind: Kind | None = None
     effect_lost: bool | None = None
     timeline: list[list[str]] = field(default_factory=list)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Proof:
+        typed = {
+            "outcome": Outcome(plain["outcome"]),
+            "kind": plain["kind"] and Kind(plain["kind"]),
+        }
+        return cls(**plain | typed)
 
 
 @dataclass
@@ -91,6 +111,10 @@ class Results:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    @property
+    def unallowed(self) -> list[Violation]:
+        return [v for v in self.violations.values() if not v.allowed_because]
+
     def add(self, violation: Violation) -> None:
         known = self.violations.setdefault(violation.key, violation)
         if known is violation:
@@ -101,7 +125,7 @@ class Results:
         worst.tests, worst.tables = tests, tables
         proofs = [proof for proof in (known.proof, violation.proof) if proof]
         if proofs:
-            worst.settle(max(proofs, key=lambda proof: proof.kind is not None))
+            worst.settle(min(proofs, key=lambda proof: list(Outcome).index(proof.outcome)))
         self.violations[violation.key] = worst
 
     def advise(self, advice: Advice) -> None:
@@ -135,14 +159,13 @@ class Results:
     def from_plain(cls, plain: dict[str, Any]) -> Results:
         results = cls(Counter(plain["enqueues"]), Counter(plain["outside"]))
         for entry in plain["violations"]:
-            proof = entry["proof"]
             typed = {
                 "path": CallPath(*entry["path"]),
                 "kind": Kind(entry["kind"]),
                 "certainty": Certainty(entry["certainty"]),
                 "calls": [Place(**call) for call in entry["calls"]],
                 "opened_at": Place(**entry["opened_at"]),
-                "proof": proof and Proof(**proof | {"kind": proof["kind"] and Kind(proof["kind"])}),
+                "proof": entry["proof"] and Proof.from_plain(entry["proof"]),
             }
             results.add(Violation(**entry | typed))
         for entry in plain["advice"]:

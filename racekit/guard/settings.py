@@ -3,41 +3,16 @@
 from __future__ import annotations
 
 import difflib
-import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from racekit.errors import RacekitError
-from racekit.guard.results import CallPath
+from racekit.guard.allowing import Allowance
 
 _CATEGORIES = ("mail", "http")
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """An intended case. Each pattern that is given must match, and `*` matches anything."""
-
-    reason: str
-    job: str | None = None
-    function: str | None = None
-    caller: str | None = None
-    opened_by: str | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.reason, str) or not self.reason.strip():
-            raise RacekitError('an allowance needs a reason, as in reason="sent even on rollback"')
-
-    def covers(self, path: CallPath) -> bool:
-        return (
-            (self.job is None or names_job(self.job, path.job))
-            and _matches(self.function, path.function)
-            and _matches(self.caller, path.caller)
-            and _matches(self.opened_by, path.opened_by)
-        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +41,10 @@ def load(start: Path) -> Settings:
     if (path := next(filter(Path.is_file, candidates), None)) is None:
         return Settings()
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("racekit", {})
+        tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {})
+        table = tools.get("racekit", {}) if isinstance(tools, dict) else None
+        if not isinstance(table, dict):
+            raise RacekitError("write it as one table, under the header [tool.racekit]")
         return _parse(table)
     except (OSError, ValueError, RacekitError) as error:
         raise RacekitError(f"cannot use [tool.racekit] in {path}: {error}") from None
@@ -79,7 +57,7 @@ def _parse(table: Mapping[str, Any]) -> Settings:
         if expected is list and isinstance(value, str | dict):
             value = values[name] = [value]
         item_type = dict if name == "allow" else str
-        items = value if isinstance(value, list) else value.values() if expected is dict else ()
+        items = value.values() if isinstance(value, dict) else value if type(value) is list else ()
         if not isinstance(value, expected) or not all(isinstance(i, item_type) for i in items):
             raise RacekitError(f"write {name} as in {name} = {example}")
     values["watch"] = [category.lower() for category in values.get("watch", ())]
@@ -91,8 +69,6 @@ def _parse(table: Mapping[str, Any]) -> Settings:
 
 def _allowance(entry: Mapping[str, Any]) -> Allowance:
     values = _known(entry, [attribute.name for attribute in fields(Allowance)])
-    if not all(isinstance(value, str) for value in values.values()):
-        raise RacekitError("every value of an allowance is a string")
     allowance = Allowance(**{"reason": "", **values})
     if allowance.function and not allowance.caller:
         raise RacekitError(
@@ -111,15 +87,3 @@ def _known(table: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
         hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(names)}."
         raise RacekitError(f"there is no key {key!r}. {hint}")
     return values
-
-
-def names_job(pattern: str, job: str) -> bool:
-    return job == pattern or fnmatchcase(job, pattern) or job.endswith(f".{pattern}")
-
-
-def _matches(pattern: str | None, name: str) -> bool:
-    """A function goes by `shop/orders.py::place`, or by `shop.orders.place`."""
-    if pattern is None:
-        return True
-    dotted = re.sub(r"(/__init__)?\.py::|/", ".", name.removeprefix("src/"))
-    return pattern in (name, dotted) or fnmatchcase(name, pattern) or fnmatchcase(dotted, pattern)

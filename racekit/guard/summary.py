@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
@@ -53,19 +52,3 @@ def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
         gone=baseline.gone(known, results),
         not_reached=not_reached,
     )
-
-
-def update_baseline(
-    summary: Summary, path: Path, known: set[CallPath], kept: set[CallPath]
-) -> None:
-    """Write what was found, and the `kept` entries, which this run cannot show to be gone."""
-    entries = kept | {violation.path for violation in (*summary.new, *summary.known)}
-    baseline.write(path, entries)
-    summary.baseline_change = (
-        f"Wrote {path.name}: {len(entries - known)} added, {len(known - entries)} removed."
-    )
-    if still_there := len(kept & summary.gone.keys()):
-        summary.baseline_change += (
-            f" Kept {still_there} not found, as not every test ran and passed."
-        )
-    summary.new, summary.known = [], summary.known + summary.new

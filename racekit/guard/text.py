@@ -52,7 +52,8 @@ def finding(violation: Violation, project: Project) -> str:
 
 def failure(violations: Sequence[Violation], project: Project) -> str:
     findings = [finding(violation, project) for violation in violations]
-    entry = ", ".join(f"{k} = {json.dumps(v)}" for k, v in violations[0].path._asdict().items())
+    path = violations[0].path._asdict()
+    entry = ", ".join(f"{key} = {json.dumps(path[key], ensure_ascii=False)}" for key in path)
     allow = (
         'If this is intended, wrap it in `with racekit.allow("reason"):`, or add to [tool.racekit]:'
         f'\n  allow = [{{{entry}, reason = "..."}}]'

@@ -23,6 +23,11 @@ from racekit.probes.units import Unit
 
 # A loop that enqueues from one line in one transaction teaches nothing after its first turns.
 _TURNS_KEPT = 5
+_MOST_DETAILED_WRITES = 2_000
+_REPLACED_COMMIT = (
+    "A test replaces Session.commit, so the order of commits and enqueues on that session is "
+    "unknown. Instead, join the session to an outer transaction that the test rolls back."
+)
 _order = itertools.count()
 
 
@@ -212,10 +217,3 @@ class Watcher(Listener):
             staged = [by_test for (at, _), by_test in journal.staged.items() if at is owner]
             return journal.staged.get((owner, table), all(staged))
         return self._project.running_role() is Role.TEST
-
-
-_MOST_DETAILED_WRITES = 2_000
-_REPLACED_COMMIT = (
-    "A test replaces Session.commit, so the order of commits and enqueues on that session is "
-    "unknown. Instead, join the session to an outer transaction that the test rolls back."
-)

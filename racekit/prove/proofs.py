@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from racekit.findings import Certainty, Kind
 from racekit.guard.guard import Guard
-from racekit.guard.results import Proof, Violation
+from racekit.guard.results import Outcome, Proof, Violation
 from racekit.prove import comparison
 from racekit.prove.job_runs import JobRun
 from racekit.prove.rerun import Rerun
@@ -24,7 +24,7 @@ def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None])
     early, (late, again) = raced.at_enqueue, raced.afterwards
     if refused := early.refused + late.refused:
         words = f"The job was stopped by a refused connection to {refused[0]}. Mock that call."
-        return Proof("refused-connection", words)
+        return Proof(Outcome.REFUSED_CONNECTION, words)
     if early.lock_ignored:
         return _cannot("the job locks rows, which SQLite ignores. Use PostgreSQL")
     if reads := comparison.read_difference(early, late, again):
@@ -55,13 +55,14 @@ def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None])
         if not early.waited or comparison.same_values(after, late, again, *ids):
             did = comparison.what_it_did(late, late)
             words = f"With the request rolled back, the job still {did}."
-            return Proof("phantom", words, Kind.PHANTOM, effect_lost=False)
+            return Proof(Outcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
     if early.waited:
-        return Proof("waits-on-lock", "The job only waits for the request's lock until the commit.")
+        words = "The job only waits for the request's lock until the commit."
+        return Proof(Outcome.WAITS_ON_LOCK, words)
     if not (early.reads or late.reads or late.effects):
         words = "The job read no rows and had no effect that racekit can see."
-        return Proof("no-difference", f"{words} Mock what it calls, to test for a phantom.")
-    return Proof("no-difference", "The job read the same before the commit and after it.")
+        return Proof(Outcome.NO_DIFFERENCE, f"{words} Mock what it calls, to test for a phantom.")
+    return Proof(Outcome.NO_DIFFERENCE, "The job read the same before the commit and after it.")
 
 
 def _why_not(rerun: Rerun) -> str:
@@ -88,8 +89,8 @@ def _early(
     unknown = early.waited or not (early.effects or early.error or late.effects or late.error)
     lost = None if unknown else not comparison.same_effects(early, late, again)
     words = f"Before the commit it {before}; after the commit it {after}."
-    return Proof("early", words, Kind.EARLY, lost, timeline)
+    return Proof(Outcome.EARLY, words, Kind.EARLY, lost, timeline)
 
 
 def _cannot(reason: str) -> Proof:
-    return Proof("cannot-run", f"The test cannot be run this way: {reason}.")
+    return Proof(Outcome.CANNOT_RUN, f"The test cannot be run this way: {reason}.")

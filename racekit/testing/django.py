@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,13 @@ from racekit.errors import RacekitError
 from racekit.guard import blocks, text
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results
-from racekit.guard.run import Options, Run
-from racekit.output import write_text
 from racekit.probes.patches import Function, Patches
-from racekit.reports.html.guard import as_html
+from racekit.testing.options import OPTIONS
+from racekit.testing.run import Options, Run
 
 # Under --parallel, workers learn the options from this, and leave their results beside them.
 _FOLDER_VARIABLE = "RACEKIT_RUN_FOLDER"
-_NARROWING = ("tags", "exclude_tags", "test_name_patterns")
+_DEFAULT_PATTERNS = (None, "test*.py")
 
 
 class _WorkerRunner(RemoteTestRunner):  # type: ignore[misc]
@@ -49,24 +48,22 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
     parallel_test_suite = _ParallelSuite
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        given = {field.name: kwargs.pop(f"racekit_{field.name}", None) for field in fields(Options)}
-        self._racekit_options = Options(**{k: v for k, v in given.items() if v is not None})
+        self._racekit_options = Options.among(kwargs)
+        self._ran_to_the_end = self._skipped_some = False
         super().__init__(*args, **kwargs)
 
     @classmethod
     def add_arguments(cls, parser: Any) -> None:
         super().add_arguments(parser)
-        option = parser.add_argument
-        option("--racekit-mode", choices=["fail", "report"], help="report fails no test.")
-        option("--racekit-json", metavar="FILE", help="Write racekit's results as JSON.")
-        option("--racekit-sarif", metavar="FILE", help="Write racekit's results as SARIF.")
-        option("--racekit-html", metavar="FILE", help="Write a self-contained HTML report.")
-        option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")
-        option("--racekit-update-baseline", action="store_true", help="Record today's findings.")
+        for flag, details in OPTIONS.items():
+            parser.add_argument(flag, **details)
 
-    def suite_result(self, suite: Any, result: Any, **kwargs: Any) -> Any:
-        self._skipped_some = bool(result.skipped)
-        return super().suite_result(suite, result, **kwargs)
+    def run_suite(self, suite: Any, **kwargs: Any) -> Any:
+        result = super().run_suite(suite, **kwargs)
+        # After Ctrl-C, the tests that ran may all have passed.
+        self._ran_to_the_end = bool(result.testsRun) and not result.shouldStop
+        self._skipped_some = bool(result.skipped or result.expectedFailures)
+        return result
 
     def run_tests(self, test_labels: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -75,16 +72,18 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
                 for file in folder.glob("*.jsonl"):
                     for test, plain in map(json.loads, file.read_text("utf-8").splitlines()):
                         run.results.merge(Results.from_plain(plain), test)
-                narrowed = test_labels or any(getattr(self, name) for name in _NARROWING)
-                run.skipped_some = getattr(self, "_skipped_some", True)
-                summary = run.finish(complete=not (failures or narrowed))
-                if run.html_file:
-                    write_text(run.html_file, as_html(summary))
+                complete = self._ran_to_the_end and not (failures or test_labels or self._narrowed)
+                summary = run.finish(complete=complete, skipped_some=self._skipped_some)
         except RacekitError as error:
             raise CommandError(f"racekit: {error}") from None
         lines = [*text.report(summary, everything=self.verbosity > 1), text.verdict(summary)]
         print("\nracekit", *lines, sep="\n", file=sys.stderr)
         return failures
+
+    @property
+    def _narrowed(self) -> bool:
+        chosen = self.tags or self.exclude_tags or self.test_name_patterns
+        return bool(chosen) or self.pattern not in _DEFAULT_PATTERNS
 
 
 @contextmanager

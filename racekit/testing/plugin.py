@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-TYPE_CHECKING = False
+from racekit.testing.options import OPTIONS
+
 if TYPE_CHECKING:
     from racekit.lab.servers import Scratch, Server
     from racekit.prove.real_worker import RealWorker
@@ -14,32 +16,17 @@ if TYPE_CHECKING:
     from racekit.testing.watching import Watching
 
 _GUARD_FIXTURES = {"no_enqueue_in_transaction", "enqueued_jobs", "race", "real_worker"}
-_IMPLY_THE_GUARD = (
-    "racekit",
-    "racekit_mode",
-    "racekit_prove",
-    "racekit_json",
-    "racekit_sarif",
-    "racekit_html",
-    "racekit_update",
-)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--racekit": {"action": "store_true", "help": "Fail tests that enqueue inside a transaction."},
+    "--racekit-prove": {"action": "store_true", "help": "Run each flagged job, to show the harm."},
+    **OPTIONS,
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    option = parser.getgroup("racekit", "jobs enqueued before their transaction commits").addoption
-    option("--racekit", action="store_true", help="Fail tests that enqueue inside a transaction.")
-    option("--racekit-mode", choices=["fail", "report"], help="report fails no test.")
-    option("--racekit-prove", action="store_true", help="Run each flagged job, to show the harm.")
-    option("--racekit-json", metavar="FILE", help="Write the results as JSON.")
-    option("--racekit-sarif", metavar="FILE", help="Write the results as SARIF.")
-    option("--racekit-html", metavar="FILE", help="Write a self-contained HTML report.")
-    option("--racekit-baseline", metavar="FILE", help="Default: racekit-baseline.json.")
-    option(
-        "--racekit-update-baseline",
-        action="store_true",
-        dest="racekit_update",
-        help="Record today's findings, so that only new ones fail.",
-    )
+    group = parser.getgroup("racekit", "jobs enqueued before their transaction commits")
+    for flag, details in _OPTIONS.items():
+        group.addoption(flag, **details)
     parser.addini("racekit", "Turn the racekit guard on.", type="bool", default=False)
     parser.addini("racekit_mode", "fail or report.", default="fail")
 
@@ -137,9 +124,12 @@ def racekit_shared_postgres(_racekit_server: Server) -> Iterator[Scratch]:
 
 
 def _is_asked_for(config: pytest.Config, options: object) -> bool:
-    return any(getattr(options, name, None) for name in _IMPLY_THE_GUARD) or bool(
-        config.getini("racekit")
-    )
+    if any(getattr(options, flag[2:].replace("-", "_"), None) for flag in _OPTIONS):
+        return True
+    try:
+        return bool(config.getini("racekit"))
+    except (TypeError, ValueError):
+        raise pytest.UsageError("In pytest's configuration, racekit is true or false.") from None
 
 
 def _watching(config: pytest.Config) -> Watching:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,12 @@ import pytest
 from racekit.errors import RacekitError
 from racekit.guard import text
 from racekit.guard.results import Results
-from racekit.guard.run import Run
 from racekit.guard.summary import Summary
-from racekit.output import write_text
-from racekit.reports.html.guard import as_html
+from racekit.testing.run import Run
 
-ATTACHED_RESULTS = "racekit_results"
-_NARROWING_OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
+ATTACHED_RESULTS, DESELECTED = "racekit_results", "racekit_deselected"
+# These leave tests out without deselecting them.
+_NARROWING_OPTIONS = ("ignore", "ignore_glob", "lf", "setuponly")
 
 
 class Reporting:
@@ -24,31 +24,35 @@ class Reporting:
         self._config, self._run = config, run
         self._summary: Summary | None = None
         self._error: RacekitError | None = None
-        self._complete = True
+        self._deselected_some = self._skipped_some = False
 
-    def pytest_deselected(self) -> None:
-        self._complete = False
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected_some |= bool(items)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._skipped_some |= report.skipped
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Taken off, since pytest keeps every report until the end.
         if plain := vars(report).pop(ATTACHED_RESULTS, None):
             self._run.results.merge(Results.from_plain(plain), report.nodeid)
-        if report.skipped and not hasattr(report, "wasxfail"):
-            self._run.skipped_some = True
+        # An expected failure counts too, since it may stop short of the enqueue.
+        self._skipped_some |= report.skipped
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if plain := getattr(node, "workeroutput", {}).get(ATTACHED_RESULTS):
+        output = getattr(node, "workeroutput", {})
+        self._deselected_some |= DESELECTED in output
+        if plain := output.get(ATTACHED_RESULTS):
             self._run.results.merge(Results.from_plain(plain))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._config.option.collectonly:
             return
+        complete = exitstatus == 0 and self._ran_everything()
         try:
-            self._summary = self._run.finish(complete=exitstatus == 0 and self._ran_everything())
-            if self._run.html_file:
-                write_text(self._run.html_file, as_html(self._summary))
+            self._summary = self._run.finish(complete=complete, skipped_some=self._skipped_some)
         except RacekitError as error:
             self._error, session.exitstatus = error, pytest.ExitCode.USAGE_ERROR
 
@@ -65,8 +69,11 @@ class Reporting:
 
     def _ran_everything(self) -> bool:
         config = self._config
-        if not self._complete or any(getattr(config.option, o, None) for o in _NARROWING_OPTIONS):
+        narrowed = any(getattr(config.option, name, None) for name in _NARROWING_OPTIONS)
+        if narrowed or self._deselected_some:
             return False
+        if config.args_source is pytest.Config.ArgsSource.TESTPATHS:
+            return True
         here = config.invocation_params.dir
         given = [Path(here, argument).resolve() for argument in config.args]
         whole = [config.rootpath / path for path in config.getini("testpaths") or ["."]]

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+import os
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from racekit.errors import RacekitError
 from racekit.guard import blocks, text
+from racekit.guard.allowing import Allowance
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results, Violation
-from racekit.guard.run import Options, Run
-from racekit.guard.settings import Allowance
 from racekit.probes import units
-from racekit.testing.reporting import ATTACHED_RESULTS, Reporting
+from racekit.testing.options import MODES
+from racekit.testing.reporting import ATTACHED_RESULTS, DESELECTED, Reporting
+from racekit.testing.run import Options, Run
 
 if TYPE_CHECKING:
     from racekit.testing.proving import Proving
@@ -49,18 +52,12 @@ class Watching:
     def report_on_everything(self) -> None:
         config, option = self._config, self._config.option
         mode = option.racekit_mode or config.getini("racekit_mode").lower()
-        if mode not in ("fail", "report"):
+        if mode not in MODES:
             raise pytest.UsageError(f"racekit_mode is fail or report, not {mode!r}.")
-        options = Options(
-            mode,
-            option.racekit_baseline,
-            option.racekit_update,
-            option.racekit_json,
-            option.racekit_sarif,
-            option.racekit_html,
-        )
+        options = Options.among(vars(option) | {"racekit_mode": mode})
         with _as_usage_error():
             self._run = Run(self.guard, options)
+            _check_root_directory(config, options)
         if option.racekit_prove:
             from racekit.testing import proving
 
@@ -71,17 +68,14 @@ class Watching:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self.strict, self._unsafe, self.guard.test_allowances = False, [], []
+        self.strict, self._unsafe = False, []
+        self._read_markers(item)
         with self.guard.watching("fixture"):
             yield
-        for marker in item.iter_markers("racekit_allow"):
-            try:
-                self.guard.test_allowances.append(Allowance(*marker.args, **marker.kwargs))
-            except (TypeError, RacekitError):
-                message = (
-                    'write @pytest.mark.racekit_allow(reason="...") with an optional job="..."'
-                )
-                pytest.fail(message, pytrace=False)
+        # A fixture may have added one. And other plugins' teardown counts on their set-up.
+        if not self._read_markers(item):
+            message = 'write @pytest.mark.racekit_allow(reason="...") with an optional job="..."'
+            pytest.fail(message, pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self) -> Generator[None, Any, Any]:
@@ -90,6 +84,11 @@ class Watching:
             return (yield)
         with self.guard.watching("fixture"):
             return (yield)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        # xdist does not pass this hook on from its workers.
+        if items and hasattr(self._config, "workeroutput"):
+            self._config.workeroutput[DESELECTED] = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
@@ -119,11 +118,10 @@ class Watching:
         if rerunning or not (self.guard.has_news or self._unsafe):
             return report
         results = self.guard.collect()
-        self._apply_markers(results)
         if self._proving:
             self._proving.consider(item, results)
         if self.strict:
-            self._unsafe += [v for v in results.violations.values() if not v.allowed_because]
+            self._unsafe += results.unallowed
         elif self._run:
             self._unsafe += self._run.failing(results)
         # Failing here, not at the enqueue, is what no `except` in the application can swallow.
@@ -133,12 +131,15 @@ class Watching:
             setattr(report, ATTACHED_RESULTS, results.to_plain())
         return report
 
-    def _apply_markers(self, results: Results) -> None:
-        """Fixtures were judged before the test's markers were read."""
-        for violation in results.violations.values():
-            covering = (a for a in self.guard.test_allowances if a.covers(violation.path))
-            if not violation.allowed_because:
-                violation.allowed_because = next((a.reason for a in covering), None)
+    def _read_markers(self, item: pytest.Item) -> bool:
+        """Whether they are all well formed."""
+        self.guard.test_allowances = []
+        try:
+            for marker in item.iter_markers("racekit_allow"):
+                self.guard.test_allowances.append(Allowance(*marker.args, **marker.kwargs))
+        except (TypeError, RacekitError):
+            return False
+        return True
 
     def _fail(self, report: pytest.TestReport) -> None:
         unsafe, self._unsafe = list({v.key: v for v in self._unsafe}.values()), []
@@ -147,6 +148,21 @@ class Watching:
             report.outcome, report.longrepr = "failed", message
         else:
             report.sections.append(("racekit", message))
+
+
+def _check_root_directory(config: pytest.Config, options: Options) -> None:
+    """pytest chooses it before it knows a plugin's options, and takes their files for tests."""
+    given = config.invocation_params
+    for option, name in vars(options).items():
+        if option == "mode" or name not in given.args or config.option.inifilename:
+            continue
+        file = Path(os.path.normpath(given.dir / name))
+        outside = not file.is_relative_to(given.dir)
+        if outside and file.exists() and file.is_relative_to(config.rootpath):
+            raise RacekitError(
+                f"pytest looked for its configuration beside {name}, and not in this directory. "
+                f"Write --racekit-{option}={name}, with the equals sign."
+            )
 
 
 @contextmanager

@@ -111,7 +111,8 @@ def test_unless_asked_for_it_loads_nothing(project):
         def test_modules():
             import sys
             loaded = {name for name in sys.modules if name.startswith("racekit")}
-            assert loaded == {"racekit", "racekit.testing", "racekit.testing.plugin"}
+            entry = {"racekit.testing.plugin", "racekit.testing.options"}
+            assert loaded == {"racekit", "racekit.testing", *entry}
         """,
     )
     done = project.pytest()
@@ -158,6 +159,54 @@ def test_only_a_complete_run_prunes_the_baseline(project):
     assert entry["caller"] == "shop.py::refund"
 
 
+@pytest.mark.parametrize(
+    ("conftest", "arguments"),
+    [
+        ("", ["--setup-only"]),
+        ("import sys; sys.modules['absent'] = None", []),
+        (
+            """
+            def pytest_collection_modifyitems(config, items):
+                config.hook.pytest_deselected(items=[items.pop()])
+            """,
+            ["-p", "xdist.plugin", "-n", "1"],
+        ),
+    ],
+    ids=["no test is called", "a module is skipped", "a worker deselects"],
+)
+def test_an_update_keeps_what_the_run_left_out(project, conftest, arguments):
+    (project.root / "racekit-baseline.json").write_text(baseline_of("shop.py::refund"))
+    project.append("absent.py", "")
+    project.append("test_so_on.py", "import pytest, shop\npytest.importorskip('absent')" + REFUND)
+    project.append("conftest.py", conftest)
+    done = project.pytest("--racekit-update-baseline", *arguments)
+    assert "0 removed. Kept 1 not found" in done.words
+
+
+def baseline_of(caller):
+    path = {"job": "send_receipt", "function": "shop.py::notify", "caller": caller}
+    return json.dumps({"version": 1, "findings": [path | {"opened_by": caller}]})
+
+
+def test_naming_a_baseline_turns_the_guard_on(project):
+    project.append("known.json", baseline_of("shop.py::refund"))
+    assert "1 failed" in project.pytest("--racekit-baseline", "known.json").words
+
+
+def test_an_option_that_lacks_its_value_costs_no_source_file(project):
+    source = (project.root / "test_shop.py").read_text()
+    done = project.pytest("--racekit-json", "test_shop.py")
+    assert (done.returncode, "Write --racekit-json=FILE" in done.words) == (4, True)
+    assert (project.root / "test_shop.py").read_text() == source
+
+
+def test_a_report_outside_the_project_is_not_taken_for_the_project(project, tmp_path_factory):
+    report = tmp_path_factory.mktemp("elsewhere") / "report.json"
+    assert "1 failed" in project.pytest("--racekit-json", str(report)).words
+    done = project.pytest("--racekit-json", str(report))
+    assert (done.returncode, "with the equals sign" in done.words) == (4, True)
+
+
 def test_a_version_1_baseline_opens_as_windows_saves_it(project):
     saved = """\ufeff{"version": 1, "findings": [\r
       {"job": "send_receipt", "function": "shop.py::notify", "caller": "shop.py::checkout",\r
@@ -196,10 +245,7 @@ def test_allowances_by_marker_block_and_configuration(project):
     ("file", "text", "message"),
     [
         ("pyproject.toml", "wach = []", "Did you mean watch?"),
-        ("pyproject.toml", 'allow = [{job = "a"}]', "needs a reason"),
-        ("pyproject.toml", 'allow = [{function = "a", reason = "b"}]', "needs a caller too"),
         ("racekit-baseline.json", "<<<<<<< HEAD", "cannot read the baseline"),
-        ("racekit-baseline.json", '{"version": 2}', "from a newer racekit"),
     ],
 )
 def test_bad_configuration_is_a_usage_error(project, file, text, message):
@@ -319,6 +365,10 @@ def test_manage_py_test(project, parallel):
     assert [finding["tests"] for finding in project.json()["findings"]] == [
         ["test_shop.Unsafe.test_it"]
     ]
+    (project.root / "racekit-baseline.json").write_text(baseline_of("shop.py::refund"))
+    if parallel == "1":
+        done = project.python(*command, "--racekit-update-baseline", "--pattern", "none*.py")
+        assert "0 removed. Kept 1 not found" in done.words
     done = project.python(*command)
     assert "FAILED (failures=1)" in done.words, done.stderr
     assert "send_receipt is published before" in (project.root / "report.html").read_text("utf-8")

@@ -1,0 +1,101 @@
+"""One guarded run of a test suite, whichever runner drives it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from racekit.errors import RacekitError
+from racekit.guard import baseline, exports
+from racekit.guard.guard import Guard
+from racekit.guard.results import Results, Violation
+from racekit.guard.summary import Summary, summarise
+from racekit.output import check_destination, write_text
+from racekit.reports.html.guard import as_html
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str = "fail"
+    baseline: str | None = None
+    update_baseline: bool = False
+    json: str | None = None
+    sarif: str | None = None
+    html: str | None = None
+
+    @classmethod
+    def among(cls, parsed: Mapping[str, Any]) -> Options:
+        """From a runner's parsed command line."""
+        given = {field.name: parsed.get(f"racekit_{field.name}") for field in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value})
+
+
+class Run:
+    def __init__(self, guard: Guard, options: Options) -> None:
+        self.guard, self.options = guard, options
+        self.results = Results()
+        self._baseline = guard.project.root / guard.settings.baseline
+        if options.baseline:
+            self._baseline = _file("--racekit-baseline", options.baseline)
+            if not (options.update_baseline or self._baseline.exists()):
+                raise RacekitError(
+                    f"there is no baseline {self._baseline}. Correct the path, or write it with "
+                    "--racekit-update-baseline."
+                )
+        self._known = baseline.read(self._baseline)
+        self._json = self._output("--racekit-json", options.json, ".json")
+        self._sarif = self._output("--racekit-sarif", options.sarif, ".sarif", ".json")
+        self._html = self._output("--racekit-html", options.html, ".html", ".htm")
+
+    def failing(self, results: Results) -> list[Violation]:
+        if self.options.mode == "report" or self.options.update_baseline:
+            return []
+        return [violation for violation in results.unallowed if violation.path not in self._known]
+
+    def finish(self, *, complete: bool, skipped_some: bool) -> Summary:
+        """`complete` says that the whole suite was selected, and that no test failed."""
+        summary = summarise(self.guard, self.results, self._known)
+        if self.options.update_baseline:
+            self._update_baseline(summary, complete=complete, skipped_some=skipped_some)
+        if self._json:
+            write_text(self._json, json.dumps(exports.as_json(summary), indent=2) + "\n")
+        if self._sarif:
+            write_text(self._sarif, json.dumps(exports.as_sarif(summary), indent=2) + "\n")
+        if self._html:
+            write_text(self._html, as_html(summary))
+        return summary
+
+    def _output(self, option: str, name: str | None, *suffixes: str) -> Path | None:
+        if name is None:
+            return None
+        path = _file(option, name)
+        check_destination(path, option, *suffixes)
+        if path.resolve() == self._baseline.resolve():
+            raise RacekitError(f"{option} would overwrite the baseline. Name another file.")
+        return path
+
+    def _update_baseline(self, summary: Summary, *, complete: bool, skipped_some: bool) -> None:
+        """Write what was found, and keep the entries that this run cannot show to be gone."""
+        kept, why = set(summary.gone), "not every test ran and passed"
+        if complete:
+            unreached = {entry for entry in kept if summary.gone[entry] == baseline.NOT_REACHED}
+            # A skipped test may be the only one that reaches an entry.
+            kept = unreached if skipped_some or summary.inconclusive else set()
+            why = why if skipped_some else "no enqueue was seen"
+        summary.new, summary.known = [], summary.known + summary.new
+        entries = kept | {violation.path for violation in summary.known}
+        baseline.write(self._baseline, entries)
+        added, removed = len(entries - self._known), len(self._known - entries)
+        summary.baseline_change = f"Wrote {self._baseline.name}: {added} added, {removed} removed."
+        if kept:
+            summary.baseline_change += f" Kept {len(kept)} not found, as {why}."
+
+
+def _file(option: str, name: str) -> Path:
+    """Absolute, since tests may change the working directory."""
+    if name.endswith(".py") or ".py::" in name:
+        raise RacekitError(f"{option} took {name} for its file. Write {option}=FILE before it.")
+    return Path(name).expanduser().absolute()
