@@ -49,7 +49,7 @@ def database_of(link: Link) -> Database:
                 "its SQLite database is in memory, where a second connection cannot see only what "
                 'is committed. Use a file: in Django, set "TEST": {"NAME": "test.db"}'
             )
-        return _for_tests_only(Database("sqlite", name))
+        return for_tests_only(Database("sqlite", name))
     if hasattr(driver, "_addr"):
         params = _asyncpg_params(driver)
     elif hasattr(info := getattr(driver, "info", None), "backend_pid"):
@@ -58,7 +58,7 @@ def database_of(link: Link) -> Database:
     else:
         raise CannotProve("its database is neither PostgreSQL nor SQLite")
     known = tuple(sorted((key, str(value)) for key, value in params.items() if value))
-    return _for_tests_only(Database("postgresql", params["dbname"], known))
+    return for_tests_only(Database("postgresql", params["dbname"], known))
 
 
 def _asyncpg_params(driver: Any) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _asyncpg_params(driver: Any) -> dict[str, Any]:
     return where | {"user": given.user, "password": given.password}
 
 
-def _for_tests_only(database: Database) -> Database:
+def for_tests_only(database: Database) -> Database:
     """Real commits, and putting the rows back, are not for a database that others use."""
     name, worker = database.name.lower(), os.environ.get("PYTEST_XDIST_WORKER")
     if name.startswith("racekit_"):

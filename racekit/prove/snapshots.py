@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from racekit.probes import layers
 from racekit.prove.databases import CannotProve, Database
@@ -24,6 +24,13 @@ _TABLES = """
       -- A scratch schema of racekit's has others' tables beside it.
       AND (current_schema() !~ '^racekit_' OR nspname = current_schema())
 """
+
+
+class _Table(NamedTuple):
+    columns: str
+    children: list[str]
+    """The tables whose foreign keys point at it."""
+    triggers: list[str]
 
 
 class Snapshot:
@@ -52,26 +59,15 @@ class Snapshot:
         # Made inside the test's wrapper, whose rollback would have removed them.
         if made := now.keys() - self._rows.keys():
             cursor.execute(f"DROP TABLE {', '.join(made)} CASCADE")
-        cursor.execute(_TABLES)
-        tables = {name: details for name, *details in cursor.fetchall()}
+        tables = _tables_of(db)
         changed = {name for name in tables if now[name] != self._rows[name]}
-        while (
-            more := {child for name in changed for child in tables[name][1] if child in tables}
-            - changed
-        ):
-            changed |= more
-        triggers = [(name, trigger) for name in changed for trigger in tables[name][2]]
+        changed = _with_children(changed, tables)
+        triggers = [(name, trigger) for name in changed for trigger in tables[name].triggers]
         for name, trigger in triggers:
             cursor.execute(f"ALTER TABLE {name} DISABLE TRIGGER {trigger}")
         _together(cursor, [f"DELETE FROM ONLY {name}" for name in changed], None)
         filled = [name for name in changed if self._rows[name]]
-        inserts = [
-            f"INSERT INTO {name} ({tables[name][0]}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {tables[name][0]} FROM unnest(\0::text[]::{name}[])".replace(
-                "%", "%%"
-            ).replace("\0", "%s")
-            for name in filled
-        ]
+        inserts = [_insert(name, tables[name].columns) for name in filled]
         _together(cursor, inserts, [self._rows[name] for name in filled])
         cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
         for name, trigger in triggers:
@@ -94,10 +90,29 @@ def side_connection(database: Database) -> Iterator[Any]:
         yield db
 
 
+def _tables_of(db: Any) -> dict[str, _Table]:
+    cursor = db.cursor()
+    cursor.execute(_TABLES)
+    return {name: _Table(*details) for name, *details in cursor.fetchall()}
+
+
+def _with_children(names: set[str], tables: dict[str, _Table]) -> set[str]:
+    children = {child for name in names for child in tables[name].children if child in tables}
+    return names if children <= names else _with_children(names | children, tables)
+
+
+def _insert(table: str, columns: str) -> str:
+    """It takes the rows as one array of their texts."""
+    table, columns = table.replace("%", "%%"), columns.replace("%", "%%")
+    return (
+        f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE "
+        f"SELECT {columns} FROM unnest(%s::text[]::{table}[])"
+    )
+
+
 def _rows_of(db: Any) -> dict[str, list[str]]:
     cursor, rows = db.cursor(), {}
-    cursor.execute(_TABLES)
-    for name, *_ in cursor.fetchall():
+    for name in _tables_of(db):
         cursor.execute(f"SELECT (whole.*)::text FROM ONLY {name} AS whole LIMIT {MOST_ROWS * 2}")
         rows[name] = sorted(text for (text,) in cursor.fetchall())
     return rows

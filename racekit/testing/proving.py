@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-import copy
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 from _pytest.runner import runtestprotocol
 
 from racekit.findings import Kind
 from racekit.guard.guard import Guard
-from racekit.guard.results import Results, Violation
+from racekit.guard.results import Outcome, Results, Violation
 from racekit.probes import outside, registry, stream
 from racekit.prove import isolation
 from racekit.prove.proofs import prove
 from racekit.prove.rerun import Rerun
 from racekit.prove.seed_rows import SeedRows, flushes
+
+_MOST_TESTS_TRIED = 3
+# Another test may mock that call, or be fit to run again.
+_UNSETTLED = (Outcome.CANNOT_RUN, Outcome.REFUSED_CONNECTION)
+
+
+class _Candidate(NamedTuple):
+    violation: Violation
+    test: pytest.Item
+    needs_seed_rows: bool
+    """It ran before any test had emptied the tables."""
 
 
 class Proving:
@@ -26,23 +38,28 @@ class Proving:
         self.proven = Results()
         self.rerun: Rerun | None = None
         self._guard = guard
-        self._candidates: dict[object, tuple[Violation, pytest.Item]] = {}
+        self._candidates: list[_Candidate] = []
+        self._test_functions: defaultdict[object, set[str]] = defaultdict(set)
         self._seed_rows = SeedRows()
-        self._before_flush: int | None = None
-        """How many of the candidates were found before a test first emptied the tables."""
+        self._flushed = False
         isolation.note_network_use()
 
     def consider(self, item: pytest.Item, results: Results) -> None:
-        """Keep, for each finding, the first test in which its transaction did not roll back."""
-        for key, violation in results.violations.items():
-            if violation.kind is Kind.LATENT and not violation.allowed_because:
-                self._candidates.setdefault(key, (copy.deepcopy(violation), item))
+        """Keep, for each finding, the first few tests in which it did not roll back."""
+        # The cases of one parametrised function tend to meet the same obstacle.
+        function = item.nodeid.partition("[")[0]
+        for violation in results.unallowed:
+            kept = self._test_functions[violation.key, violation.certainty]
+            wanted = function not in kept and len(kept) < _MOST_TESTS_TRIED
+            if wanted and violation.kind is Kind.LATENT:
+                kept.add(function)
+                self._candidates.append(_Candidate(deepcopy(violation), item, not self._flushed))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, Any]:
         session = item.session
-        if self._before_flush is None and flushes(item):
-            self._before_flush = len(self._candidates)
+        if not self._flushed and flushes(item):
+            self._flushed = True
             if self._candidates:
                 self._seed_rows.keep()
         with self._keeping_session_fixtures(session):
@@ -52,10 +69,9 @@ class Proving:
             if not (last and self._candidates):
                 return result
             _tear_down(item, up_to=session)
-            candidates, seeded = list(self._candidates.values()), self._before_flush or 0
             with self._seed_rows.put_back():
-                self._prove(candidates[:seeded])
-            self._prove(candidates[seeded:])
+                self._prove([c for c in self._candidates if c.needs_seed_rows])
+            self._prove([c for c in self._candidates if not c.needs_seed_rows])
         self._candidates.clear()
         _tear_down(item, up_to=None)
         return result
@@ -68,15 +84,29 @@ class Proving:
             if self.rerun:
                 self.rerun.on_test_end()
 
-    def _prove(self, candidates: list[tuple[Violation, pytest.Item]]) -> None:
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """Without its job a test tends to fail. That is no news for the run, or for `--pdb`."""
+        if self.rerun and call.excinfo:
+            self.rerun.failure = self.rerun.failure or call.excinfo.exconly(tryshort=True)
+            # A subtest's report is logged even now. A failed set-up must still stop the test.
+            if call.when != "setup":
+                call.excinfo = None
+
+    def _prove(self, candidates: list[_Candidate]) -> None:
         with registry.probing(outside.MAIL):
-            for violation, test in candidates:
+            for violation, test, _ in candidates:
+                tried = self.proven.violations.get(violation.key)
+                if tried and tried.proof and tried.proof.outcome not in _UNSETTLED:
+                    continue
                 violation.settle(prove(self._guard, violation, partial(self._run_again, test)))
                 self.proven.add(violation)
 
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:
-        """pytest ends them, and so the test database, after the last test or at `-x`."""
+        """pytest ends them, and so the test database, after the last test or at `-x`.
+
+        No hook can prevent that at `-x`, where pytest discards the `nextitem` that it was given.
+        """
         state, original = session._setupstate, session._setupstate.teardown_exact
 
         def teardown_exact(nextitem: Any) -> None:
@@ -92,16 +122,12 @@ class Proving:
         # A unittest case is used up by its run, and pytest makes a new one only if it has none.
         for name in ("_instance", "_obj") if getattr(item, "cls", None) else ():
             vars(item).pop(name, None)
-        self.rerun, options = rerun, item.config.option
-        # Without its job the test tends to fail, and pytest's own traceback is slow to make.
-        style, options.tbstyle = options.tbstyle, "native"
+        self.rerun = rerun
         try:
             with self._guard.diverting(Results(), counted=False), stream.listening(rerun):
-                reports = runtestprotocol(item, log=False, nextitem=item.session)
-            crashes = (getattr(report.longrepr, "reprcrash", None) for report in reports)
-            rerun.failure = next((crash.message for crash in crashes if crash), None)
+                runtestprotocol(item, log=False, nextitem=item.session)
         finally:
-            self.rerun, options.tbstyle = None, style
+            self.rerun = None
             rerun.restore()
 
 

@@ -1,4 +1,7 @@
+from contextlib import suppress
+
 import pytest
+from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 
@@ -10,7 +13,9 @@ def django_database(scratch):
     with scratch.connect(autocommit=True) as db:
         # Django makes its test database from this one.
         if not db.execute("SELECT FROM pg_database WHERE datname = 'postgres'").rowcount:
-            db.execute("CREATE DATABASE postgres TEMPLATE template0")
+            # Another xdist worker on the same server may be first.
+            with suppress(errors.DuplicateDatabase, errors.UniqueViolation):
+                db.execute("CREATE DATABASE postgres TEMPLATE template0")
     test = {"NAME": f"{name}_test", "TEMPLATE": "template0"}
     engine = "django.db.backends.postgresql"
     return {"ENGINE": engine, "NAME": name, "OPTIONS": params, "TEST": test}

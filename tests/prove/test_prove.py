@@ -6,8 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import redis
+import rq
 
-from racekit.prove.databases import CannotProve, Database, _for_tests_only
+from racekit.prove.databases import CannotProve, Database, for_tests_only
+from tests.redis_server import running_redis
 
 
 @pytest.fixture
@@ -35,9 +38,11 @@ def verdicts(found):
 
 
 def test_django_on_postgresql(prove, django_database):
-    with socket.create_server(("127.0.0.1", 0)) as partner:
+    with socket.create_server(("127.0.0.1", 0)) as partner, running_redis() as url:
         port = str(partner.getsockname()[1])
-        found = prove("django_shop", django_database, SHOP_PARTNER_PORT=port)
+        found = prove("django_shop", django_database, SHOP_PARTNER_PORT=port, SHOP_REDIS_URL=url)
+        with redis.from_url(url) as broker:
+            assert rq.Queue(connection=broker).count == 1, "only the test's own run enqueues"
         partner.setblocking(False)
         with pytest.raises(BlockingIOError):
             partner.accept()
@@ -66,6 +71,10 @@ def test_django_on_postgresql(prove, django_database):
         "has_unseen_effects": ("early", "early", None),
         "stays_in_memory": ("latent", "no-difference", None),
         "catches": ("early", "early", True),
+        "in_a_subtest": ("early", "early", True),
+        "by_its_second_test": ("early", "early", True),
+        "on_real_rq": ("early", "early", True),
+        "on_immediate_backend": ("early", "early", True),
     }, [finding["proof"] for finding in found.values()]
     assert found["silent_skip"]["proof"]["words"] == (
         "Before the commit it read status='pending' and sent no mail; "
@@ -79,7 +88,9 @@ def test_django_on_postgresql(prove, django_database):
 def test_sqlite_needs_a_file_and_works_under_xdist(prove, tmp_path):
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
     # `-x` ends the run at the first finding, which must still get its verdict.
-    found = prove("django_shop", database, "-k", "Checkout or locks", "-x", "--racekit-mode=fail")
+    found = prove(
+        "django_shop", database, "-k", "test_receipt or locks", "-x", "--racekit-mode=fail"
+    )
     assert list(found) == ["silent_skip"]
     assert "Use a file" in found["silent_skip"]["proof"]["words"]
     database["TEST"] = {"NAME": str(tmp_path / "test.db")}
@@ -102,4 +113,4 @@ def test_sqlalchemy_sync_and_async(prove, alchemy_database):
 @pytest.mark.parametrize("name", ["latest", "contests_production", "shop"])
 def test_a_database_that_is_not_for_tests_is_refused(name):
     with pytest.raises(CannotProve, match="the word 'test'"):
-        _for_tests_only(Database("postgresql", name))
+        for_tests_only(Database("postgresql", name))

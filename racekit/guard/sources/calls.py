@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racekit.guard.sources import libraries
-from racekit.guard.sources.project import Project
+from racekit.guard.sources.modules import Modules
 from racekit.guard.sources.scopes import FUNCTIONS, Scope
 from racekit.guard.sources.values import Resolver
 
@@ -30,12 +30,12 @@ class EnqueueCall:
 
 def enqueue_calls(files: Iterable[Path], named: Sequence[str] = ()) -> list[EnqueueCall]:
     """Sorted. A call on an object whose origin the source does not show is left out."""
-    project = Project(files)
-    finder = _Finder(project, named)
+    modules = Modules(files)
+    finder = _Finder(modules, named)
     calls: list[EnqueueCall] = []
     with _collector_paused():
-        for file in _promising_files(project, finder, named):
-            if scope := project.scope(file):
+        for file in _promising_files(modules, finder, named):
+            if scope := modules.scope(file):
                 with suppress(RecursionError):
                     calls.extend(finder.calls(scope))
     return sorted(calls)
@@ -53,11 +53,11 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _promising_files(project: Project, finder: _Finder, named: Sequence[str]) -> Iterator[Path]:
+def _promising_files(modules: Modules, finder: _Finder, named: Sequence[str]) -> Iterator[Path]:
     markers = {marker for library in finder.in_use for marker in libraries.MARKERS[library]}
     markers.update(re.split("[.:]", name)[-1].encode() for name in named)
     huey_tasks = finder.huey_tasks()
-    for file, text in project.texts.items():
+    for file, text in modules.texts.items():
         if any(marker in text for marker in markers) or any(
             (file == home or _module_name(home) in text) and names.search(text)
             for home, names in huey_tasks.items()
@@ -70,9 +70,9 @@ def _module_name(file: Path) -> bytes:
 
 
 class _Finder:
-    def __init__(self, project: Project, named: Sequence[str]) -> None:
-        self._project = project
-        self._resolver = Resolver(project)
+    def __init__(self, modules: Modules, named: Sequence[str]) -> None:
+        self._modules = modules
+        self._resolver = Resolver(modules)
         self._named = {
             value
             for name in named
@@ -88,14 +88,14 @@ class _Finder:
 
     def _imports(self, library: bytes) -> bool:
         statement = re.compile(rb"(?:from|import|,) (?:django[._])?" + library)
-        texts = self._project.texts.values()
+        texts = self._modules.texts.values()
         return any(library in text and statement.search(text) for text in texts)
 
     def huey_tasks(self) -> dict[Path, re.Pattern[bytes]]:
         """A plain call enqueues these, so only their names mark the files that do."""
         tasks = {}
-        for file, text in self._project.texts.items() if b"huey" in self.in_use else ():
-            if _TASK_DECORATOR.search(text) and (scope := self._project.scope(file)):
+        for file, text in self._modules.texts.items() if b"huey" in self.in_use else ():
+            if _TASK_DECORATOR.search(text) and (scope := self._modules.scope(file)):
                 functions = (node for node in scope.nodes if isinstance(node, FUNCTIONS))
                 if names := [node.name for node in functions if self._is_callable_job(node, scope)]:
                     tasks[file] = re.compile(rf"(?:{'|'.join(names)})\b".encode())

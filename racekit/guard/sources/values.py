@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from racekit.guard.sources.libraries import PACKAGES
-from racekit.guard.sources.project import Project
+from racekit.guard.sources.modules import Modules
 from racekit.guard.sources.scopes import DEFINITIONS, FUNCTIONS, Binding, Imported, Scope, Typed
 
 Value = str | Path | Scope | tuple[Scope] | None
@@ -17,8 +17,8 @@ class; an instance of its class; or unknown."""
 
 
 class Resolver:
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
         self._known: dict[Hashable, Value] = {}
 
     def value(self, node: Binding, scope: Scope) -> Value:
@@ -26,7 +26,7 @@ class Resolver:
 
     def dotted(self, name: str) -> Value:
         parts = name.replace(":", ".").split(".")
-        return self._descend(self._project.top_package(parts, Path()) or parts[0], parts[1:])
+        return self._descend(self._modules.top_package(parts, Path()) or parts[0], parts[1:])
 
     def _once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self._known:
@@ -78,12 +78,12 @@ class Resolver:
         if imported.level:
             parents = file.absolute().parents
             return self._descend(parents[min(imported.level, len(parents)) - 1], parts)
-        top = self._project.top_package(parts, file) or parts[0]
+        top = self._modules.top_package(parts, file) or parts[0]
         return top if imported.top_only else self._descend(top, parts[1:])
 
     def _descend(self, value: Value, names: list[str]) -> Value:
         for name in names[:-1]:
-            in_package = isinstance(value, Path) and value / name in self._project
+            in_package = isinstance(value, Path) and value / name in self._modules
             value = value / name if in_package else self._attribute(value, name)  # type: ignore[operator]
         return self._attribute(value, names[-1]) if names else value
 
@@ -92,8 +92,8 @@ class Resolver:
             case str():
                 return f"{value}.{name}"
             case Path():
-                scope = self._project.module_scope(value)
-                submodule = value / name if value / name in self._project else None
+                scope = self._modules.module_scope(value)
+                submodule = value / name if value / name in self._modules else None
                 return (scope and self._bound(scope, name)) or submodule
             case Scope(node=ast.ClassDef()):
                 return self._once((value, name), lambda: self._member(value, name, lambda v: v))

@@ -110,6 +110,11 @@ def catches(order_id):
         return
 
 
+@task()
+def on_immediate_backend(order_id):
+    mail(Order.objects.get(id=order_id).status)
+
+
 @task(takes_context=True)
 def with_context(context, order_id):
     mail(f"{Order.objects.get(id=order_id).status}, attempt {context.attempt}")

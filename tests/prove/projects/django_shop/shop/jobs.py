@@ -37,6 +37,20 @@ def stale_copy(order_id):
     Receipt.objects.create(order_id=order_id, price=price, token=uuid.uuid4().hex)
 
 
+def on_real_rq(order_id):
+    mail(Order.objects.get(id=order_id).status)
+
+
+@app.task
+def in_a_subtest(order_id):
+    mail(Order.objects.get(id=order_id).status)
+
+
+@app.task
+def by_its_second_test(order_id):
+    mail(Order.objects.get(id=order_id).status)
+
+
 @app.task
 def same_effect(order_id):
     Order.objects.get(id=order_id)

@@ -1,6 +1,7 @@
+import django_rq
 from django.db import transaction
 
-from shop import jobs
+from shop import awkward_jobs, jobs
 from shop.models import Order
 
 
@@ -20,3 +21,14 @@ def create():
 def reprice(order):
     jobs.stale_copy(order.id)
     Order.objects.filter(id=order.id).update(price=80)
+
+
+@transaction.atomic
+def create_for_rq():
+    order = Order.objects.create()
+    order.job_id = django_rq.enqueue(jobs.on_real_rq, order.id).id
+
+
+@transaction.atomic
+def create_for_django_tasks():
+    awkward_jobs.on_immediate_backend.enqueue(order_id=Order.objects.create().id)

@@ -9,4 +9,4 @@ ROOT_URLCONF = "shop.urls"
 SECRET_KEY = "for tests"
 TASKS = {"default": {"BACKEND": "django_tasks.backends.dummy.DummyBackend"}}
 RQ = {"COMMIT_MODE": "auto"}
-RQ_QUEUES = {"default": {"URL": "redis://127.0.0.1:1"}}
+RQ_QUEUES = {"default": {"URL": os.environ.get("SHOP_REDIS_URL", "redis://127.0.0.1:1")}}

@@ -17,6 +17,32 @@ class Checkout(TestCase):
         services.pay(self.order, "silent_skip")
         assert len(mail.outbox) == 1
 
+    def test_in_parts(self):
+        with self.subTest("it fails in the rerun, which takes its job away"):
+            services.pay(self.order, "in_a_subtest")
+            assert len(mail.outbox) == 1
+
+
+unused = [Order()]
+
+
+def test_cannot_be_run_again(db):
+    services.pay(unused.pop(), "by_its_second_test")
+
+
+def test_can_be_run_again(db):
+    services.pay(Order.objects.create(), "by_its_second_test")
+
+
+def test_rq(db):
+    services.create_for_rq()
+
+
+def test_immediate_backend(db, settings):
+    settings.TASKS = {"default": {"BACKEND": "django_tasks.backends.immediate.ImmediateBackend"}}
+    services.create_for_django_tasks()
+    assert len(mail.outbox) == 1
+
 
 def test_create(db):
     services.create()

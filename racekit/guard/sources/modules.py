@@ -14,7 +14,7 @@ from racekit.guard.sources.libraries import PACKAGES
 from racekit.guard.sources.scopes import Scope
 
 
-class Project:
+class Modules:
     """A module is known by its path without `.py`, and a package by its directory."""
 
     def __init__(self, files: Iterable[Path]) -> None:
