@@ -12,6 +12,8 @@ from racekit.probes import layers
 from racekit.probes.patches import Function, Patches
 
 LOCK_WAIT_MS = 150
+JOB_LOCK = 0x72616365
+"""With a backend's pid, the key of an advisory lock that lasts as long as its transaction."""
 
 
 class _ThisThread(threading.local):
@@ -140,9 +142,10 @@ class SqlAlchemyConnections:
             dbapi = lent.dbapi_connection
         self._connections.append(dbapi)
         _run(dbapi, _short_lock_wait(dialect.name))
-        _run(dbapi, "SAVEPOINT racekit_job")
         if dialect.name == "postgresql":
-            self.backends.append(_run(dbapi, "SELECT pg_backend_pid()")[0][0])
+            lock = f"pg_advisory_xact_lock({JOB_LOCK}, pg_backend_pid())"
+            self.backends.append(_run(dbapi, f"SELECT pg_backend_pid(), {lock}")[0][0])
+        _run(dbapi, "SAVEPOINT racekit_job")
 
         def instead(sql: str) -> Callable[[Function], Function]:
             def decorate(original: Function) -> Function:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import inspect
 import random
+import re
 import sys
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +23,12 @@ from racekit.prove.snapshots import side_connection
 
 PATIENCE = 60
 _LOCK_TIMEOUT = "55P03"
+_TERMINATE = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE pid = ANY (%s) AND datname = current_database()
+"""
+_AWAIT_END = "SELECT pg_advisory_xact_lock(%s, pid) FROM unnest(%s::int[]) AS pid"
+_SHUFFLED = re.compile(r"\bORDER\s+BY\b.*\bRAND(OM)?\(\)", re.IGNORECASE | re.DOTALL)
 
 
 class Read(NamedTuple):
@@ -58,7 +65,8 @@ class JobRunner(stream.Listener):
         self._databases = databases
         self._thread: threading.Thread | None = None
         self._run = JobRun()
-        self._borrowed = False
+        self._aliases: set[str] = set()
+        self._obstacle: CannotProve | None = None
         self._dice = random.getstate()
 
     def on_its_thread(self) -> bool:
@@ -69,11 +77,9 @@ class JobRunner(stream.Listener):
         # A choice among few values would often be the same in just the two late runs.
         dice = random.getstate()
         random.setstate(self._dice)
-        aliases = {link.alias for link in self._databases if link.alias}
+        self._aliases = {link.alias for link in self._databases if link.alias}
         connections, patches = isolation.SqlAlchemyConnections(self.on_its_thread), Patches()
-        self._thread = threading.Thread(
-            target=self._work, args=(job, aliases, connections), daemon=True
-        )
+        self._thread = threading.Thread(target=self._work, args=(job, connections), daemon=True)
         if mock := sys.modules.get("unittest.mock"):
             patches.wrap(mock.CallableMixin, "_increment_mock_call", self._note_mock_call)
         if any(database.vendor == "sqlite" for database in self._databases.values()):
@@ -89,14 +95,15 @@ class JobRunner(stream.Listener):
         self._end_backends(connections.backends)
         if self._thread.is_alive():
             raise CannotProve(f"the job had not ended after {PATIENCE} s")
-        if self._borrowed:
-            raise CannotProve("the job uses the test's own session or connection, not a new one")
+        if self._obstacle:
+            raise self._obstacle
         return self._run
 
     def before_statement(self, statement: Statement) -> None:
-        if self.on_its_thread() and statement.link in self._databases:
-            self._borrowed = True
-            raise CannotProve("this connection is the request's")
+        if self.on_its_thread() and (reason := self._why_not(statement)):
+            # Kept as well as raised, since the job may catch it.
+            self._obstacle = CannotProve(reason)
+            raise self._obstacle
 
     def after_statement(self, statement: Statement) -> None:
         if not self.on_its_thread():
@@ -125,7 +132,18 @@ class JobRunner(stream.Listener):
             )
             self._note(what, publication.args, publication.kwargs)
 
-    def _work(self, job: Callable[[], object], aliases: Collection[str], connections: Any) -> None:
+    def _why_not(self, statement: Statement) -> str | None:
+        link = statement.link
+        if link in self._databases:
+            return "the job uses the test's own session or connection, not a new one"
+        undone_later = link.library == "SQLAlchemy" or link.alias in self._aliases
+        if undone_later or not any(command.verb is Verb.WRITE for command in statement.commands):
+            return None
+        where = f"to the database {link.alias!r}" if link.alias else f"through {link.library}"
+        advice = "Use that database earlier in the test" if link.alias else "Mock that write"
+        return f"the job writes {where}, where racekit could not undo it. {advice}"
+
+    def _work(self, job: Callable[[], object], connections: Any) -> None:
         async def wait_for(result: Any) -> None:
             try:
                 await result
@@ -136,7 +154,7 @@ class JobRunner(stream.Listener):
         # As a fixture, so that the guard takes the transaction around the job for a wrapper.
         with units.entering(units.Unit("fixture")), isolation.offline(self._run.refused):
             try:
-                with isolation.django_transactions(aliases):
+                with isolation.django_transactions(self._aliases):
                     if inspect.isawaitable(result := job()):
                         asyncio.run(wait_for(result))
             except BaseException as error:
@@ -150,8 +168,11 @@ class JobRunner(stream.Listener):
             self._run.unseen_reads = True
             return
         # Asked again, since the rows of the job's own cursor are the job's to fetch.
-        answer = query(statement.link, statement.sql, statement.params)
-        self._run.reads.append(Read(statement.sql, list(_flat(statement.params)), *answer))
+        columns, rows = query(statement.link, statement.sql, statement.params)
+        if _SHUFFLED.search(statement.sql):
+            # Two late runs can draw the same rows by chance, so only their number tells.
+            rows = [()] * len(rows)
+        self._run.reads.append(Read(statement.sql, list(_flat(statement.params)), columns, rows))
 
     def _note(self, what: str, *values: object) -> None:
         self._run.effects.append(Effect(what, list(_flat(values))))
@@ -174,12 +195,12 @@ class JobRunner(stream.Listener):
 
     def _end_backends(self, backends: list[int]) -> None:
         """A connection made on an event loop that has since closed cannot be closed from here."""
-        for database in set(self._databases.values()) if backends else ():
-            with side_connection(database) as db:
-                alive = (
-                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = ANY (%s)"
-                )
-                db.cursor().execute(f"{alive} AND datname = current_database()", [backends])
+        for database in set(self._databases.values()):
+            if backends and database.vendor == "postgresql":
+                with side_connection(database) as db:
+                    db.cursor().execute(_TERMINATE, [backends])
+                    # A backend ends in its own time, and the next run must not meet its locks.
+                    db.cursor().execute(_AWAIT_END, [isolation.JOB_LOCK, backends])
 
 
 def _flat(value: Any) -> Any:

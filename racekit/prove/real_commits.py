@@ -13,8 +13,17 @@ from racekit.guard.watcher import Watcher
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
-from racekit.prove.databases import TAKES_LOCKS, Database, database_of, query, unobserved
+from racekit.prove.databases import (
+    TAKES_LOCKS,
+    CannotProve,
+    Database,
+    database_of,
+    query,
+    unobserved,
+)
 from racekit.prove.snapshots import Snapshot
+
+_LAYERS = ("Django", "SQLAlchemy")
 
 
 class RealCommits:
@@ -31,9 +40,19 @@ class RealCommits:
         for snapshot in self._snapshots.values():
             snapshot.restore()
 
+    def take_on(self, link: Link) -> None:
+        """For the flagged transaction's link, which may have run no statement yet."""
+        if link.library not in _LAYERS:
+            raise CannotProve(
+                f"its transaction is on {link.library} itself, and racekit can commit beneath "
+                "only Django and SQLAlchemy. Use the real_worker fixture"
+            )
+        if link.dbapi_connection() is not None:
+            self._remember(link)
+
     def before_statement(self, statement: Statement) -> None:
         link, verbs = statement.link, {command.verb for command in statement.commands}
-        if link.library not in ("Django", "SQLAlchemy") or link.dbapi_connection() is None:
+        if link.library not in _LAYERS or link.dbapi_connection() is None:
             return
         if Verb.COMMIT in verbs and link in self._holding and self._holding[link] is self.doomed:
             self._end(link, commit=False)

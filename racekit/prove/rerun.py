@@ -56,6 +56,7 @@ class Rerun(stream.Listener):
         with self._turn() as ours:
             if not ours or self._job or (level := self._flagged(publication)) is None:
                 return
+            self._commits.take_on(level.transaction.link)
             self._level, self._job, publication.suppressed = level, body_of(publication), True
             job = next(iter(publication.parts), publication)
             self.arguments = [*job.args, *job.kwargs.values()]

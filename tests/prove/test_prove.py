@@ -73,6 +73,7 @@ def test_django_on_postgresql(prove, django_database):
         "catches": ("early", "early", True),
         "in_a_subtest": ("early", "early", True),
         "by_its_second_test": ("early", "early", True),
+        "before_any_statement": ("early", "early", True),
         "on_real_rq": ("early", "early", True),
         "on_immediate_backend": ("early", "early", True),
     }, [finding["proof"] for finding in found.values()]
@@ -106,6 +107,9 @@ def test_sqlalchemy_sync_and_async(prove, alchemy_database):
         "skips": ("early", "early", True),
         "copies": ("early", "early", True),
         "copies_on_its_own_loop": ("early", "early", True),
+        "writes_through_the_driver": ("latent", "cannot-run", None),
+        "for_a_bare_driver": ("latent", "cannot-run", None),
+        "draws_lots": ("latent", "no-difference", None),
         "carries_its_data": ("phantom", "phantom", False),
     }, [finding["proof"] for finding in found.values()]
 

@@ -3,9 +3,10 @@ import json
 import os
 
 import dramatiq
+import psycopg
 from celery import Celery
 from dramatiq.brokers.stub import StubBroker
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
@@ -59,6 +60,41 @@ def copies_on_its_own_loop(order_id):
 def carries_its_data(status):
     with Session.begin() as session:
         session.add(Receipt(status=status))
+
+
+@app.task
+def writes_through_the_driver(order_id):
+    with psycopg.connect(**libpq) as connection:
+        connection.execute("INSERT INTO receipts (status) VALUES ('kept')")
+
+
+@app.task
+def draws_lots(order_id):
+    with engine.connect() as connection:
+        for draw in range(40):
+            connection.execute(
+                text(f"SELECT {draw}, n FROM generate_series(1, 2) n ORDER BY RANDOM()")
+            )
+
+
+@app.task
+def for_a_bare_driver(order_id):
+    with Session.begin() as session:
+        if session.get(Order, order_id) is None:
+            session.add(Receipt(status="missing"))
+
+
+def create(session, job):
+    session.add(order := Order())
+    session.flush()
+    job.delay(order.id)
+    session.commit()
+
+
+def create_through_the_driver(connection):
+    with connection.transaction():
+        connection.execute("INSERT INTO orders VALUES (600, 'paid')")
+        for_a_bare_driver.delay(600)
 
 
 def pay(session, order):

@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 from sqlalchemy import text
 
@@ -28,6 +29,21 @@ def test_pay(session, pay):
     session.add(order := shop.Order())
     session.flush()
     pay(session, order)
+
+
+@pytest.mark.parametrize("job", [shop.writes_through_the_driver, shop.draws_lots])
+def test_create(session, job):
+    shop.create(session, job)
+
+
+@pytest.fixture
+def connection():
+    with psycopg.connect(**shop.libpq) as db, db.transaction(force_rollback=True):
+        yield db
+
+
+def test_bare_driver(connection):
+    shop.create_through_the_driver(connection)
 
 
 @pytest.mark.parametrize("job", [shop.copies, shop.copies_on_its_own_loop])

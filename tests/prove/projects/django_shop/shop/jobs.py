@@ -52,6 +52,11 @@ def by_its_second_test(order_id):
 
 
 @app.task
+def before_any_statement():
+    Order.objects.create(price=Order.objects.filter(status="first").count())
+
+
+@app.task
 def same_effect(order_id):
     Order.objects.get(id=order_id)
     mail("Something changed")

@@ -24,6 +24,12 @@ def reprice(order):
 
 
 @transaction.atomic
+def enqueue_first():
+    jobs.before_any_statement.delay()
+    Order.objects.create(status="first")
+
+
+@transaction.atomic
 def create_for_rq():
     order = Order.objects.create()
     order.job_id = django_rq.enqueue(jobs.on_real_rq, order.id).id

@@ -34,6 +34,10 @@ def test_can_be_run_again(db):
     services.pay(Order.objects.create(), "by_its_second_test")
 
 
+def test_enqueue_first(db):
+    services.enqueue_first()
+
+
 def test_rq(db):
     services.create_for_rq()
 
