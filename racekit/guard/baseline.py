@@ -25,15 +25,16 @@ def read(path: Path) -> set[CallPath]:
     version = document.get("version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > VERSION:
         raise RacekitError(f"the baseline {path} is from a newer racekit. Upgrade racekit.")
-    try:
-        entries = [
-            CallPath(*map(entry.__getitem__, CallPath._fields)) for entry in document["findings"]
-        ]
-        if version == VERSION and all(isinstance(part, str) for e in entries for part in e):
-            return set(entries)
-    except (AttributeError, KeyError, TypeError):
-        pass
-    raise RacekitError(f"{path} is not a racekit baseline. {_REWRITE}")
+    if version != VERSION or not isinstance(entries := document.get("findings"), list):
+        raise RacekitError(
+            f'{path} is not a racekit baseline, which has "version": {VERSION} and a list of '
+            f'"findings". {_REWRITE}'
+        )
+    for number, entry in enumerate(entries, 1):
+        for key in CallPath._fields:
+            if not (isinstance(entry, dict) and isinstance(entry.get(key), str)):
+                raise RacekitError(f'finding {number} in {path} has no "{key}". {_REWRITE}')
+    return {CallPath(*(entry[key] for key in CallPath._fields)) for entry in entries}
 
 
 def write(path: Path, entries: Iterable[CallPath]) -> None:

@@ -46,11 +46,8 @@ class Proof:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Proof:
-        typed = {
-            "outcome": Outcome(plain["outcome"]),
-            "kind": plain["kind"] and Kind(plain["kind"]),
-        }
-        return cls(**plain | typed)
+        outcome, kind = Outcome(plain["outcome"]), plain["kind"] and Kind(plain["kind"])
+        return cls(outcome, plain["words"], kind, plain["effect_lost"], plain["timeline"])
 
 
 @dataclass

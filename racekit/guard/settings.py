@@ -60,6 +60,8 @@ def _parse(table: Mapping[str, Any]) -> Settings:
         items = value.values() if isinstance(value, dict) else value if type(value) is list else ()
         if not isinstance(value, expected) or not all(isinstance(i, item_type) for i in items):
             raise RacekitError(f"write {name} as in {name} = {example}")
+    if values.get("baseline") == "":
+        raise RacekitError("baseline is empty. Name a file, or remove the key")
     values["watch"] = [category.lower() for category in values.get("watch", ())]
     if unknown := set(values["watch"]) - set(_CATEGORIES):
         raise RacekitError(f'watch takes "mail" and "http", not {min(unknown)!r}')

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError
-from django.test.runner import DiscoverRunner, ParallelTestSuite, RemoteTestRunner
+from django.test.runner import DiscoverRunner, ParallelTestSuite
 
 from racekit.errors import RacekitError
 from racekit.guard import blocks, text
@@ -27,19 +27,16 @@ from racekit.testing.run import Options, Run
 # Under --parallel, workers learn the options from this, and leave their results beside them.
 _FOLDER_VARIABLE = "RACEKIT_RUN_FOLDER"
 _DEFAULT_PATTERNS = (None, "test*.py")
+_until_the_worker_exits = ExitStack()
 
 
-class _WorkerRunner(RemoteTestRunner):  # type: ignore[misc]
-    def run(self, test: Any) -> Any:
-        with ExitStack() as stack:
-            # A forked worker has inherited the guard, and a spawned one has not.
-            if not blocks.active:
-                stack.enter_context(_guarding(Path(os.environ[_FOLDER_VARIABLE])))
-            return super().run(test)
+def _guard_spawned_worker() -> None:
+    """Django calls this before it imports the project. A forked worker inherits the guard."""
+    _until_the_worker_exits.enter_context(_guarding(Path(os.environ[_FOLDER_VARIABLE])))
 
 
 class _ParallelSuite(ParallelTestSuite):  # type: ignore[misc]
-    runner_class = _WorkerRunner
+    process_setup = _guard_spawned_worker
 
 
 class GuardRunner(DiscoverRunner):  # type: ignore[misc]

@@ -334,6 +334,8 @@ def test_manage_py_test(project, parallel):
     project.append(
         "settings.py",
         """
+        import multiprocessing, os
+        multiprocessing.set_start_method(os.environ.get("START_METHOD", "fork"), force=True)
         DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
         INSTALLED_APPS = ["django.contrib.contenttypes"]
         TEST_RUNNER = "racekit.testing.django.GuardRunner"
@@ -369,6 +371,7 @@ def test_manage_py_test(project, parallel):
     if parallel == "1":
         done = project.python(*command, "--racekit-update-baseline", "--pattern", "none*.py")
         assert "0 removed. Kept 1 not found" in done.words
-    done = project.python(*command)
+    done = project.python(*command, START_METHOD="spawn")
     assert "FAILED (failures=1)" in done.words, done.stderr
+    assert "Not observed" not in done.words
     assert "send_receipt is published before" in (project.root / "report.html").read_text("utf-8")

@@ -13,9 +13,9 @@ APPLICATION_NEEDS = ["pytest", "django", "psycopg2-binary", "celery"]
 def test_the_guard_works_after_an_install_with_no_dependencies(run_project, tmp_path):
     uv, python = find_uv_bin(), tmp_path / "bin" / "python"
     subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, tmp_path], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--python", python, *APPLICATION_NEEDS], check=True)
-    pip = [sys.executable, "-m", "pip", "--quiet", "--python", python]
-    subprocess.run([*pip, "install", "--no-deps", CHECKOUT], check=True)
+    install = [uv, "pip", "install", "--quiet", "--python", python]
+    subprocess.run([*install, *APPLICATION_NEEDS], check=True)
+    subprocess.run([*install, "--no-deps", "--refresh-package", "racekit", CHECKOUT], check=True)
     installed = {path.name for path in tmp_path.glob("lib/*/site-packages/*")}
     assert installed.isdisjoint({"duckdb", "psycopg", "rich", "typer"})
 

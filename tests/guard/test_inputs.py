@@ -31,6 +31,8 @@ def start(tmp_path, monkeypatch):
         ("pyproject.toml", 'tool.racekit.entities = "order_id"', "write entities as in"),
         ("pyproject.toml", "[[tool.racekit]]", "as one table"),
         ("racekit-baseline.json", '{"version": 2}', "from a newer racekit"),
+        ("pyproject.toml", 'tool.racekit.baseline = ""', "baseline is empty"),
+        ("racekit-baseline.json", '{"version": 1, "findings": [{}]}', '1 in .* has no "job"'),
         ("racekit-baseline.json", "[]", "not a racekit baseline"),
     ],
 )
