@@ -6,17 +6,16 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from racekit.probes.mocks import treat_as_enqueue
 from racekit.probes.namespaces import replace_everywhere
 from racekit.probes.patches import Function
-from racekit.probes.publications import Publication, publishing
+from racekit.probes.publications import Publication
+from racekit.probes.queues import meanings
+from racekit.probes.queues.announcing import observed
+from racekit.probes.queues.meanings import Describe, Enqueue
 from racekit.probes.registry import Probe
-
-Describe = Callable[[Sequence[Any], Mapping[str, Any]], Publication]
 
 
 def named_function(dotted: str) -> Probe:
@@ -74,14 +73,13 @@ class _NamedProbe(Probe):
             raise TypeError(f"it is a {type(function).__name__}, not a function or a method")
         takes_self = on_class and descriptor is not staticmethod
         describe = _describer(self.library, name, function, takes_self)
-        observed = _observe(function, describe, takes_self)
-        self._patches.on_undo(
-            treat_as_enqueue(function, lambda args, kwargs: describe(args[takes_self:], kwargs))
-        )
+        wrapper = functools.wraps(function)(observed(function, describe))
+        for replaced_by_a_mock in (function, wrapper):
+            meanings.declare_function(self._patches, replaced_by_a_mock, Enqueue(describe))
         if isinstance(owner, ModuleType):
-            replace_everywhere(self._patches, function, observed)
+            replace_everywhere(self._patches, function, wrapper)
         else:
-            self._patches.set(owner, name, descriptor(observed) if descriptor else observed)
+            self._patches.set(owner, name, descriptor(wrapper) if descriptor else wrapper)
 
 
 def _module_exists(name: str) -> bool:
@@ -94,8 +92,8 @@ def _describer(library: str, name: str, function: Function, takes_self: bool) ->
     except (IndexError, ValueError):
         first_parameter = ""
 
-    def describe(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Publication:
-        rest = dict(kwargs)
+    def describe(*given: Any, **kwargs: Any) -> Publication:
+        args, rest = given[takes_self:], dict(kwargs)
         first = args[0] if args else rest.pop(first_parameter, None)
         if isinstance(first, str):
             return Publication(library, first, args[1:], rest, stored_by="write")
@@ -104,18 +102,3 @@ def _describer(library: str, name: str, function: Function, takes_self: bool) ->
         return Publication(library, name, args, kwargs, stored_by="write")
 
     return describe
-
-
-def _observe(original: Function, describe: Describe, takes_self: bool) -> Function:
-    def observed(*args: Any, **kwargs: Any) -> Any:
-        with publishing(describe(args[takes_self:], kwargs)) as publication:
-            publication.result = original(*args, **kwargs)
-            return publication.result
-
-    async def observed_async(*args: Any, **kwargs: Any) -> Any:
-        with publishing(describe(args[takes_self:], kwargs)) as publication:
-            publication.result = await original(*args, **kwargs)
-            return publication.result
-
-    is_async = inspect.iscoroutinefunction(original)
-    return functools.wraps(original)(observed_async if is_async else observed)

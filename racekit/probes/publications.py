@@ -27,12 +27,18 @@ class Publication:
     """The library's own object for the job, by which a test may name it."""
     job_id: str | None = None
     """Set before the `publishing` block ends, if the library gives one."""
+    client: object = None
+    """The app, queue or broker that would take it. Needed only behind a mock."""
     result: object = None
     """What the enqueue call returned."""
     parts: list[Publication] = field(default_factory=list)
     """The single jobs of a batch or a canvas."""
     category: Literal["job", "mail", "http"] = "job"
     delayed: bool = False
+    withheld: bool = False
+    """This call showed it to no worker: it is a chain's later job, or was declined as a repeat."""
+    wants_retry: bool = False
+    """For a job that is running: it asked to run again, by other means than raising."""
     mocked: bool = False
     stand_in: bool = False
     """A backend for tests took it, so production's may store it in the database instead."""

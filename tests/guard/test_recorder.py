@@ -306,6 +306,19 @@ def test_a_batch_logs_each_job(log):
     ]
 
 
+def test_a_job_that_no_worker_can_see_yet_is_not_published(log, db):
+    racekit.record()
+    chain = job(None, parts=[job("first"), job("second", withheld=True)])
+    with db.transaction(force_rollback=True):
+        db.execute(PAY, ["paid", 1])
+        with publishing(job(None, withheld=True)):
+            pass
+        assert log.lines == []
+        with publishing(chain):
+            pass
+    assert [event["job_id"] for event in log.events("published")] == ["first"]
+
+
 def test_a_publish_that_raised_is_only_requested(log, db):
     racekit.record()
     with db.transaction():
@@ -323,6 +336,8 @@ def test_a_job_tells_what_it_saw_and_how_it_ended(log):
         racekit.observe(state="status=pending", skipped="not paid")
     with suppress(Exception), running_job(job("b")):
         raise sqlalchemy.exc.NoResultFound("secret")
+    with running_job(job("c", wants_retry=True)):
+        pass
     shown = ("event", "job_id", "entity", "state", "outcome", "detail")
     assert [tuple(map(event.get, shown)) for event in log.events()[1:]] == [
         ("start", "a", "order=1", None, None, None),
@@ -331,6 +346,8 @@ def test_a_job_tells_what_it_saw_and_how_it_ended(log):
         ("finish", "a", "order=1", None, "done", None),
         ("start", "b", "order=1", None, None, None),
         ("finish", "b", "order=1", "missing", "failed", "NoResultFound"),
+        ("start", "c", "order=1", None, None, None),
+        ("finish", "c", "order=1", None, "retry", None),
     ]
 
 

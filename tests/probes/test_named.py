@@ -105,6 +105,24 @@ def test_mocks_are_recovered(published):
     ]
 
 
+@pytest.mark.parametrize("name", ["bakery.jobs:Queue.push", "bakery.jobs:default.push"])
+def test_a_method_may_be_replaced_on_one_instance(published, name):
+    with registry.probing([*MOCKS, named_function(name)]), pytest.MonkeyPatch.context() as patch:
+        queue = import_module("bakery.jobs").default
+        patch.setattr(queue, "push", mock.Mock())
+        queue.push("bake", 7)
+    assert [(p.job, p.args, p.mocked) for p in published] == [("bake", (7,), True)]
+
+
+def test_a_suppressed_job_does_not_reach_the_function():
+    class Suppressing(stream.Listener):
+        def before_publish(self, publication):
+            publication.suppressed = True
+
+    with registry.probing([named_function("bakery.jobs.enqueue")]), stream.listening(Suppressing()):
+        assert import_module("bakery.jobs").enqueue("bake") != "queued"
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

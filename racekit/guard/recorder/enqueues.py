@@ -53,7 +53,7 @@ class Enqueues:
             for ledger in open_ledgers()
             if not commits_with(publication, call.carriers, ledger.transaction.link)
         ]
-        if self._limit and not ledgers:
+        if (self._limit and not ledgers) or not single_jobs(publication):
             return
         work = current_work()
         work.has_enqueued = True

@@ -12,14 +12,17 @@ from racekit.guard.allowing import names_job
 from racekit.probes.publications import Publication
 
 _NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}
-_RETRIES = {"Retry", "RetryTask"}
+_RETRIES = {"Retry", "RetryTask", "RetryRequested"}
 _LONGEST_KEY = 100
 
 
 def single_jobs(publication: Publication) -> list[Publication]:
+    """Those that this very call showed to a worker."""
+    if not publication.parts:
+        return [] if publication.withheld else [publication]
     jobs = [job for part in publication.parts for job in single_jobs(part)]
-    # The later jobs of a chain have no id yet, as a worker will publish them.
-    return [job for job in jobs if job.job_id] or jobs or [publication]
+    # The later jobs of a Celery chain have no id yet, as a worker will publish them.
+    return [job for job in jobs if job.job_id] or jobs
 
 
 def entity_of(job: Publication, entities: Mapping[str, str]) -> str | None:
@@ -39,7 +42,7 @@ def ending_of(job: Publication, error: BaseException | None) -> dict[str, Any]:
     """Only the error's type: its message often quotes a row."""
     celery, names = job.library == "Celery", _names(error)
     if error is None or (celery and "Ignore" in names):
-        return {"outcome": "done"}
+        return {"outcome": "retry" if job.wants_retry else "done"}
     if names & _RETRIES:
         outcome, cause = "retry", getattr(error, "exc", None) or error.__context__
         error = cause if isinstance(cause, BaseException) else error

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from racekit.probes import stream
 from racekit.probes.mocks import fakes
 from racekit.probes.publications import Publication
-from racekit.probes.queues import meanings
+from racekit.probes.queues import deferring, meanings
 from racekit.probes.queues.announcing import announcing, returned, running
 from racekit.probes.queues.meanings import Builder, Enqueue
 from racekit.probes.queues.replacements import reveal
@@ -22,10 +23,8 @@ def standing_in(
     meaning = publication = None
     with suppress(Exception):
         meaning = meanings.meaning_of(reveal(replacement))
-        if isinstance(meaning, Enqueue) and not (
-            meaning.deferred and meaning.deferred(*args, **kwargs)
-        ):
-            publication = meaning.describe(*args, **kwargs)
+        if isinstance(meaning, Enqueue):
+            publication = _published_now(meaning, args, kwargs)
 
     def note(result: Any) -> Any:
         if isinstance(meaning, Builder):
@@ -40,6 +39,18 @@ def standing_in(
             if _is_job_itself(body, publication):
                 stack.enter_context(running(publication))
         yield note
+
+
+def _published_now(
+    meaning: Enqueue, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Publication | None:
+    if meaning.deferred and meaning.deferred(*args, **kwargs):
+        return None
+    publication = meaning.describe(*args, **kwargs)
+    if publication and deferring.would_hold(publication):
+        stream.postponed()
+        return None
+    return publication
 
 
 def _is_job_itself(body: object, publication: Publication) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from contextlib import suppress
+from types import FunctionType, MethodType
 from typing import Any
 
 from _pytest.monkeypatch import MonkeyPatch
@@ -20,6 +22,16 @@ def _setting(original: Function) -> Function:
         __tracebackhide__ = True
         original(monkeypatch, *args, **kwargs)
         with suppress(Exception):
-            replaced(*monkeypatch._setattr[-1][:3])
+            owner, name, previous = monkeypatch._setattr[-1][:3]
+            # pytest keeps only what it has to put back, which an inherited attribute is not.
+            is_marker = type(previous).__module__.startswith("_pytest.")
+            replaced(owner, name, _inherited(owner, name) if is_marker else previous)
 
     return set_attribute
+
+
+def _inherited(owner: Any, name: str) -> object:
+    if inspect.isclass(owner):
+        return next((vars(base)[name] for base in owner.__mro__[1:] if name in vars(base)), None)
+    found = inspect.getattr_static(type(owner), name, None)
+    return MethodType(found, owner) if type(found) is FunctionType else found

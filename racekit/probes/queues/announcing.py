@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -17,6 +17,7 @@ from racekit.probes.queues.meanings import Describe, Enqueue
 from racekit.probes.units import Unit
 
 IdOf = Callable[[Any], object]
+"""From what an enqueue returned: the job's id, or None if the queue declined the job."""
 
 # A library's enqueue below a function that the project named, with that function's publication.
 _part: ContextVar[tuple[Publication | None, Publication | None]] = ContextVar(
@@ -27,25 +28,48 @@ _part: ContextVar[tuple[Publication | None, Publication | None]] = ContextVar(
 def observe(
     patches: Patches, owner: type, name: str, describe: Describe, id_of: IdOf | None = None
 ) -> None:
-    """`describe` takes the method's own arguments, and `id_of` what the method returned."""
-
-    def decorate(original: Function) -> Function:
-        def enqueue(*args: Any, **kwargs: Any) -> Any:
-            with _describing(describe, args, kwargs, f"{owner.__name__}.{name}") as publication:
-                if publication and publication.suppressed:
-                    return _stand_in()
-                return returned(publication, original(*args, **kwargs), id_of)
-
-        async def enqueue_async(*args: Any, **kwargs: Any) -> Any:
-            with _describing(describe, args, kwargs, f"{owner.__name__}.{name}") as publication:
-                if publication and publication.suppressed:
-                    return _stand_in()
-                return returned(publication, await original(*args, **kwargs), id_of)
-
-        return enqueue_async if inspect.iscoroutinefunction(original) else enqueue
-
-    patches.wrap(owner, name, decorate)
+    """Observe a method, and mocks of it. `describe` takes the method's own arguments."""
+    patches.wrap(owner, name, lambda original: observed(original, describe, id_of))
     meanings.declare(patches, owner, {name: Enqueue(describe)})
+
+
+def observe_subclasses(
+    patches: Patches, base: Any, names: Iterable[str], describe: Describe, id_of: IdOf | None = None
+) -> None:
+    """For brokers and backends: each has methods of its own, and may be defined at any time."""
+
+    def watch(kind: Any) -> None:
+        unwatched = [each for each in kind.__mro__ if each is kind or base not in each.__mro__]
+        for name in names:
+            if any(name in vars(each) for each in unwatched):
+                observe(patches, kind, name, describe, id_of)
+        for subclass in kind.__subclasses__():
+            watch(subclass)
+
+    def subclassed(kind: Any, /, **options: Any) -> None:
+        super(base, kind).__init_subclass__(**options)
+        watch(kind)
+
+    watch(base)
+    patches.set(base, "__init_subclass__", classmethod(subclassed))
+
+
+def observed(original: Function, describe: Describe, id_of: IdOf | None = None) -> Function:
+    call = getattr(original, "__qualname__", "an enqueue function")
+
+    def enqueue(*args: Any, **kwargs: Any) -> Any:
+        with _describing(describe, args, kwargs, call) as publication:
+            if publication and publication.suppressed:
+                return _stand_in()
+            return returned(publication, original(*args, **kwargs), id_of)
+
+    async def enqueue_async(*args: Any, **kwargs: Any) -> Any:
+        with _describing(describe, args, kwargs, call) as publication:
+            if publication and publication.suppressed:
+                return _stand_in()
+            return returned(publication, await original(*args, **kwargs), id_of)
+
+    return enqueue_async if inspect.iscoroutinefunction(original) else enqueue
 
 
 def _stand_in() -> Any:
@@ -65,6 +89,8 @@ def returned(publication: Publication | None, result: Any, id_of: IdOf | None = 
                     returned(part, single, id_of)
             elif id_of and (job_id := id_of(result)) is not None:
                 publication.job_id = str(job_id)
+            elif id_of:
+                publication.withheld = True
     return result
 
 
@@ -97,10 +123,15 @@ def running(job: Publication | None, attempt: int = 1) -> Iterator[Unit | None]:
     if job is None:
         yield None
         return
-    if outer := _innermost():
-        _merge(outer, job)
+    note_sent(job)
     with running_job(job, attempt) as unit:
         yield unit
+
+
+def note_sent(job: Publication) -> None:
+    """Add what is known of this job to the enqueue in progress, if there is one."""
+    if outer := _innermost():
+        _merge(outer, job)
 
 
 def attempted(describe: Describe, /, *args: Any) -> Publication | None:

@@ -24,7 +24,7 @@ _starting: ContextVar[bool] = ContextVar("racekit_arq_starting", default=False)
 
 def attach(patches: Patches) -> None:
     pool = connections.ArqRedis
-    observe(patches, pool, "enqueue_job", _enqueue_job, lambda job: job.job_id)
+    observe(patches, pool, "enqueue_job", _enqueue_job, lambda job: job and job.job_id)
     meanings.declare_function(
         patches, connections.create_pool, Builder(lambda *_, **__: Unbuilt(pool))
     )

@@ -16,10 +16,12 @@ class Batch(Publication):
     def __init__(self, library: str, parts: Iterable[Publication], unnamed: str = "group") -> None:
         super().__init__(library, unnamed, parts=list(parts))
         self.delayed = bool(self.parts) and self.parts[0].delayed
-        self._ids: set[str] = set()
+        self._ids = {part.job_id for part in self.parts if part.job_id}
         self._unsent: defaultdict[str, deque[Publication]] = defaultdict(deque)
         for part in self.parts:
-            self._unsent[part.job].append(part)
+            waiting = self._unsent[part.job]
+            if not part.job_id:
+                waiting.append(part)
         self.job = ", ".join(self._unsent) or unnamed
 
     def add(self, sent: Publication) -> None:

@@ -37,4 +37,4 @@ def _send_task(
 ) -> Publication | None:
     # `app.tasks` would finalize the app.
     task = vars(app).get("_tasks", {}).get(name)
-    return job(name, task, args, kwargs, {**options, "countdown": countdown, "eta": eta})
+    return job(name, task, args, kwargs, {**options, "countdown": countdown, "eta": eta}, app)

@@ -13,7 +13,7 @@ _MAPS = ("celery.map", "celery.starmap")
 
 
 def job(
-    name: str, task: Any, args: Any, kwargs: Any, options: Mapping[str, Any]
+    name: str, task: Any, args: Any, kwargs: Any, options: Mapping[str, Any], app: Any = None
 ) -> Publication | None:
     if name == "celery.chord_unlock" or _is_own_retry(options):
         return None
@@ -27,6 +27,7 @@ def job(
         dict(kwargs) if isinstance(kwargs, dict) else {},
         function=getattr(task, "run", None),
         task=task,
+        client=app or getattr(task, "_app", None),
         job_id=str(options["task_id"]) if options.get("task_id") else None,
         delayed=bool(options.get("countdown") or options.get("eta")),
     )

@@ -11,7 +11,13 @@ from racekit.probes import units
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.queues import meanings
-from racekit.probes.queues.announcing import announcing, attempted, observe, running
+from racekit.probes.queues.announcing import (
+    announcing,
+    attempted,
+    observe,
+    observe_subclasses,
+    running,
+)
 from racekit.probes.queues.meanings import Builder
 from racekit.probes.queues.tables import on_django_alias
 
@@ -27,6 +33,8 @@ def attach(patches: Patches, package: str = "django.tasks") -> None:
     signals = importlib.import_module(f"{package}.signals")
     observe(patches, task, "enqueue", _enqueue, lambda result: result.id)
     observe(patches, task, "aenqueue", _enqueue, lambda result: result.id)
+    backend = importlib.import_module(f"{package}.backends.base").BaseTaskBackend
+    observe_subclasses(patches, backend, ["enqueue", "aenqueue"], _hand_to, lambda r: r.id)
     meanings.declare(patches, task, {"using": Builder(task.using)})
     patches.wrap(task, "call", _calling)
     _connect(patches, signals.task_enqueued, _enqueued)
@@ -39,12 +47,12 @@ def _connect(patches: Patches, signal: Any, receiver: Function) -> None:
     patches.on_undo(lambda: signal.disconnect(receiver))
 
 
-def _described(task: Any, args: Any, kwargs: Any) -> Publication:
+def _described(backend: Any, task: Any, args: Any, kwargs: Any) -> Publication:
     publication = Publication(LIBRARY, task.module_path, tuple(args), dict(kwargs), task.func, task)
     publication.delayed, publication.stored_by = task.run_after is not None, "write"
-    for backend in type(task.get_backend()).__mro__:
-        publication.stand_in |= backend.__name__ in _FOR_TESTS
-        models = sys.modules.get(f"{backend.__module__.rpartition('.')[0]}.models")
+    for kind in type(backend).__mro__:
+        publication.stand_in |= kind.__name__ in _FOR_TESTS
+        models = sys.modules.get(f"{kind.__module__.rpartition('.')[0]}.models")
         if table := getattr(models, "DBTaskResult", None):
             alias = sys.modules["django.db"].router.db_for_write(table)
             publication.would_use = on_django_alias(alias)
@@ -52,27 +60,32 @@ def _described(task: Any, args: Any, kwargs: Any) -> Publication:
 
 
 def _of_result(result: Any) -> Publication:
-    publication = _described(result.task, result.args, result.kwargs)
+    publication = _described(result.task.get_backend(), result.task, result.args, result.kwargs)
     publication.job_id, publication.result = str(result.id), result
     return publication
 
 
-def _waits_for_commit(task: Any) -> bool:
+def _waits_for_commit(backend: Any, task: Any) -> bool:
     """django-tasks did by default before 0.10, and Huey's backend can."""
     own = getattr(task, "enqueue_on_commit", None)
-    return bool(getattr(task.get_backend(), "enqueue_on_commit", False) if own is None else own)
+    return bool(getattr(backend, "enqueue_on_commit", False) if own is None else own)
 
 
 def _enqueue(task: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
-    if _waits_for_commit(task) and sys.modules["django.db"].connection.in_atomic_block:
+    return _hand_to(task.get_backend(), task, args, kwargs)
+
+
+def _hand_to(backend: Any, /, task: Any, args: Any, kwargs: Any) -> Publication | None:
+    if _waits_for_commit(backend, task) and sys.modules["django.db"].connection.in_atomic_block:
         return None
-    return _described(task, args, kwargs)
+    return _described(backend, task, args, kwargs)
 
 
 def _released(result: Any) -> Publication | None:
-    backend = type(result.task.get_backend()).__name__
-    has_own_probe = backend in ("HueyBackend", "RQBackend")
-    return _of_result(result) if _waits_for_commit(result.task) and not has_own_probe else None
+    backend = result.task.get_backend()
+    has_own_probe = type(backend).__name__ in ("HueyBackend", "RQBackend")
+    waited = _waits_for_commit(backend, result.task)
+    return _of_result(result) if waited and not has_own_probe else None
 
 
 def _enqueued(task_result: Any = None, **_: Any) -> None:

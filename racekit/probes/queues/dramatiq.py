@@ -1,4 +1,4 @@
-"""Dramatiq. Every broker has an `enqueue` of its own, and may be defined at any time."""
+"""Dramatiq, on any broker."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from dramatiq import Actor, Broker, group, pipeline, worker
+from dramatiq import Actor, Broker, GenericActor, group, pipeline, worker
 
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.queues import meanings
-from racekit.probes.queues.announcing import attempted, observe, running
+from racekit.probes.queues.announcing import attempted, observe, observe_subclasses, running
 from racekit.probes.queues.batches import Batch
-from racekit.probes.queues.meanings import Builder, Enqueue, Unbuilt
+from racekit.probes.queues.meanings import Builder, Enqueue, Meaning, Unbuilt
 from racekit.probes.queues.replacements import reveal
 
 LIBRARY = "Dramatiq"
@@ -24,22 +24,7 @@ _releasing: ContextVar[Any] = ContextVar("racekit_dramatiq_delayed", default=Non
 
 
 def attach(patches: Patches) -> None:
-    def watch(broker: Any) -> None:
-        if any(
-            "enqueue" in vars(base)
-            for base in broker.__mro__
-            if base is broker or not issubclass(base, Broker)
-        ):
-            observe(patches, broker, "enqueue", _enqueue)
-        for subclass in broker.__subclasses__():
-            watch(subclass)
-
-    def subclassed(broker: Any, /, **options: Any) -> None:
-        super(Broker, broker).__init_subclass__(**options)
-        watch(broker)
-
-    watch(Broker)
-    patches.set(Broker, "__init_subclass__", classmethod(subclassed))
+    observe_subclasses(patches, Broker, ["enqueue"], _enqueue)
     for kind in (group, pipeline):
         observe(patches, kind, "run", _run)
         meanings.declare_class(patches, kind, lambda k, /, children, **_: _sketch(k, children))
@@ -49,22 +34,26 @@ def attach(patches: Patches) -> None:
     patches.wrap(thread, "process_message", lambda f: _setting(_processing, f))
     patches.wrap(consumer, "handle_delayed_messages", lambda f: _setting(_releasing, f))
     patches.wrap(Actor, "__call__", _calling)
-    meanings.declare(
-        patches,
-        Actor,
-        {
-            "send": Enqueue(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
-            "send_with_options": Enqueue(_send),
-            "message": Builder(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
-            "message_with_options": Builder(_send),
-        },
-    )
+    calls: dict[str, Meaning] = {
+        "send": Enqueue(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
+        "send_with_options": Enqueue(_send),
+        "message": Builder(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
+        "message_with_options": Builder(_send),
+    }
+    meanings.declare(patches, Actor, calls)
+    meanings.declare(patches, GenericActor, calls)
 
 
 def _send(actor: Any, /, *, args: Any = (), kwargs: Any = None, **options: Any) -> Publication:
-    delayed = bool(options.get("delay"))
     return Publication(
-        LIBRARY, actor.actor_name, tuple(args), dict(kwargs or {}), actor.fn, actor, delayed=delayed
+        LIBRARY,
+        actor.actor_name,
+        tuple(args),
+        dict(kwargs or {}),
+        function=actor.fn,
+        task=actor,
+        client=actor.broker,
+        delayed=bool(options.get("delay")),
     )
 
 
@@ -77,6 +66,7 @@ def _described(broker: Any, message: Any, delay: Any = None) -> Publication:
         dict(message.kwargs),
         function=getattr(actor, "fn", None),
         task=actor,
+        client=broker,
         job_id=message.message_id,
         delayed=bool(delay),
     )
@@ -106,8 +96,12 @@ def _parts(node: Any, broker: Any) -> Iterator[Publication]:
     if isinstance(node, Publication):
         yield node
     elif isinstance(node, group | pipeline | Unbuilt):
-        for child in vars(node).get("children") or vars(node).get("messages", ()):
-            yield from _parts(child, broker)
+        in_turn = issubclass(meanings.kind_of(node), pipeline)
+        children = vars(node).get("children") or vars(node).get("messages", ())
+        for place, child in enumerate(children):
+            for part in _parts(child, broker):
+                part.withheld |= in_turn and place > 0
+                yield part
     elif node is not None:
         yield _described(broker, node)
 

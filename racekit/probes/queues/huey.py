@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -25,15 +26,16 @@ _OPTIONS = frozenset(
     | {"timeout"}
 )
 
-# Tasks that are enqueued for the second time: retries, and those whose time has come.
-_returning: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_executing: ContextVar[Any] = ContextVar("racekit_huey_task", default=None)
+# Scheduled tasks whose time has come. The consumer enqueues them for the second time.
+_due: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def attach(patches: Patches) -> None:
     observe(patches, Huey, "enqueue", _enqueue)
+    observe(patches, Huey, "add_schedule", _enqueue)
     observe(patches, TaskWrapper, "map", _map)
-    patches.wrap(Huey, "_execute", _executing)
-    patches.wrap(Huey, "_requeue_task", _retrying)
+    patches.wrap(Huey, "execute", _running)
     patches.wrap(Huey, "read_schedule", _reading_schedule)
     meanings.declare(
         patches,
@@ -51,6 +53,7 @@ def _call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Publication:
         {name: value for name, value in kwargs.items() if name not in _OPTIONS},
         function=wrapper.func,
         task=wrapper,
+        client=wrapper.huey,
         delayed=bool(kwargs.get("eta") or kwargs.get("delay")),
     )
 
@@ -87,11 +90,14 @@ def _described(task: Any) -> Publication:
 
 
 def _enqueue(huey: Any, /, task: Any) -> Publication | None:
-    if _returning.pop(id(task), None) is not None:
+    # The task that is being executed comes back for a retry, or because it is not due yet.
+    if task is _executing.get() or _due.pop(id(task), None) is not None:
         return None
     if getattr(task, "tasks", None) in ([], ()) and not hasattr(task, "callback"):
         return None
     parts = list(_parts(task))
+    for part in parts:
+        part.client = huey
     single = len(parts) == 1 and not isinstance(getattr(task, "tasks", []), Iterator)
     return parts[0] if single else Batch(LIBRARY, parts)
 
@@ -102,14 +108,20 @@ def _parts(node: Any) -> Iterator[Publication]:
         yield node
     elif isinstance(node, Task):
         yield _described(node)
-        yield from _parts(node.on_complete)
+        yield from _later(node.on_complete)
     elif node is not None:
         for member in node.tasks if type(node.tasks) in (list, tuple) else ():
             yield from _parts(member)
-        yield from _parts(getattr(node, "callback", None))
+        yield from _later(getattr(node, "callback", None))
 
 
-def _executing(original: Function) -> Function:
+def _later(node: Any) -> Iterator[Publication]:
+    for part in _parts(node):
+        part.withheld = True
+        yield part
+
+
+def _running(original: Function) -> Function:
     def execute(huey: Any, /, task: Any, *args: Any, **kwargs: Any) -> Any:
         # Huey catches what the body raises, so the unit has to be around the body alone.
         def body() -> Any:
@@ -120,28 +132,22 @@ def _executing(original: Function) -> Function:
 
         if "execute" not in vars(task):
             task.execute = body
+        token = _executing.set(task)
         try:
             return original(huey, task, *args, **kwargs)
         finally:
+            _executing.reset(token)
             if vars(task).get("execute") is body:
                 del task.execute
 
     return execute
 
 
-def _retrying(original: Function) -> Function:
-    def requeue(huey: Any, /, task: Any, *args: Any, **kwargs: Any) -> Any:
-        _returning[id(task)] = task
-        return original(huey, task, *args, **kwargs)
-
-    return requeue
-
-
 def _reading_schedule(original: Function) -> Function:
     def read(*args: Any, **kwargs: Any) -> Any:
         tasks = original(*args, **kwargs)
         with suppress(Exception):
-            _returning.update({id(task): task for task in tasks if type(tasks) is list})
+            _due.update({id(task): task for task in tasks if type(tasks) is list})
         return tasks
 
     return read

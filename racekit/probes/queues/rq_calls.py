@@ -1,4 +1,4 @@
-"""The calls above RQ's probe, which a test may mock."""
+"""Describes RQ's jobs, and the calls above its probe, which a test may mock."""
 
 from __future__ import annotations
 
@@ -57,6 +57,14 @@ def described(function: Any, args: Any, kwargs: Any, *, delayed: bool = False) -
     )
 
 
+def stored(job: Any, *, delayed: bool = False) -> Publication:
+    function = job.func_name if job.instance is None else getattr(job.instance, job.func_name)
+    publication = described(function, job.args, job.kwargs, delayed=delayed)
+    # Reading `job.id` would make one up, and RQ refuses a unique job that has none.
+    publication.job_id, publication.result = job._id, job
+    return publication
+
+
 def goes_at_once(queue: Any, pipeline: Any, unique: Any = False) -> bool:
     return pipeline is None or bool(unique) or not getattr(queue, "_is_async", True)
 
@@ -65,8 +73,11 @@ def enqueue(queue: Any, /, f: Any, *args: Any, **kwargs: Any) -> Publication | N
     if not goes_at_once(queue, kwargs.get("pipeline"), kwargs.get("unique")):
         return None
     if "args" in kwargs or "kwargs" in kwargs:
-        return described(f, kwargs.get("args"), kwargs.get("kwargs"))
-    return described(f, args, {name: v for name, v in kwargs.items() if name not in _OPTIONS})
+        publication = described(f, kwargs.get("args"), kwargs.get("kwargs"))
+    else:
+        publication = described(f, args, {n: v for n, v in kwargs.items() if n not in _OPTIONS})
+    publication.client = queue
+    return publication
 
 
 def enqueue_call(
@@ -95,8 +106,8 @@ def _delay(delay: Any) -> Enqueue:
     decorator = closure["self"]
     queue = Unbuilt(decorator.queue_class) if isinstance(decorator.queue, str) else decorator.queue
 
-    def describe(*args: Any, **kwargs: Any) -> Publication:
+    def describe(*args: Any, **kwargs: Any) -> Publication | None:
         own = {name: value for name, value in kwargs.items() if name not in _DELAY_OPTIONS}
-        return described(closure["f"], args, own)
+        return enqueue_call(queue, closure["f"], args, own)
 
     return Enqueue(describe, lambda *_, **__: would_defer(queue))

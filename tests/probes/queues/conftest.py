@@ -1,4 +1,6 @@
 import pytest
+from redis import Redis
+from rq import Queue
 
 from racekit.probes import stream
 from racekit.probes.mocks import MOCKS
@@ -13,3 +15,10 @@ def heard():
     listener = Heard()
     with probing(QUEUES + MOCKS), stream.listening(listener):
         yield listener
+
+
+@pytest.fixture
+def queue(redis_url):  # noqa: F811
+    with Redis.from_url(redis_url) as connection:
+        connection.flushall()
+        yield Queue(connection=connection)

@@ -31,7 +31,7 @@ def call(function, *args):
 def summary(publication):
     values = [*publication.args, *publication.kwargs.values()]
     default_alias = SimpleNamespace(library="Django", alias="default", session=None)
-    fields = ("library", "job", "job_id", "delayed", "mocked", "stand_in", "stored_by")
+    fields = ("library", "job", "job_id", "delayed", "mocked", "stand_in", "stored_by", "withheld")
     return {
         **{name: getattr(publication, name) for name in fields},
         "values": [value.decode() if isinstance(value, bytes) else value for value in values],
@@ -67,6 +67,10 @@ def exercise(name, order, expected_runs):
             ]
             call(rig.send_later, "later")
             report["later"] = take()
+            for way in ("send_directly", "send_twice"):
+                if hasattr(rig, way):
+                    call(getattr(rig, way), "again")
+                    report[way] = take()
             with mock.patch.object(*rig.mock_point) as replacement:
                 call(rig.send, "mocked")
             report["mocked"], report["mock_calls"] = take(), replacement.call_count
@@ -84,7 +88,7 @@ def exercise(name, order, expected_runs):
 
 
 if __name__ == "__main__":
-    faulthandler.dump_traceback_later(30, exit=True)
+    faulthandler.dump_traceback_later(150, exit=True)
     rig_name, import_order, runs, output = sys.argv[1:]
     found = exercise(f"tests.probes.queues.rigs.{rig_name}", import_order, int(runs))
     Path(output).write_text(json.dumps(found))

@@ -4,7 +4,7 @@ import threading
 
 from racekit.probes import stacks, stream
 
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 120
 
 
 class Heard(stream.Listener):

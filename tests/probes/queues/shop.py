@@ -47,6 +47,14 @@ def notify(value):
     return value
 
 
+class Remind(dramatiq.GenericActor):
+    class Meta:
+        broker = broker
+
+    def perform(self, value):
+        return value
+
+
 @huey.task()
 def index(value):
     return value

@@ -9,7 +9,6 @@ import pytest
 from celery import chord, group
 from pgqueuer.db import SyncPsycopgDriver
 from pgqueuer.queries import SyncQueries
-from redis import Redis
 from rq import Queue
 
 from racekit.probes.databases.psycopg import link_of
@@ -30,13 +29,6 @@ def either_mode(request):
     app.conf.task_always_eager = request.param
     yield
     app.conf.task_always_eager = False
-
-
-@pytest.fixture
-def queue(redis_url):
-    with Redis.from_url(redis_url) as connection:
-        connection.flushall()
-        yield Queue(connection=connection)
 
 
 @pytest.mark.parametrize("shape", CANVASES)
@@ -108,12 +100,36 @@ def test_rq_enqueue_many(heard, queue, container):
     assert (batch.job, [part.job_id for part in batch.parts]) == ("builtins.abs", queue.job_ids)
 
 
+def test_rq_enqueue_many_names_every_job_below_a_projects_function(heard, queue):
+    first = queue.enqueue(abs, 0)
+    wanted = [Queue.prepare_data(abs, [1]), Queue.prepare_data(abs, [2], depends_on=first)]
+    with publishing(Publication("project", "send_both")) as own:
+        jobs = queue.enqueue_many(wanted)
+    assert [part.job_id for part in own.parts[0].parts] == [job.id for job in jobs]
+
+
 @pytest.mark.parametrize("kind", [dramatiq.group, dramatiq.pipeline])
 def test_dramatiq_compositions(heard, kind):
     messages = [shop.notify.message(1), shop.notify.message(2)]
     kind(messages, broker=shop.broker).run()
     [batch] = heard.published
     assert [part.job_id for part in batch.parts] == [each.message_id for each in messages]
+    assert [part.withheld for part in batch.parts] == [False, kind is dramatiq.pipeline]
+
+
+def test_a_group_of_pipelines_shows_only_the_first_of_each(heard):
+    messages = [shop.notify.message(number) for number in range(4)]
+    pipelines = [dramatiq.pipeline(messages[n : n + 2], broker=shop.broker) for n in (0, 2)]
+    dramatiq.group(pipelines, broker=shop.broker).run()
+    [batch] = heard.published
+    assert [part.job_id for part in batch.parts] == [each.message_id for each in messages]
+    assert [part.args for part in batch.parts if not part.withheld] == [(0,), (2,)]
+
+
+def test_a_huey_pipeline_shows_only_its_first_job(heard):
+    shop.huey.enqueue(shop.index.s(1).then(shop.index, 2))
+    [batch] = heard.published
+    assert [(part.args, part.withheld) for part in batch.parts] == [((1,), False), ((2,), True)]
 
 
 def test_a_dramatiq_broker_that_runs_actors_at_once(heard):

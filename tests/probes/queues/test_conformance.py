@@ -74,7 +74,7 @@ def report_of(server, redis_url, tmp_path_factory, pytestconfig):
                 cwd=pytestconfig.rootpath,
                 capture_output=True,
                 text=True,
-                timeout=60,
+                timeout=180,
             )
         assert done.returncode == 0, done.stderr
         return json.loads(output.read_text())
@@ -118,6 +118,22 @@ def test_a_mock_hides_nothing(row, report_of):
     assert mocked["mocked"] and report["mock_calls"] == 1
     if row.stored_by and row.mode == "worker":
         assert mocked["uses_django"] is (row.library == "django.tasks")
+
+
+def rows_of(*libraries):
+    rows = [row for row in ROWS if row.library in libraries]
+    return pytest.mark.parametrize("row", rows, ids=lambda row: f"{row.rig}-{row.mode}")
+
+
+@rows_of("django.tasks")
+def test_a_call_of_the_backend_is_one_publication(row, report_of):
+    [sent] = report_of(row)["send_directly"]
+    assert (sent["values"], sent["stored_by"]) == (["again"], "write") and sent["job_id"]
+
+
+@rows_of("arq", "PgQueuer")
+def test_a_repeat_that_the_queue_declines_is_withheld(row, report_of):
+    assert [sent["withheld"] for sent in report_of(row)["send_twice"]] == [False, True]
 
 
 @pytest.mark.parametrize(

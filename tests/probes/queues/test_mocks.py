@@ -10,9 +10,8 @@ import pytest
 from celery import Task
 from rq import Queue
 
-from racekit.probes.mocks import MOCKS, treat_as_enqueue
-from racekit.probes.publications import Publication
-from racekit.probes.queues import QUEUES, enqueued_by
+from racekit.probes.mocks import MOCKS
+from racekit.probes.queues import QUEUES, deferring, enqueued_by
 from racekit.probes.registry import probing
 from tests.probes.queues import shop
 
@@ -62,6 +61,8 @@ def test_ways_to_hide_delay(heard, way):
         ("chord", lambda: shop.chord([shop.receipt.s(1)])(shop.receipt.s()), ("receipt",)),
         ("app", lambda: shop.app.send_task("far.ship", [1]), ("ship", 1)),
         ("notify", lambda: shop.notify.send(1), ("notify", 1)),
+        ("Remind", lambda: shop.Remind.send(1), ("Remind", 1)),
+        ("Remind.send", lambda: shop.Remind.send(1), ("Remind", 1)),
         ("broker.enqueue", lambda: shop.notify.send(1), ("notify", 1)),
         ("index", lambda: shop.index(1), ("index", 1)),
         ("queue", lambda: shop.queue.enqueue(abs, 1, job_timeout=5), ("abs", 1)),
@@ -98,6 +99,30 @@ def test_what_is_no_enqueue(heard, mocker, target, use):
     use()
     assert replacement.mock_calls
     assert heard.published == heard.blind_spots == []
+
+
+@pytest.mark.parametrize(
+    ("client", "target", "use"),
+    [
+        ("app", "receipt.delay", lambda: shop.receipt.delay(1)),
+        ("app", "app.send_task", lambda: shop.app.send_task("far.ship")),
+        ("app", "group", lambda: shop.group([shop.receipt.s(1)]).delay()),
+        ("broker", "notify", lambda: shop.notify.send(1)),
+        ("huey", "index", lambda: shop.index(1)),
+        ("huey", "huey.enqueue", lambda: shop.index(1)),
+        ("queue", "queue.enqueue", lambda: shop.queue.enqueue(abs, 1)),
+        ("queue", "resize.delay", lambda: shop.resize.delay(1)),
+    ],
+)
+def test_a_mock_publishes_nothing_while_its_client_would_wait(heard, mocker, client, target, use):
+    mocker.patch.dict(vars(getattr(shop, client)))
+    mocker.patch(f"{SHOP}.{target}")
+    deferring.declare(getattr(shop, client), lambda job: True)
+    use()
+    assert heard.published == []
+    deferring.declare(getattr(shop, client), lambda job: False)
+    use()
+    assert len(heard.published) == 1
 
 
 def test_the_mock_is_unchanged(heard):
@@ -157,16 +182,6 @@ def test_a_hand_written_fake_is_named(heard):
     with patch.object(shop, "receipt", FakeTask()):
         assert shop.receipt.delay(1) == 1
     assert heard.blind_spots == [f"{SHOP}.receipt was replaced by a FakeTask, hiding delay()"]
-
-
-def test_a_function_can_be_treated_as_an_enqueue(heard):
-    undo = treat_as_enqueue(shop.Parcel.delay, lambda args, _: Publication("own", "ship", args[1:]))
-    with patch.object(shop.Parcel, "delay"):
-        shop.Parcel().delay(1)
-    undo()
-    with patch.object(shop.Parcel, "delay"):
-        shop.Parcel().delay(2)
-    assert heard.jobs == [("ship", 1)]
 
 
 @pytest.mark.parametrize("target", ["Parcel", "receipt", "receipt.delay"])

@@ -1,7 +1,9 @@
 """What every rig shares. A rig is one library, set up as an application would set it up.
 
 It has `send(value)`, `send_later(value)`, `work(wait)`, and `mock_point`: the owner and name of
-what `send` calls. Any of the functions may be a coroutine function.
+what `send` calls. It may have `send_directly(value)`, which goes past the usual call, and
+`send_twice(value)`, whose second job the queue declines.
+Any of the functions may be a coroutine function.
 """
 
 import os

@@ -19,6 +19,11 @@ async def send(value):
     await pool.enqueue_job("receipt", value)
 
 
+async def send_twice(value):
+    for _ in range(2):
+        await pool.enqueue_job("receipt", value, _job_id="once")
+
+
 async def send_later(value):
     await pool.enqueue_job("receipt", value, _defer_by=600)
 

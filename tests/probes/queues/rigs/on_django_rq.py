@@ -31,4 +31,4 @@ def send_later(value):
 
 
 def work(wait):
-    django_rq.get_worker(worker_class="tests.probes.queues.rigs.on_rq.Worker").work(burst=True)
+    django_rq.get_worker(worker_class="tests.probes.queues.rigs.rq_worker.Worker").work(burst=True)

@@ -38,6 +38,10 @@ def send(value):
     receipt.enqueue(value)
 
 
+def send_directly(value):
+    receipt.get_backend().enqueue(receipt, [value], {})
+
+
 def send_later(value):
     receipt.using(backend="later", run_after=timezone.now() + timedelta(minutes=10)).enqueue(value)
 

@@ -10,14 +10,24 @@ mock_point = Queries, "enqueue"
 opened = []
 
 
+class Driver(PsycopgDriver):
+    async def add_listener(self, channel, callback):
+        """Listening would hold the connection for a second at a time. The worker polls."""
+
+
 async def prepare():
     connection = await psycopg.AsyncConnection.connect(CONNINFO, autocommit=True)
-    opened.append(Queries(PsycopgDriver(connection)))
+    opened.append(Queries(Driver(connection)))
     await opened[0].install()
 
 
 async def send(value):
     await opened[0].enqueue("receipt", value.encode())
+
+
+async def send_twice(value):
+    for _ in range(2):
+        await opened[0].enqueue("receipt", value.encode(), dedupe_key="once", on_conflict="skip")
 
 
 async def send_later(value):

@@ -1,19 +1,13 @@
 from datetime import timedelta
 
 from redis import Redis
-from rq import Queue, Retry, SimpleWorker
+from rq import Queue, Retry
 
 from tests.probes.queues.rigs.common import MODE, REDIS_URL, body
+from tests.probes.queues.rigs.rq_worker import Worker
 
 queue = Queue(connection=Redis.from_url(REDIS_URL), is_async=MODE != "inline")
 mock_point = Queue, "enqueue"
-
-
-class Worker(SimpleWorker):
-    """Takes no commands: RQ can wait a minute for the thread that listens for them to stop."""
-
-    def subscribe(self):
-        self.pubsub_thread = None
 
 
 def receipt(value):
