@@ -8,7 +8,6 @@ import pytest
 
 from racekit.fixes import tracking
 from racekit.lab.servers import NoServerError, Scratch, Server, open_server
-from racekit.probes import registry
 
 NO_DOCKER = "No Docker engine answers"
 
@@ -34,11 +33,7 @@ def scratch(server: Server) -> Iterator[Scratch]:
 def _uninstalled() -> Iterator[None]:
     """The fixes keep their probes for the life of the process, which here runs other modules."""
     yield
-    tracking._installed = False
-    for probe in (*registry.DATABASES, *registry.THREAD_HOPS):
-        if probe._kept:
-            probe._kept = False
-            probe.release()
+    tracking.uninstall()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

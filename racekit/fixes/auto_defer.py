@@ -7,24 +7,47 @@ import functools
 import sys
 import uuid
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from racekit.fixes import deferral, tracking
 from racekit.fixes.queue.outbox import publishes_when_called
 
 Client = TypeVar("Client")
-Describe = Callable[..., tuple[list[str], Callable[[], object], Callable[[], object]]]
-"""From the real method and a call's arguments: the jobs' names, the call, and its early result."""
 
 _at_once: ContextVar[bool] = ContextVar("racekit_enqueue_now", default=False)
 
 
-@contextmanager
-def enqueue_now() -> Iterator[None]:
+class _Enqueue(NamedTuple):
+    names: list[str]
+    publish: Callable[[], object]
+    early_result: object = None
+    is_retry: bool = False
+    """The worker has dropped the old message, and the failure usually brings a rollback."""
+
+
+Describe = Callable[..., _Enqueue]
+"""Takes the client, its real method, and a call's arguments."""
+
+
+class _Library(NamedTuple):
+    module: str
+    client_class: str
+    enqueues: dict[str, Describe]
+    runs_inline: str | None = None
+    """The method that runs a job, whose own enqueues wait for its own commit."""
+    retries: str | None = None
+
+
+def enqueue_now() -> AbstractContextManager[None]:
     """Enqueues in this block are not deferred."""
-    token = _at_once.set(True)
+    return _enqueueing(at_once=True)
+
+
+@contextmanager
+def _enqueueing(*, at_once: bool) -> Iterator[None]:
+    token = _at_once.set(at_once)
     try:
         yield
     finally:
@@ -41,65 +64,71 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
     exempt = {immediate} if isinstance(immediate, str) else set(immediate)
     if not all(isinstance(name, str) for name in exempt):
         raise TypeError('immediate needs the jobs\' names, as in immediate=["shop.send_alert"]')
-    for module, name, methods in _CLIENTS:
-        if isinstance(client, getattr(sys.modules.get(module), name, ())):
-            for method, describe in methods.items():
-                setattr(client, method, _deferring(_method(client, method), describe, exempt))
-            if module == "celery":
-                _defer_eager_tasks(client, exempt)
+    for library in _LIBRARIES:
+        if isinstance(client, getattr(sys.modules.get(library.module), library.client_class, ())):
+            _defer_client(client, library, exempt)
             return client
     if not publishes_when_called(client):
         raise TypeError(
             "defer_enqueues needs a Celery app, an RQ queue, a Dramatiq broker, a Huey or a "
             f"function, not {client!r:.60}"
         )
-    return functools.wraps(client)(_deferring(client, _function, exempt))  # type: ignore[return-value]
+    return functools.wraps(client)(_deferring(client, client, _function, exempt))  # type: ignore[return-value]
+
+
+def _defer_client(client: Any, library: _Library, exempt: set[str]) -> None:
+    for name, describe in library.enqueues.items():
+        setattr(client, name, _deferring(client, _method(client, name), describe, exempt))
+    for method, at_once in (library.runs_inline, False), (library.retries, True):
+        if method:
+            setattr(client, method, _enqueueing(at_once=at_once)(_method(client, method)))
+    if library.module == "celery":
+        _defer_eager_tasks(client, exempt)
 
 
 def _defer_eager_tasks(app: Any, exempt: set[str]) -> None:
     """Eager mode skips `send_task`, and tests should see the order that production has."""
     base = app.Task
+    own = vars(base).get("apply_async")
 
     def apply_async(task: Any, *args: Any, **kwargs: Any) -> object:
-        real = super(base, task).apply_async
+        real = functools.partial(own, task) if own else super(base, task).apply_async
         if not app.conf.task_always_eager:
             return real(*args, **kwargs)
 
+        @_enqueueing(at_once=False)
         def run(name: str, *args: Any, **kwargs: Any) -> object:
-            # The job's own enqueues wait for the job's own commit.
-            token = _at_once.set(False)
-            try:
-                return real(*args, **kwargs)
-            finally:
-                _at_once.reset(token)
+            return real(*args, **kwargs)
 
-        run.client = app  # type: ignore[attr-defined]
-        return _deferring(run, _celery, exempt)(task.name, *args, **kwargs)
+        return _deferring(app, run, _celery, exempt)(task.name, *args, **kwargs)
 
     base.apply_async = apply_async
 
 
-def _method(client: Any, name: str) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _method(client: Any, name: str) -> Callable[..., object]:
+    def call(*args: Any, **kwargs: Any) -> object:
         # Looked up each time, so that whoever patches the class later is still called.
-        return getattr(type(client), name)(client, *args, **kwargs)
+        # By `__class__`, which sees through a proxy such as Celery's `current_app`.
+        return getattr(client.__class__, name)(client, *args, **kwargs)
 
-    call.client = client  # type: ignore[attr-defined]
     return call
 
 
-def _deferring(real: Any, describe: Describe, exempt: set[str]) -> Callable[..., object]:
+def _deferring(
+    client: object, real: Any, describe: Describe, exempt: set[str]
+) -> Callable[..., object]:
     def enqueue(*args: Any, **kwargs: Any) -> object:
         # With a Redis pipeline, the caller decides when the job becomes visible.
-        if _at_once.get() or kwargs.get("pipeline") is not None or not deferral.waits_for(None):
-            with enqueue_now():
-                return real(*args, **kwargs)
-        names, publish, early_result = describe(real, *args, **kwargs)
-        publish = enqueue_now()(publish)
-        if exempt.issuperset(names):
+        at_once = _at_once.get() or kwargs.get("pipeline") is not None
+        if at_once or (commit := deferral.coming_commit(None)) is None:
+            return real(*args, **kwargs)
+        call = describe(client, real, *args, **kwargs)
+        # One deferring client may call another, as Huey calls itself for a group.
+        publish = _enqueueing(at_once=True)(call.publish)
+        if call.is_retry or exempt.issuperset(call.names):
             return publish()
-        deferral.defer(publish)
-        return early_result()
+        commit.hold(publish)
+        return call.early_result
 
     return enqueue
 
@@ -112,55 +141,71 @@ def _frozen(value: Any) -> Any:
 
 
 def _celery(
-    real: Any, name: str, args: Any = None, kwargs: Any = None, *more: Any, **how: Any
-) -> Any:
+    app: Any, real: Any, /, name: str, args: Any = None, kwargs: Any = None, *more: Any, **how: Any
+) -> _Enqueue:
+    if serializer := how.get("serializer"):
+        # After the commit, an argument that cannot be sent would leave the write with no job.
+        sys.modules["kombu.serialization"].dumps((args, kwargs), serializer)
     how["task_id"] = how.get("task_id") or str(uuid.uuid4())
     # A group lends its producer only for the length of the call.
     how["producer"] = None
-    call = functools.partial(real, name, _frozen(args), _frozen(kwargs), *more, **how)
-    return [name], call, lambda: (how.get("result_cls") or real.client.AsyncResult)(how["task_id"])
-
-
-def _rq(real: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
-    # Reading it serialises the arguments.
-    _ = job.data
-    return [job.func_name], functools.partial(real, job, *args, **kwargs), lambda: job
-
-
-def _rq_many(real: Any, job_datas: Any, *args: Any, **kwargs: Any) -> Any:
-    jobs = list(job_datas)
-    names = [
-        j.func if isinstance(j.func, str) else f"{j.func.__module__}.{j.func.__name__}"
-        for j in jobs
-    ]
-    return names, functools.partial(real, jobs, *args, **kwargs), list
-
-
-def _dramatiq(real: Any, message: Any, **kwargs: Any) -> Any:
-    return (
-        [message.actor_name],
-        functools.partial(real, _frozen(message), **kwargs),
-        lambda: message,
+    return _Enqueue(
+        [name],
+        functools.partial(real, name, _frozen(args), _frozen(kwargs), *more, **how),
+        (how.get("result_cls") or app.AsyncResult)(how["task_id"]),
+        is_retry=bool(how.get("retries") or how.get("replaced_task_nesting")),
     )
 
 
-def _huey(real: Any, task: Any) -> Any:
-    def handle() -> object:
-        return sys.modules["huey.api"].Result(real.client, task) if hasattr(task, "id") else None
-
-    if hasattr(task, "args"):
-        task.args, task.kwargs = _frozen(task.args), _frozen(task.kwargs)
-    return [getattr(task, "name", "")], functools.partial(real, task), handle
+def _rq(queue: Any, real: Any, /, job: Any, *args: Any, **kwargs: Any) -> _Enqueue:
+    # Reading it serialises the arguments.
+    _ = job.data
+    return _Enqueue([job.func_name], functools.partial(real, job, *args, **kwargs), job)
 
 
-def _function(real: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _rq_many(queue: Any, real: Any, /, job_datas: Any, *args: Any, **kwargs: Any) -> _Enqueue:
+    jobs = [job._replace(args=_frozen(job.args), kwargs=_frozen(job.kwargs)) for job in job_datas]
+    names = [
+        job.func if isinstance(job.func, str) else f"{job.func.__module__}.{job.func.__name__}"
+        for job in jobs
+    ]
+    return _Enqueue(names, functools.partial(real, jobs, *args, **kwargs), [])
+
+
+def _dramatiq(broker: Any, real: Any, /, message: Any, **kwargs: Any) -> _Enqueue:
+    publish = functools.partial(real, _frozen(message), **kwargs)
+    return _Enqueue([message.actor_name], publish, message, bool(message.options.get("retries")))
+
+
+def _huey(huey: Any, real: Any, /, task: Any) -> _Enqueue:
+    api, publish = sys.modules["huey.api"], functools.partial(real, task)
+    if not isinstance(task, api.Task):
+        return _Enqueue([""], publish)
+    task.args, task.kwargs = _frozen(task.args), _frozen(task.kwargs)
+    results, step = [], task
+    while step is not None and huey.results:
+        results.append(api.Result(huey, step))
+        step = step.on_complete
+    handle = api.ResultGroup(results) if len(results) > 1 else next(iter(results), None)
+    return _Enqueue([task.name], publish, handle)
+
+
+def _function(function: Any, real: Any, /, *args: Any, **kwargs: Any) -> _Enqueue:
+    job = next(iter((*args, *kwargs.values())), "")
     name = job if isinstance(job, str) else getattr(job, "__name__", "")
-    return [name], functools.partial(real, job, *args, **kwargs), lambda: None
+    return _Enqueue([name], functools.partial(real, *args, **kwargs))
 
 
-_CLIENTS: tuple[tuple[str, str, dict[str, Describe]], ...] = (
-    ("celery", "Celery", {"send_task": _celery}),
-    ("rq", "Queue", {"enqueue_job": _rq, "schedule_job": _rq, "enqueue_many": _rq_many}),
-    ("dramatiq", "Broker", {"enqueue": _dramatiq}),
-    ("huey.api", "Huey", {"enqueue": _huey}),
+_RQ_ENQUEUES: dict[str, Describe] = {
+    "enqueue_job": _rq,
+    "schedule_job": _rq,
+    "enqueue_many": _rq_many,
+}
+_LIBRARIES = (
+    _Library("celery", "Celery", {"send_task": _celery}),
+    _Library("rq", "Queue", _RQ_ENQUEUES, runs_inline="run_job"),
+    _Library("dramatiq", "Broker", {"enqueue": _dramatiq}),
+    _Library(
+        "huey.api", "Huey", {"enqueue": _huey}, runs_inline="execute", retries="_requeue_task"
+    ),
 )

@@ -22,15 +22,15 @@ class OpenTransaction:
     """A block that is open. Hand it to code that should not need to know the connection."""
 
     def __init__(self, using: object) -> None:
-        self._waits = deferral.waits_for(using)
-        if not self._waits:
+        if (commit := deferral.coming_commit(using)) is None:
             raise RacekitError("no transaction is open. Call this inside the transaction block.")
+        self._commit = commit
 
     def after_commit(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
         """Run `fn` if this block's work commits, whatever becomes of blocks inside it."""
-        if any(outer.closed for outer, _ in self._waits):
+        if self._commit.has_passed:
             raise RacekitError("this transaction has ended, so nothing can wait for its commit.")
-        deferral.hold(deferral.bind(fn, args, kwargs), self._waits)
+        self._commit.hold(deferral.bind(fn, args, kwargs))
 
 
 def current_transaction(using: object = None) -> OpenTransaction:
@@ -80,12 +80,19 @@ def _on_django_change(model: Any, name: str, to: object, counts: Any, callback: 
         if not isinstance(instance, model) or raw:
             return
         saved = update_fields is None or {field.name, field.attname} & set(update_fields)
-        vars(instance).pop(mark, None)
-        if saved and getattr(instance, field.attname) == to:
-            # From the database, since this instance may be older than another's save.
-            row = model._base_manager.using(using).filter(pk=instance.pk).order_by()
-            row = row.select_for_update() if connections[using].in_atomic_block else row
-            vars(instance)[mark] = counts(list(row.values_list(field.attname, flat=True)))
+        unreported = vars(instance).pop(mark, False)
+        sets_it = saved and getattr(instance, field.attname) == to
+        if not (sets_it or unreported):
+            return
+        # From the database, since this instance may be older than another's save.
+        row = model._base_manager.using(using).filter(pk=instance.pk).order_by()
+        if (connection := connections[using]).in_atomic_block:
+            # The UPDATE's own lock. A stronger one would block inserts that refer to the row.
+            row = row.select_for_update(no_key=connection.features.has_select_for_no_key_update)
+        old = list(row.values_list(field.attname, flat=True))
+        # Either that save failed, or an earlier post_save receiver is saving again.
+        saving_again = unreported and old == [to]
+        vars(instance)[mark] = saving_again or (sets_it and counts(old))
 
     def after(instance: Any, using: str, **_: Any) -> None:
         if vars(instance).pop(mark, False):
@@ -158,12 +165,12 @@ class RowChange:
             self._end(await clients.avalue(self._using, self._query, self._params))
 
     def _begin(self, already: object) -> None:
-        self._already, self._waits = bool(already), deferral.waits_for(self._using)
-        if not self._waits:
+        if (commit := deferral.coming_commit(self._using)) is None:
             raise RacekitError("RowChange must be inside a transaction.")
+        self._already, self._commit = bool(already), commit
 
     def _may_have_changed(self, error_type: object) -> bool:
-        if error_type is None and any(outer.closed for outer, _ in self._waits):
+        if error_type is None and self._commit.has_passed:
             raise RacekitError("the transaction ended inside RowChange. Commit after its block.")
         return error_type is None and not self._already
 

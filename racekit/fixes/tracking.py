@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import sys
+from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from racekit.errors import RacekitError
 from racekit.probes import context, layers, registry
@@ -16,17 +18,40 @@ class UnknownTransactionError(RacekitError):
     """racekit cannot tell which transactions the caller has open."""
 
 
-# The module and class of each kind of connection, and its probe's module.
+class _Kind(NamedTuple):
+    """A class that `using=` takes."""
+
+    module: str
+    name: str
+    probe_module: str
+    libraries: tuple[str, ...]
+    """Those whose probes must be attached for its commits to be seen."""
+
+    @property
+    def cls(self) -> type | None:
+        return getattr(sys.modules.get(self.module), self.name, None)
+
+    @property
+    def probes(self) -> list[registry.Probe]:
+        return [probe for probe in registry.DATABASES if probe.library in self.libraries]
+
+    def link_of(self, connection: object) -> Link | None:
+        probe = import_module(f"racekit.probes.databases.{self.probe_module}")
+        return layers.owner_of(connection) or probe.link_of(connection)
+
+
+# Upper layers first, so that they own their drivers' connections.
 _KINDS = (
-    ("sqlalchemy.orm", "Session", "sqlalchemy_orm"),
-    ("sqlalchemy.engine", "Connection", "sqlalchemy_core"),
-    ("django.db.backends.base.base", "BaseDatabaseWrapper", "django"),
-    ("psycopg", "BaseConnection", "psycopg"),
-    ("psycopg2.extensions", "connection", "psycopg2"),
-    ("asyncpg", "Connection", "asyncpg"),
-    ("sqlite3", "Connection", "sqlite3"),
-    ("aiosqlite", "Connection", "aiosqlite"),
+    _Kind("sqlalchemy.orm", "Session", "sqlalchemy_orm", ("SQLAlchemy",)),
+    _Kind("sqlalchemy.engine", "Connection", "sqlalchemy_core", ("SQLAlchemy",)),
+    _Kind("django.db.backends.base.base", "BaseDatabaseWrapper", "django", ("Django",)),
+    _Kind("psycopg", "BaseConnection", "psycopg", ("psycopg",)),
+    _Kind("psycopg2.extensions", "connection", "psycopg2", ("psycopg2",)),
+    _Kind("asyncpg", "Connection", "asyncpg", ("asyncpg",)),
+    _Kind("sqlite3", "Connection", "sqlite3", ("sqlite3",)),
+    _Kind("aiosqlite", "Connection", "aiosqlite", ("sqlite3", "aiosqlite")),
 )
+_PROBES = (*registry.DATABASES, *registry.THREAD_HOPS)
 
 _installed = False
 _older_than_install: list[Transaction] = []
@@ -37,13 +62,25 @@ def install() -> None:
     global _installed
     if _installed:
         return
-    for probe in (*registry.DATABASES, *registry.THREAD_HOPS):
+    for probe in _PROBES:
         probe.keep()
     for link in _existing_links():
         if link.transaction is None and link.status() is not Status.IDLE:
             link.transaction = Transaction(link, UNSEEN)
             _older_than_install.append(link.transaction)
+    if _older_than_install:
+        # An abandoned connection that is not yet freed is nobody's.
+        gc.collect()
     _installed = True
+
+
+def uninstall() -> None:
+    """Remove the probes that any fix has attached. Callbacks that are waiting never run."""
+    global _installed
+    _installed = False
+    _older_than_install.clear()
+    for probe in reversed(_PROBES):
+        probe.let_go()
 
 
 def unwrap(using: Any) -> Any:
@@ -62,35 +99,33 @@ def unwrap(using: Any) -> Any:
 
 def link_of(using: object) -> Link:
     connection = unwrap(using)
-    for module, name, probe_name in _KINDS:
-        if isinstance(connection, getattr(sys.modules.get(module), name, ())):
-            family = probe_name.partition("_")[0].removeprefix("aio")
-            probes = [probe for probe in registry.DATABASES if family in probe.module]
-            for probe in probes:
-                probe.keep()
-            _require_observable(probes)
-            probe_module = import_module(f"racekit.probes.databases.{probe_name}")
-            link: Link | None = layers.owner_of(connection) or probe_module.link_of(connection)
-            if link is None:
-                raise UnknownTransactionError(
-                    f"racekit cannot see the commits of this {probe_name} connection, which is "
-                    "older than racekit.install(). Call that at start-up, before connecting."
-                )
-            return link
-    raise TypeError(
-        "using= needs a connection, a SQLAlchemy session or a Django alias, "
-        f"not {type(using).__name__}"
-    )
+    kind = next((kind for kind in _KINDS if isinstance(connection, kind.cls or ())), None)
+    if kind is None:
+        raise TypeError(
+            "using= needs a connection, a SQLAlchemy session or a Django alias, "
+            f"not {type(using).__name__}"
+        )
+    for probe in (probes := kind.probes):
+        probe.keep()
+    _require_observable(probes)
+    if (link := kind.link_of(connection)) is None:
+        raise UnknownTransactionError(
+            f"racekit cannot see the commits of this {kind.probe_module} connection, which is "
+            "older than racekit.install(). Call that at start-up, before connecting."
+        )
+    return link
 
 
 def transactions_on(using: object) -> list[Transaction]:
     link = link_of(using)
+    if link.subordinate and link.session:
+        link = link.session
     if link.open_transaction() is None and link.status() is Status.BUSY:
         raise UnknownTransactionError(
             "racekit cannot tell whether a transaction is open while a statement is running on "
             "the connection. Wait for the statement, or call racekit.install() at start-up."
         )
-    links = (link, *link.enclosing())
+    links = (link, *link.links_below())
     return [transaction for each in links if (transaction := each.open_transaction())]
 
 
@@ -112,7 +147,7 @@ def transactions_of_this_context() -> list[Transaction]:
             "racekit cannot know whose transaction was already open when racekit.install() "
             "ran. Pass using=connection, or call racekit.install() earlier."
         )
-    return [transaction for transaction in transactions if not transaction.link.subordinate]
+    return transactions
 
 
 def ignore_transaction(using: object) -> None:
@@ -129,27 +164,21 @@ def _is_async(using: object) -> bool:
 
 def _existing_links() -> list[Link]:
     """Those of every live connection, found by asking the garbage collector."""
-    import gc
-
-    classes = [cls for m, name, _ in _KINDS if (cls := getattr(sys.modules.get(m), name, None))]
+    classes = [kind.cls for kind in _KINDS if kind.cls]
     for cls in classes:
         classes.extend(cls.__subclasses__())
     found = [item for item in gc.get_referrers(*classes) if type(item) in classes]
-    links = []
-    # Upper layers first, so that they own their drivers' connections.
-    for module, name, probe_name in _KINDS:
-        if any(p.module == f"databases.{probe_name}" and p.attached for p in registry.DATABASES):
-            probe_module = import_module(f"racekit.probes.databases.{probe_name}")
-            kind = getattr(sys.modules[module], name)
-            links += [
-                probe_module.link_of(x)
-                for x in found
-                if isinstance(x, kind) and not layers.owner_of(x)
-            ]
+    links = [
+        kind.link_of(connection)
+        for kind in _KINDS
+        if not any(probe.problem for probe in kind.probes)
+        for connection in found
+        if isinstance(connection, kind.cls or ())
+    ]
     return [link for link in links if link]
 
 
-def _require_observable(probes: Any) -> None:
+def _require_observable(probes: Iterable[registry.Probe]) -> None:
     for probe in probes:
         if probe.problem:
             raise UnknownTransactionError(f"racekit cannot track transactions: {probe.problem}")

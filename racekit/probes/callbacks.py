@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from inspect import isawaitable
 from typing import Any
 
@@ -19,7 +20,7 @@ def run_all(ready: Ready) -> None:
         try:
             if isawaitable(result := callback()):
                 finish(result)
-        except Exception as error:
+        except _failures() as error:
             errors.append(error)
     _raise(errors)
 
@@ -30,7 +31,7 @@ async def await_all(ready: Ready) -> None:
         try:
             if isawaitable(result := callback()):
                 await result
-        except Exception as error:
+        except _failures() as error:
             errors.append(error)
     _raise(errors)
 
@@ -57,14 +58,27 @@ def finish(awaitable: Awaitable[object]) -> None:
 
 def _take(ready: Ready) -> list[Callable[[], object]]:
     # All at once: a callback that uses the connection must not set off the ones behind it.
-    callbacks = list(ready)
-    ready.clear()
+    # By popping, since another thread that shares the connection may be taking them too.
+    callbacks = []
+    with suppress(IndexError):
+        while ready:
+            callbacks.append(ready.popleft())
     return callbacks
 
 
-def _raise(errors: list[Exception]) -> None:
-    if len(errors) > 1:
-        raise ExceptionGroup("the transaction committed, but after-commit callbacks failed", errors)
-    if errors:
-        errors[0].add_note("Raised by an after-commit callback: the transaction did commit.")
-        raise errors[0]
+def _failures() -> tuple[type[BaseException], ...]:
+    """A task is cancelled when its client hangs up, and the commit's jobs are still owed."""
+    return Exception, getattr(sys.modules.get("asyncio"), "CancelledError", Exception)
+
+
+def _raise(errors: list[BaseException]) -> None:
+    if not errors:
+        return
+    cancellations = [error for error in errors if not isinstance(error, Exception)]
+    if len(errors) > 1 and not cancellations:
+        raise BaseExceptionGroup(
+            "the transaction committed, but after-commit callbacks failed", errors
+        )
+    error = (cancellations or errors)[0]
+    error.add_note("Raised by an after-commit callback: the transaction did commit.")
+    raise error

@@ -1,7 +1,8 @@
 """Which open transactions belong to the code that is running now.
 
 A thread or task owns those that it has used, and a child task inherits those open at its start.
-Work that a task hands to a thread pool shares them both ways.
+Work that a task hands to a thread pool shares them both ways, and what a child task leaves open
+falls to its parent.
 """
 
 from __future__ import annotations
@@ -10,9 +11,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from racekit.probes import stacks, units
 
@@ -20,17 +20,11 @@ if TYPE_CHECKING:
     from racekit.probes.transactions import Transaction
 
 _claimed: ContextVar[tuple[Transaction, ...]] = ContextVar("racekit_transactions", default=())
-_brought_back: WeakKeyDictionary[Any, list[Transaction]] = WeakKeyDictionary()
-
-
-@dataclass(slots=True)
-class _Errand:
-    task: Any
-    shared: list[Transaction]
 
 
 class _ThisThread(threading.local):
-    errand: _Errand | None = None
+    working_for: Any = None
+    """The task that handed this thread its work."""
 
 
 _thread = _ThisThread()
@@ -45,20 +39,18 @@ def claim(transaction: Transaction) -> None:
         if not other.ended:
             still_open.append(other)
     _claimed.set(tuple(still_open))
-    if errand := _thread.errand:
-        _add(errand.shared, transaction)
-    transaction.task = errand.task if errand else _current_task()
-    if transaction.task and (unit := units.current()):
-        _add(unit.transactions, transaction)
+    transaction.task = task = _running_task()
+    if task:
+        _add(_used_for(task), transaction)
+        if unit := units.current():
+            _add(unit.transactions, transaction)
 
 
 def open_transactions() -> list[Transaction]:
     """Oldest first."""
     candidates = set(_claimed.get())
-    if errand := _thread.errand:
-        candidates.update(errand.shared)
-    elif task := _current_task():
-        candidates.update(_brought_back.get(task, ()))
+    if task := _running_task():
+        candidates.update(_used_for(task))
     if unit := units.current():
         # What a finished task left open falls to the request or job that it worked for.
         candidates.update(t for t in unit.transactions if (user := t.task) and user.done())
@@ -70,20 +62,47 @@ def as_errand(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function that the current task is about to run on another thread."""
     if (task := _current_task()) is None:
         return function
-    errand = _Errand(task, _brought_back.setdefault(task, []))
     claimed, unit, stack = _claimed.get(), units.entered(), stacks.capture()
 
     def run(*args: Any) -> Any:
-        outer, _thread.errand = _thread.errand, errand
+        outer, _thread.working_for = _thread.working_for, task
         token = _claimed.set(claimed)
         try:
             with units.entering(unit), stacks.continuing(stack):
                 return function(*args)
         finally:
             _claimed.reset(token)
-            _thread.errand = outer
+            _thread.working_for = outer
 
     return run
+
+
+def adopt(child: Any) -> None:
+    """Call this on a task that the current one has just made, as `gather` and `wait_for` do."""
+    if (parent := _current_task()) is None:
+        return
+    weak_parent = ref(parent)
+
+    def hand_back(child: Any) -> None:
+        for transaction in _used_for(child):
+            # A task that is still running may have taken it over.
+            user, parent = transaction.task, weak_parent()
+            if parent and user and user.done():
+                _add(_used_for(parent), transaction)
+
+    if child.done():
+        hand_back(child)
+    else:
+        # As the first callback, it runs before the one that wakes the parent.
+        child.add_done_callback(hand_back)
+
+
+def _used_for(task: Any) -> list[Transaction]:
+    """Kept on the task, since no context variable comes back from a thread or a child task."""
+    used: list[Transaction] | None = getattr(task, "_racekit_transactions", None)
+    if used is None:
+        used = task._racekit_transactions = []
+    return used
 
 
 def _add(transactions: list[Transaction], transaction: Transaction) -> None:
@@ -91,6 +110,10 @@ def _add(transactions: list[Transaction], transaction: Transaction) -> None:
         *(t for t in transactions if not t.ended and t is not transaction),
         transaction,
     ]
+
+
+def _running_task() -> Any:
+    return _thread.working_for or _current_task()
 
 
 def _current_task() -> Any:

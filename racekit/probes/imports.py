@@ -32,7 +32,8 @@ class ImportWatcher:
         if name not in self._waiting:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
+            # Python 3.11 still allows finders that have only `find_module`.
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader:
                     spec.loader = _NotifyingLoader(spec, lambda: self._notify(name))  # type: ignore[assignment]
                 return spec

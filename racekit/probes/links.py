@@ -12,6 +12,7 @@ from typing import Any
 
 from racekit.events import EventKind
 from racekit.probes import context, stream
+from racekit.probes.callbacks import run_all
 from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
 from racekit.probes.transactions import EXPLICIT, IMPLICIT, UNSEEN, Level, Origin, Transaction
 
@@ -19,6 +20,10 @@ _numbers = itertools.count(1)
 _CLOSED_UNSEEN = (
     "after-commit callbacks were dropped: their transaction was closed without a commit, and began "
     "too early for racekit to know whether it wrote. Call racekit.install() at start-up."
+)
+_PREPARED_AND_LEFT = (
+    "after-commit callbacks were dropped: their transaction was prepared for a two-phase commit, "
+    "and racekit follows that only if the same connection finishes it next."
 )
 _MAY_END = (Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER)
 _BEGIN_IMPLICITLY = DATA_VERBS | {Verb.SAVEPOINT}
@@ -52,11 +57,6 @@ class Link:
     """False for an ORM session, whose statements are reported by the connections under it."""
     alias: str | None = None
 
-    @property
-    def commit_replaced(self) -> bool:
-        """Whether a test has swapped the commit for something that cannot be seen."""
-        return False
-
     def __init__(self) -> None:
         self.number = next(_numbers)
         self.transaction: Transaction | None = None
@@ -75,6 +75,11 @@ class Link:
     def level(self) -> Level | None:
         return self.transaction.level if self.transaction else None
 
+    @property
+    def commit_replaced(self) -> bool:
+        """Whether a test has swapped the commit for something that cannot be seen."""
+        return False
+
     def status(self) -> Status:
         raise NotImplementedError
 
@@ -90,8 +95,8 @@ class Link:
         """One that takes the SQL and the parameters of this link's statements."""
         return self.dbapi_connection().cursor()
 
-    def enclosing(self) -> list[Link]:
-        """For a session: the connections whose own transactions it works inside."""
+    def links_below(self) -> list[Link]:
+        """For a session: the connections that it uses or is bound to."""
         return []
 
     def unflushed(self) -> list[tuple[str, str]]:
@@ -100,6 +105,10 @@ class Link:
 
     def prepare_callbacks(self) -> None:
         """See to it that `ready` is run as soon as the application could use the connection."""
+
+    def run_callbacks(self) -> None:
+        if self.ready:
+            run_all(self.ready)
 
     def open_transaction(self) -> Transaction | None:
         self._follow(self.status(), UNSEEN)
@@ -131,8 +140,9 @@ class Link:
                 self._follow(self.status(), IMPLICIT)
             aborted = statement.aborted_before
             for command in parts:
-                aborted = aborted and command.verb is not Verb.ROLLBACK_TO
                 self._apply(command, statement, aborted, rows if len(parts) == 1 else -1)
+                # In an aborted transaction, only what ends that state can succeed.
+                aborted = False
         if statement.error or not self._stays_open(parts):
             self._follow(self.status(), IMPLICIT)
 
@@ -154,9 +164,7 @@ class Link:
             aborted = self.status() is Status.ABORTED
             transaction.closed_unwritten = not (aborted or transaction.has_written)
             if transaction.root.origin.unseen and transaction.root.on_close:
-                import logging
-
-                logging.getLogger("racekit").warning(_CLOSED_UNSEEN)
+                _warn(_CLOSED_UNSEEN)
 
     def begin(self, origin: Origin) -> None:
         self.transaction = Transaction(self, origin)
@@ -228,6 +236,9 @@ class Link:
         elif self.transaction is None:
             if verb is Verb.BEGIN:
                 self.begin(IMPLICIT if self.running else self.next_origin)
+        elif self.transaction.prepared and not command.two_phase:
+            self._leave_prepared(self.transaction)
+            self._apply(command, statement, aborted, rows)
         elif verb is Verb.PREPARE and not aborted:
             self.transaction.prepared = True
         elif verb is Verb.COMMIT or verb is Verb.ROLLBACK:
@@ -238,6 +249,12 @@ class Link:
             self.release(command.savepoint)
         elif verb is Verb.ROLLBACK_TO:
             self.rollback_to(command.savepoint)
+
+    def _leave_prepared(self, transaction: Transaction) -> None:
+        """The connection has moved on, so its next COMMIT is not this transaction's."""
+        if transaction.root.on_close:
+            _warn(_PREPARED_AND_LEFT)
+        self.end(committed=False)
 
     def _emit(self, kind: EventKind, savepoint: str | None = None) -> None:
         for listener in stream.listeners:
@@ -251,3 +268,9 @@ def _notify(innermost: Level) -> None:
         for callback in waiting:
             callback()
         level = level.parent
+
+
+def _warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("racekit").warning(message)

@@ -36,11 +36,17 @@ class Probe:
                 self._watcher.when_imported(self.trigger, self._attach)
 
     def keep(self) -> None:
-        """Acquire for the rest of the process. Further calls do nothing."""
+        """Acquire until `let_go`. Further calls do nothing."""
         with _lock:
             if not self._kept:
                 self._kept = True
                 self.acquire()
+
+    def let_go(self) -> None:
+        with _lock:
+            if self._kept:
+                self._kept = False
+                self.release()
 
     def release(self) -> None:
         with _lock:
@@ -93,6 +99,7 @@ DATABASES = (
 )
 THREAD_HOPS = (
     Probe("asyncio", "asyncio", "entries.asyncio"),
+    Probe("uvloop", "uvloop", "entries.uvloop"),
     Probe("AnyIO", "anyio._backends._asyncio", "entries.anyio"),
 )
 REQUESTS = (

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import lru_cache
+from itertools import pairwise, takewhile
 
 
 class Verb(IntEnum):
@@ -34,13 +35,15 @@ class Command:
     counts_rows: bool = False
     """Whether a row count of zero shows that the write changed nothing."""
     calls_function: bool = False
-    """Whether a read is mainly a call to a function, which may write."""
+    """Whether it is mainly a call to a function or a prepared statement, which may write."""
+    two_phase: bool = False
+    """Whether it is the COMMIT or ROLLBACK of a prepared transaction."""
 
 
 _TOKEN = re.compile(
     r"""
-    --[^\n]* | /\*.*?\*/
-    | (?<!\w)[eE]'(?:[^'\\]|\\.|'')*' | '(?:[^']|'')*'
+    --[^\n]* | /\*(?:(?>/\*.*?\*/)|.)*?\*/
+    | (?<!\w)[eE]'(?:[^'\\]|\\.|'')*' | '[^']*'
     | \$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$
     | (?P<quoted>"(?:[^"]|"")*"|`[^`]*`)
     | (?P<word>[^\W\d][\w$]*|[;().*])
@@ -48,16 +51,20 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _PLAIN_SELECT = re.compile(r"\s*select\b", re.IGNORECASE)
-_READ = (Command(Verb.READ),)
-_FUNCTION_CALL = (Command(Verb.READ, calls_function=True),)
+_READ = Command(Verb.READ)
+_FUNCTION_CALL = Command(Verb.READ, calls_function=True)
 _SELECTS_FUNCTION = re.compile(
-    r"\s*select\s+(\*\s+from\s+)?(?!(count|sum|min|max|avg|coalesce|exists|now)\b)[\w.\"]+\(",
-    re.IGNORECASE,
+    r"""\s*select\s+(\*\s+from\s+)?
+    (?!(count|sum|min|max|avg|coalesce|exists|now|distinct|all|not|case|cast|array)\b)
+    [\w"]+(\s*\.\s*[\w"]+)*\s*\(""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_READS = {"select", "with", "values", "table", "declare", "fetch", "("}
+_HAVE_BODIES = {"trigger", "function", "procedure"}
+_READS = {"select", "with", "values", "table", "declare", "fetch", "copy", "("}
 _ROW_WRITES = {"insert", "update", "delete", "merge", "replace"}
 _OPAQUE_WRITES = {"call", "do", "create", "alter", "drop", "refresh"}
 _BEFORE_TARGET = {"into", "from", "only", "table", "or", "ignore", "replace", "abort", "fail"}
+_AFTER_TRUNCATED = {"restart", "continue", "cascade", "restrict"}
 _SAVEPOINT = re.compile(r'(|RELEASE |ROLLBACK TO )SAVEPOINT "(\w+)"')
 _SAVEPOINT_VERBS = {"": Verb.SAVEPOINT, "RELEASE ": Verb.RELEASE, "ROLLBACK TO ": Verb.ROLLBACK_TO}
 _LONGEST_CACHED = 2_000
@@ -78,11 +85,16 @@ def commands(sql: str) -> tuple[Command, ...]:
 
 def _parse(sql: str) -> tuple[Command, ...]:
     if ";" not in sql and _PLAIN_SELECT.match(sql):
-        return _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
+        return (_select(sql),)
     # Savepoints have names that never repeat, so the cache is no help.
     if match := _SAVEPOINT.fullmatch(sql):
         return (Command(_SAVEPOINT_VERBS[match[1]], match[2]),)
-    return tuple(_command(statement) for statement in _split(words(sql)))
+    found = []
+    for statement in _split(words(sql)):
+        found.append(command := _command(statement))
+        if command.verb in (Verb.COMMIT, Verb.ROLLBACK) and statement[-2:] == ["and", "chain"]:
+            found.append(Command(Verb.BEGIN))
+    return tuple(found)
 
 
 _parse_cached = lru_cache(maxsize=2048)(_parse)
@@ -91,9 +103,7 @@ _parse_cached = lru_cache(maxsize=2048)(_parse)
 def _split(tokens: list[str]) -> Iterator[list[str]]:
     statement: list[str] = []
     for token in tokens:
-        # The body of a trigger or an SQL function has semicolons and an END of its own.
-        in_body = token == ";" and statement[:1] == ["create"] and "begin" in statement
-        if token != ";" or (in_body and statement[-1] != "end"):
+        if token != ";" or _is_in_body(statement):
             statement.append(token)
         elif statement:
             yield statement
@@ -102,38 +112,68 @@ def _split(tokens: list[str]) -> Iterator[list[str]]:
         yield statement
 
 
+def _is_in_body(tokens: list[str]) -> bool:
+    """The body of a trigger or an SQL function has semicolons and an END of its own."""
+    if tokens[:1] != ["create"] or _HAVE_BODIES.isdisjoint(tokens[1:6]) or "begin" not in tokens:
+        return False
+    # After anything else, END closes a CASE.
+    return tokens[-1] != "end" or tokens[-2] not in (";", "begin", "atomic")
+
+
+def _select(sql: str) -> Command:
+    return _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
+
+
 def _command(tokens: list[str]) -> Command:
     first, last = tokens[0], tokens[-1].removeprefix('"')
     if first in ("begin", "start"):
         return Command(Verb.BEGIN)
     if first in ("commit", "end"):
-        return Command(Verb.COMMIT)
+        return Command(Verb.COMMIT, two_phase="prepared" in tokens)
     if first in ("rollback", "abort"):
-        return Command(Verb.ROLLBACK_TO, last) if "to" in tokens else Command(Verb.ROLLBACK)
+        if "to" in tokens:
+            return Command(Verb.ROLLBACK_TO, last)
+        return Command(Verb.ROLLBACK, two_phase="prepared" in tokens)
     if first == "savepoint":
         return Command(Verb.SAVEPOINT, last)
     if first == "release":
         return Command(Verb.RELEASE, last)
     if tokens[:2] == ["prepare", "transaction"]:
         return Command(Verb.PREPARE)
+    return _data_command(tokens)
+
+
+def _data_command(tokens: list[str]) -> Command:
+    first = tokens[0]
     if first in _ROW_WRITES:
         return Command(Verb.WRITE, tables=_target(tokens, 1), counts_rows=True)
     if first == "truncate":
+        return Command(Verb.WRITE, tables=_truncated(tokens))
+    if first == "copy" and "from" in tokens and tokens[1] != "(":
         return Command(Verb.WRITE, tables=_target(tokens, 1))
-    if first == "copy":
-        copies_in = "from" in tokens and tokens[1:2] != ["("]
-        return Command(Verb.WRITE, tables=_target(tokens, 1)) if copies_in else _READ[0]
-    if first == "with" and (tables := _targets_within(tokens)):
+    if first in ("with", "copy") and (tables := _targets_within(tokens)):
         return Command(Verb.WRITE, tables=tables)
     if first in _OPAQUE_WRITES and not {"temp", "temporary"} & set(tokens[1:3]):
         return Command(Verb.WRITE)
-    if first == "select" and "(" in tokens[2:5]:
-        return _FUNCTION_CALL[0]
-    return _READ[0] if first in _READS else Command(Verb.OTHER)
+    if first == "select":
+        return _select(" ".join(tokens))
+    if first in _READS:
+        return _READ
+    explains_a_write = first == "explain" and not _ROW_WRITES.isdisjoint(tokens)
+    return Command(Verb.OTHER, calls_function=first == "execute" or explains_a_write)
+
+
+def _truncated(tokens: list[str]) -> tuple[str, ...]:
+    names = takewhile(lambda token: token not in _AFTER_TRUNCATED, tokens[1:])
+    return tuple(
+        name.removeprefix('"')
+        for name, following in pairwise([*names, ""])
+        if name not in ("table", "only", ".", "*") and following != "."
+    )
 
 
 def _targets_within(tokens: list[str]) -> tuple[str, ...]:
-    """The tables written in a WITH query, where a write always follows a bracket."""
+    """The tables written in a WITH or COPY query, where a write always follows a bracket."""
     return tuple(
         table
         for index, token in enumerate(tokens[1:-1], 1)

@@ -2,12 +2,17 @@ import asyncio
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import aiosqlite
 import psycopg
 import pytest
+import uvloop
 
-from racekit import after_commit
+from racekit import aafter_commit, after_commit, install
+from racekit.probes import stream
 
 
 @pytest.fixture
@@ -100,6 +105,89 @@ def test_async_connections(db, scratch, calls):
             assert calls == [1]
 
     asyncio.run(main())
+
+
+def test_a_cancelled_callback_stops_no_other(scratch, calls):
+    async def cancelled():
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    async def main():
+        async with await psycopg.AsyncConnection.connect(scratch.conninfo) as connection:
+            await connection.execute("SELECT 1")
+            await aafter_commit(cancelled, using=connection)
+            after_commit(calls.append, 1, using=connection)
+            with pytest.raises(asyncio.CancelledError):
+                await connection.commit()
+
+    asyncio.run(main())
+    assert calls == [1]
+
+
+def test_closing_aiosqlite_calls_back_on_the_loop(calls):
+    async def main():
+        async with aiosqlite.connect(":memory:") as connection:
+            await connection.execute("BEGIN")
+            after_commit(lambda: calls.append(threading.current_thread()))
+
+    install()
+    asyncio.run(main())
+    assert calls == [threading.current_thread()]
+
+
+class OwnExecutor(ThreadPoolExecutor):
+    pass
+
+
+async def in_a_grandchild(write):
+    async def call():
+        write()
+
+    await asyncio.gather(asyncio.wait_for(asyncio.create_task(call()), None), asyncio.sleep(0))
+
+
+async def in_an_executor(write):
+    with OwnExecutor() as executor:
+        await asyncio.get_running_loop().run_in_executor(executor, write)
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+@pytest.mark.parametrize("elsewhere", [in_a_grandchild, in_an_executor, asyncio.to_thread])
+def test_a_transaction_left_open_for_a_task_is_that_tasks(db, calls, new_loop, elsewhere):
+    async def main():
+        await elsewhere(lambda: db.execute("INSERT INTO t VALUES (1)"))
+        after_commit(calls.append, "job")
+        calls.append("commit")
+        db.commit()
+
+    install()
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(main())
+    assert calls == ["commit", "job"]
+
+
+def test_commits_on_two_threads_release_a_callback_once(db, scratch, calls):
+    class Together(stream.Listener):
+        def on_boundary(self, kind, link, savepoint):
+            both_committed.wait(timeout=120)
+
+    install()
+    both_committed = threading.Barrier(2)
+    with scratch.connect() as other, ThreadPoolExecutor(2) as pool:
+        db.execute("SELECT 1"), other.execute("SELECT 1")
+        after_commit(calls.append, 1)
+        with stream.listening(Together()):
+            list(pool.map(psycopg.Connection.commit, [db, other]))
+    assert calls == [1]
+
+
+def test_several_transactions_in_one_string(db, calls):
+    db.execute("INSERT INTO t VALUES (1)")
+    after_commit(calls.append, "chained", using=db)
+    db.execute("COMMIT AND CHAIN; INSERT INTO t VALUES (2)")
+    after_commit(calls.append, "closed with a write", using=db)
+    db.close()
+    assert calls == ["chained"]
 
 
 def test_a_call_in_place_of_a_function_is_explained(db):

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 PRELUDE = """
-import asyncio, sys
+import asyncio, contextvars, sys
 import psycopg, pytest, racekit
 from psycopg.conninfo import conninfo_to_dict
 CONNINFO, REDIS, NAME = sys.argv[1:]
@@ -178,6 +178,17 @@ CASES = {
         Order.objects.create(id=3, status="paid")
         assert calls == [1, 3]
     """),
+    "a Django model that saves itself again": DJANGO
+    + textwrap.dedent("""
+        def annotate(instance, **_):
+            if instance.note is None:
+                instance.note = "seen"
+                instance.save(update_fields=["note"])
+        models.signals.post_save.connect(annotate)
+        racekit.on_change(Order, "status", to="paid")(calls.append)
+        Order(id=1, status="paid").save()
+        assert calls == [1]
+    """),
     "Django waits for every alias, and runs callbacks under autocommit": DJANGO
     + textwrap.dedent("""
         racekit.install()
@@ -186,6 +197,29 @@ CASES = {
                 racekit.after_commit(lambda: calls.append(transaction.get_autocommit("other")))
             assert calls == []
         assert calls == [True]
+    """),
+    "Django's manual commit, first seen midway": DJANGO
+    + textwrap.dedent("""
+        transaction.set_autocommit(False)
+        Order.objects.update(status="paid")
+        racekit.after_commit(calls.append, 1, using="default")
+        transaction.commit()
+        assert calls == [1]
+    """),
+    "a connection that Django has given back to its pool": DJANGO
+    + textwrap.dedent("""
+        from django.db import connection
+        racekit.install()
+        connection.ensure_connection()
+        # Django 4.2 has no pool of its own, so do as its backends with one do.
+        returned, connection._close = connection.connection, lambda: None
+        connection.close()
+        with transaction.atomic():
+            def borrow():
+                returned.execute("")
+                racekit.after_commit(calls.append, "no transaction of mine")
+            contextvars.Context().run(borrow)
+            assert calls == ["no transaction of mine"]
     """),
 }
 # Each defines `client`, `send(name, argument)`, which returns an id, and `queued()`.

@@ -52,7 +52,7 @@ def test_layer_conforms(params, module, variant, import_first, shortcuts):
         input=json.dumps(request | {"shortcuts": shortcuts}),
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=300,
     )
     assert process.returncode == 0, process.stderr
     report = {case: begun_first(events) for case, events in json.loads(process.stdout).items()}

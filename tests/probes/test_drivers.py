@@ -20,7 +20,7 @@ from racekit.probes.databases import asyncpg as asyncpg_probe
 from racekit.probes.databases import psycopg2 as psycopg2_probe
 from racekit.probes.databases import sqlite3 as sqlite3_probe
 from racekit.probes.databases.sqlite3_links import SqliteLink
-from racekit.probes.links import Status
+from racekit.probes.links import Link, Status
 
 DRIVERS = [p for p in registry.DATABASES if p.library in ("psycopg2", "asyncpg", "sqlite3")]
 INSERT = "INSERT INTO orders VALUES (1)"
@@ -220,3 +220,20 @@ def test_asyncpg_prepared_statements_copy_and_pools(conninfo, scratch, events):
             assert events.take() == ["begin", "rollback"]
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("following", "expected"),
+    [
+        ("COMMIT PREPARED 'a'", ["commit"]),
+        ("COMMIT", ["rollback"]),
+        ("BEGIN; COMMIT", ["rollback", "begin", "commit"]),
+    ],
+)
+def test_only_commit_prepared_commits_a_prepared_transaction(events, following, expected):
+    """On a bare link, since a server refuses PREPARE TRANSACTION by default."""
+    link = Link()
+    link.status = lambda: Status.IDLE
+    for sql in "BEGIN; PREPARE TRANSACTION 'a'", following:
+        link.after(link.before(sql))
+    assert events.take() == ["begin", *expected]

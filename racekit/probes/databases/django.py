@@ -13,7 +13,6 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
 from racekit.probes import layers, shortcuts, stream
-from racekit.probes.callbacks import run_all
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
@@ -36,6 +35,8 @@ class DjangoLink(Link):
         self.hooks: weakref.WeakSet[CommitHook] = weakref.WeakSet()
         self.blocks: list[str | None] = []
         """For each open atomic block, its level's name if the database knows nothing of it."""
+        self.manual = False
+        """Whether the application ends the transaction itself, with autocommit off."""
         if wrapper.connection is not None:
             layers.own(wrapper.connection, self)
 
@@ -51,9 +52,14 @@ class DjangoLink(Link):
         return Status.OPEN if is_open else Status.IDLE
 
     def begin(self, origin: Origin) -> None:
-        blocks = getattr(self._wrapper(), "atomic_blocks", None) if origin.unseen else None
-        wrapped = blocks and blocks[0]._from_testcase
-        Link.begin(self, origin._replace(test_case=True) if wrapped else origin)
+        wrapper = self._wrapper() if origin.unseen else None
+        if wrapper is not None:
+            blocks = wrapper.atomic_blocks
+            origin = origin._replace(test_case=bool(blocks) and blocks[0]._from_testcase)
+            self.manual = not (wrapper.in_atomic_block and wrapper.commit_on_exit)
+        else:
+            self.manual = origin is IMPLICIT
+        Link.begin(self, origin)
 
     def is_steady(self) -> bool:
         return bool(self.blocks)
@@ -80,6 +86,7 @@ def link_of(wrapper: Any) -> DjangoLink:
 
 def attach(patches: Patches) -> None:
     patches.wrap(BaseDatabaseWrapper, "connect", _own_connection)
+    patches.wrap(BaseDatabaseWrapper, "close", _disown_connection)
     patches.wrap(CursorWrapper, "_execute", _observe_query)
     patches.wrap(CursorWrapper, "_executemany", _observe_query)
     patches.wrap(BaseDatabaseWrapper, "commit", lambda original: _observe_end(original, "COMMIT"))
@@ -103,6 +110,15 @@ def _own_connection(original: Function) -> Function:
                 layers.own(wrapper.connection, link_of(wrapper))
 
     return connect
+
+
+def _disown_connection(original: Function) -> Function:
+    def close(wrapper: Any) -> Any:
+        # Beforehand, since a pool may at once lend it to another thread.
+        layers.disown(wrapper.connection, link_of(wrapper))
+        return original(wrapper)
+
+    return close
 
 
 def _observe_query(original: Function) -> Function:
@@ -146,17 +162,18 @@ def _observe_query(original: Function) -> Function:
 def _observe_end(original: Function, sql: str) -> Function:
     def end(wrapper: Any) -> Any:
         link = link_of(wrapper)
-        if link.blocks and not stream.reads_needed and link.status() is Status.OPEN:
+        plain = link.blocks and link.transaction and not link.transaction.prepared
+        if plain and not stream.reads_needed and link.status() is Status.OPEN:
             result = _unreported(link, original, wrapper)
             link.end(committed=sql == "COMMIT")
             return result
-        if (ending := link.open_transaction()) is None:
+        if link.open_transaction() is None:
             return original(wrapper)
         with link.observing(sql):
             result = original(wrapper)
         # After an atomic block, callbacks wait until Django has turned autocommit on again.
-        if ending.root.origin is IMPLICIT:
-            run_all(link.ready)
+        if link.manual:
+            link.run_callbacks()
         return result
 
     return end
@@ -215,8 +232,7 @@ def _observe_exit(original: Function) -> Function:
             return original(atomic, exc_type, *exc_info)
         finally:
             del link.blocks[-1:]
-            if link.ready:
-                run_all(link.ready)
+            link.run_callbacks()
 
     return exit_
 
@@ -264,7 +280,6 @@ def _observe_hooks_running(original: Function) -> Function:
         try:
             return original(wrapper)
         finally:
-            if link.ready:
-                run_all(link.ready)
+            link.run_callbacks()
 
     return run_and_clear_commit_hooks

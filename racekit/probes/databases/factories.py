@@ -11,7 +11,6 @@ from functools import lru_cache
 from typing import Any
 
 from racekit.probes import stream
-from racekit.probes.callbacks import run_all
 from racekit.probes.links import Link
 from racekit.probes.namespaces import module_namespaces
 from racekit.probes.patches import Function
@@ -51,7 +50,7 @@ def _combine(cls: type, observer: type) -> type:
 
 
 def report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], int]) -> None:
-    """Report one statement. `send` runs it, and returns how many rows it changed."""
+    """Report one statement, and run what it released. `send` returns how many rows it changed."""
     statement, rows = link.before(sql, params, cursor), -1
     try:
         rows = send()
@@ -62,6 +61,7 @@ def report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], in
         link.after(statement, rows=rows)
         # Its error refers to this frame, and that cycle would keep the connection open.
         del statement
+    link.run_callbacks()
 
 
 def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function], Function]:
@@ -74,7 +74,7 @@ def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function
             result = original(connection, *args, **kwargs)
             if link and link.transaction:
                 link.open_transaction()
-                run_all(link.ready)
+                link.run_callbacks()
             return result
 
         return observed

@@ -14,7 +14,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from racekit.probes import context, layers, shortcuts, stream
-from racekit.probes.callbacks import await_all, run_all
+from racekit.probes.callbacks import await_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import in_progress
@@ -74,8 +74,7 @@ class _CallingLock:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
-        if self._link.ready:
-            run_all(self._link.ready)
+        self._link.run_callbacks()
 
     async def __aenter__(self) -> None:
         await self._lock.acquire()
@@ -122,7 +121,7 @@ def _observe_close(original: Function) -> Function:
         original(connection)
         if link.transaction:
             link.open_transaction()
-            run_all(link.ready)
+            link.run_callbacks()
 
     return close
 

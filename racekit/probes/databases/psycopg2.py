@@ -10,7 +10,6 @@ import psycopg2
 import psycopg2.extensions
 
 from racekit.probes import layers, stream
-from racekit.probes.callbacks import run_all
 from racekit.probes.databases import factories
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
@@ -24,8 +23,8 @@ _CONTROLS = {
     "rollback": "ROLLBACK",
     "tpc_begin": "BEGIN",
     "tpc_prepare": "PREPARE TRANSACTION",
-    "tpc_commit": "COMMIT",
-    "tpc_rollback": "ROLLBACK",
+    "tpc_commit": "COMMIT PREPARED",
+    "tpc_rollback": "ROLLBACK PREPARED",
 }
 # Each takes the method's arguments, and gives the statement and its parameters.
 _QUERIES: dict[str, Any] = {
@@ -103,7 +102,7 @@ def _observe_control(sql: str) -> Callable[[Function], Function]:
 
             link = None if layers.is_owned(connection) else link_of(connection)
             if link and (sql == "BEGIN" or link.open_transaction()):
-                _report(link, sql, None, None, send)
+                factories.report(link, sql, None, None, send)
             else:
                 send()
 
@@ -131,18 +130,12 @@ def _observe_query(describe: Callable[..., tuple[Any, Any]]) -> Callable[[Functi
             except Exception:
                 # psycopg2 is about to raise its own error for these arguments.
                 sql, params = "", None
-            _report(link, sql, params, cursor, send)
+            factories.report(link, sql, params, cursor, send)
             return result
 
         return observed
 
     return decorate
-
-
-def _report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], int]) -> None:
-    factories.report(link, sql, params, cursor, send)
-    if link.ready:
-        run_all(link.ready)
 
 
 def _text(query: Any, cursor: Any) -> str:

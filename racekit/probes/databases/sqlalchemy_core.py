@@ -6,6 +6,7 @@ The ends of a transaction are patched, since the `commit` event fires before COM
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any
 
 import sqlalchemy
@@ -14,11 +15,18 @@ from sqlalchemy.engine import Connection, Engine, NestedTransaction, RootTransac
 from sqlalchemy.pool.base import _ConnectionRecord
 
 from racekit.probes import context, layers
-from racekit.probes.callbacks import run_all
+from racekit.probes.callbacks import Ready, run_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb
 from racekit.probes.transactions import EXPLICIT, IMPLICIT
+
+_ENDINGS = {
+    "_commit_impl": "COMMIT",
+    "_rollback_impl": "ROLLBACK",
+    "_commit_twophase_impl": "COMMIT PREPARED",
+    "_rollback_twophase_impl": "ROLLBACK PREPARED",
+}
 
 
 class CoreLink(Link):
@@ -32,8 +40,14 @@ class CoreLink(Link):
         """For asyncpg, which does not tell an aborted transaction from an open one."""
         self.ending = False
         self.autocommit = _autocommits(connection)
-        if (driver := _driver(connection)) is not None:
+        self.own_driver()
+
+    def own_driver(self) -> None:
+        if (driver := _driver(self._connection())) is not None:
             layers.own(driver, self)
+
+    def run_callbacks(self) -> None:
+        run_outside_block(self._connection(), self.ready)
 
     def dbapi_connection(self) -> Any:
         pooled = getattr(self._connection(), "_dbapi_connection", None)
@@ -67,9 +81,11 @@ def attach(patches: Patches) -> None:
     patches.wrap(Connection, "_autobegin", _observe_autobegin)
     patches.wrap(Connection, "close", _disown)
     patches.wrap(RootTransaction, "__init__", _observe_begin)
-    patches.wrap(Connection, "_commit_impl", lambda original: _observe_end(original, "COMMIT"))
-    patches.wrap(Connection, "_rollback_impl", lambda original: _observe_end(original, "ROLLBACK"))
+    patches.wrap(Connection, "_revalidate_connection", _own_new_driver)
+    for name, sql in _ENDINGS.items():
+        patches.wrap(Connection, name, partial(_observe_end, sql=sql))
     patches.wrap(RootTransaction, "_do_commit", _run_callbacks)
+    patches.wrap(RootTransaction, "_do_rollback", _run_callbacks)
     patches.wrap(NestedTransaction, "_do_commit", _run_callbacks)
     listen(patches, Engine, "before_cursor_execute", _before)
     listen(patches, Engine, "after_cursor_execute", _after)
@@ -79,6 +95,19 @@ def attach(patches: Patches) -> None:
 def listen(patches: Patches, target: type, name: str, listener: Function, **how: bool) -> None:
     event.listen(target, name, listener, **how)
     patches.on_undo(lambda: event.remove(target, name, listener))
+
+
+def run_outside_block(subject: Any, ready: Ready) -> None:
+    """Until a `begin()` block has been left, its connection or session refuses all work.
+
+    Even reading an attribute that the commit expired would raise.
+    """
+    if ready:
+        block, subject._trans_context_manager = subject._trans_context_manager, None
+        try:
+            run_all(ready)
+        finally:
+            subject._trans_context_manager = block
 
 
 def _driver(connection: Any) -> Any:
@@ -105,6 +134,15 @@ def _connect_unobserved(original: Function) -> Function:
     return connect
 
 
+def _own_new_driver(original: Function) -> Function:
+    def reconnect(connection: Any) -> Any:
+        result = original(connection)
+        link_of(connection).own_driver()
+        return result
+
+    return reconnect
+
+
 def _disown(original: Function) -> Function:
     def close(connection: Any) -> Any:
         driver, link = _driver(connection), vars(connection).get("_racekit_link")
@@ -115,7 +153,7 @@ def _disown(original: Function) -> Function:
         finally:
             if link:
                 layers.disown(driver, link)
-                run_all(link.ready)
+                link.run_callbacks()
 
     return close
 
@@ -148,14 +186,14 @@ def _observe_begin(original: Function) -> Function:
 
 
 def _observe_end(original: Function, sql: str) -> Function:
-    def end(connection: Any) -> Any:
+    def end(connection: Any, *args: Any) -> Any:
         link = link_of(connection)
         if link.transaction is None:
-            return original(connection)
+            return original(connection, *args)
         try:
             with link.observing(sql):
                 link.ending = True
-                return original(connection)
+                return original(connection, *args)
         finally:
             link.ending = False
             link.end(committed=False)
@@ -164,12 +202,12 @@ def _observe_end(original: Function, sql: str) -> Function:
 
 
 def _run_callbacks(original: Function) -> Function:
-    def commit(root: Any) -> Any:
+    def end(root: Any) -> Any:
         result = original(root)
-        run_all(link_of(root.connection).ready)
+        link_of(root.connection).run_callbacks()
         return result
 
-    return commit
+    return end
 
 
 def _before(connection: Any, cursor: Any, sql: str, params: Any, *_: Any) -> None:
@@ -196,14 +234,19 @@ def _after(connection: Any, cursor: Any, *_: Any) -> None:
 def _observe_error(original: Function) -> Function:
     def handle(connection: Any, error: BaseException, *args: Any, **kwargs: Any) -> Any:
         link = link_of(connection)
+        if connection.dialect.driver == "asyncpg":
+            link.failed |= _is_from_server(error)
         if link.sending:
             link.sending.error = error
-            from_server = getattr(error, "sqlstate", None) not in (None, "22000")
-            link.failed = from_server and connection.dialect.driver == "asyncpg"
             _finish(link, -1)
         return original(connection, error, *args, **kwargs)
 
     return handle
+
+
+def _is_from_server(error: BaseException) -> bool:
+    """asyncpg's own errors, which the dialect may have wrapped, have no severity."""
+    return any(getattr(each, "severity", None) for each in (error, error.__cause__))
 
 
 def _finish(link: CoreLink, rows: int) -> None:

@@ -15,7 +15,6 @@ from sqlalchemy.engine import Connection, RootTransaction
 from sqlalchemy.orm import InstanceState, Session, SessionTransactionOrigin
 
 from racekit.probes import context, stream
-from racekit.probes.callbacks import run_all
 from racekit.probes.databases import sqlalchemy_core as core
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
@@ -39,11 +38,14 @@ class SessionLink(Link):
         root = None if session is None else session.get_transaction()
         return Status.IDLE if root is None or root is self.settled else Status.OPEN
 
-    def enclosing(self) -> list[Link]:
+    def links_below(self) -> list[Link]:
         session = self._session()
         binds = [] if session is None else [session.bind]
         bound = [core.link_of(bind) for bind in binds if isinstance(bind, Connection)]
-        return [link for link in {*bound, *self.connections} if not link.subordinate]
+        return list({*bound, *self.connections})
+
+    def run_callbacks(self) -> None:
+        core.run_outside_block(self._session(), self.ready)
 
     def begin(self, origin: Origin) -> None:
         super().begin(origin)
@@ -164,7 +166,7 @@ def _on_end(session: Any, transaction: Any) -> None:
             if below.session is link:
                 below.session = None
         link.connections.clear()
-        run_all(link.ready)
+        link.run_callbacks()
 
 
 def _on_staged(session: Any, instance: Any) -> None:

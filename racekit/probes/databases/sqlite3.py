@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from racekit.probes import layers
-from racekit.probes.callbacks import run_all
 from racekit.probes.databases import factories
 from racekit.probes.databases.sqlite3_links import SqliteLink, autocommit, has_unread_rows
 from racekit.probes.links import Link
@@ -94,7 +93,6 @@ def _observe_query(original: Function) -> Function:
             return -1 if returning and has_unread_rows(cursor) else rows
 
         factories.report(link, sql, params[0] if params else None, cursor, send)
-        _run_callbacks(link)
         return cursor
 
     return observed
@@ -144,14 +142,8 @@ def _observe_ending(ending: Callable[..., str | None]) -> Callable[[Function], F
                 return -1
 
             factories.report(link, sql, None, None, send)
-            _run_callbacks(link)
             return result
 
         return observed
 
     return decorate
-
-
-def _run_callbacks(link: Link) -> None:
-    if link.ready and getattr(link, "runs_callbacks", True):
-        run_all(link.ready)

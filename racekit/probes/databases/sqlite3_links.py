@@ -9,6 +9,8 @@ from typing import Any
 
 from racekit.probes.links import Link, Statement, Status
 
+_HAS_AUTOCOMMIT = hasattr(sqlite3.Connection, "autocommit")
+
 
 class SqliteLink(Link):
     library = "sqlite3"
@@ -29,6 +31,10 @@ class SqliteLink(Link):
             return Status.IDLE
         # autocommit=False begins again at every commit: count that from its first statement.
         return Status.OPEN if self._used or autocommit(connection) is not False else Status.IDLE
+
+    def run_callbacks(self) -> None:
+        if self.runs_callbacks:
+            super().run_callbacks()
 
     def after(self, statement: Statement, *, rows: int = -1) -> None:
         # Only a commit or a rollback comes without a cursor.
@@ -51,9 +57,6 @@ def autocommit(connection: Any) -> bool | None:
     """The setting of Python 3.12 and later, or None where `isolation_level` is in control."""
     setting = getattr(connection, "autocommit", None) if _HAS_AUTOCOMMIT else None
     return setting if isinstance(setting, bool) else None
-
-
-_HAS_AUTOCOMMIT = hasattr(sqlite3.Connection, "autocommit")
 
 
 def has_unread_rows(cursor: sqlite3.Cursor) -> bool:

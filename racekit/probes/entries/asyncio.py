@@ -1,29 +1,41 @@
-"""`run_in_executor`, through which `asyncio.to_thread` and asgiref's `sync_to_async` also go."""
+"""Where an event loop starts a task, or hands work to a thread.
+
+`asyncio.to_thread` and asgiref's `sync_to_async` both go through `run_in_executor`.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from racekit.probes.context import as_errand
+from racekit.probes.context import adopt, as_errand
 from racekit.probes.patches import Function, Patches
 
 
-def attach(patches: Patches) -> None:
-    patches.wrap(asyncio.BaseEventLoop, "run_in_executor", _share_transactions)
+def attach(patches: Patches, loop_class: type = asyncio.BaseEventLoop) -> None:
+    patches.wrap(loop_class, "run_in_executor", _share_transactions)
+    patches.wrap(loop_class, "create_task", _adopt_task)
+
+
+def _adopt_task(original: Function) -> Function:
+    def create_task(*args: Any, **kwargs: Any) -> Any:
+        adopt(task := original(*args, **kwargs))
+        return task
+
+    return create_task
+
+
+def _shares_memory(executor: object) -> bool:
+    """Any other executor must be able to pickle the function."""
+    names = {cls.__name__ for cls in type(executor).__mro__}
+    threaded = executor is None or names & {"ThreadPoolExecutor", "CurrentThreadExecutor"}
+    return bool(threaded) and "InterpreterPoolExecutor" not in names
 
 
 def _share_transactions(original: Function) -> Function:
     def run_in_executor(loop: Any, executor: Any, func: Any, *args: Any) -> Any:
-        # A process pool must be able to pickle the function.
-        threaded = (
-            executor is None
-            or type(executor) is ThreadPoolExecutor
-            or type(executor).__name__ == "CurrentThreadExecutor"
-        )
-        if threaded and callable(func) and not inspect.iscoroutinefunction(func):
+        if _shares_memory(executor) and callable(func) and not inspect.iscoroutinefunction(func):
             func = as_errand(func)
         return original(loop, executor, func, *args)
 

@@ -1,0 +1,133 @@
+"""What `defer_enqueues` must leave alone: retries, inline jobs, and the application's classes."""
+
+import sqlite3
+import uuid
+from contextlib import closing
+
+import celery
+import dramatiq
+import huey
+import pytest
+import redis
+import rq
+from celery.exceptions import Ignore, Retry
+from celery.local import Proxy
+from dramatiq.brokers.stub import StubBroker
+from kombu.exceptions import EncodeError
+
+import racekit
+
+
+def job(order=None):
+    pass
+
+
+@pytest.fixture
+def db():
+    """In a transaction that has written."""
+    racekit.install()
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("CREATE TABLE t (id int)")
+        connection.execute("INSERT INTO t VALUES (1)")
+        yield connection
+
+
+@pytest.fixture
+def app():
+    with celery.Celery(broker="memory://", backend="cache+memory://", set_as_current=False) as app:
+        app.sent = []
+        app.amqp.send_task_message = lambda producer, name, *_, **__: app.sent.append(name)
+        yield app
+
+
+def test_celery_retries_and_replacements_outlive_the_rollback_that_they_cause(db, app):
+    racekit.defer_enqueues(app)
+    task = app.task(name="job", shared=False)(job)
+    task.push_request(id="1", called_directly=False, args=(), kwargs={})
+    with pytest.raises(Retry):
+        task.retry()
+    for replacement in task.s(), celery.group(task.s(), task.s(), app=app):
+        with pytest.raises(Ignore):
+            task.replace(replacement)
+    task.delay()
+    db.rollback()
+    assert app.sent == ["job"] * 4
+
+
+def test_celery_refuses_bad_arguments_while_the_write_can_still_be_undone(db, app):
+    racekit.defer_enqueues(app)
+    with pytest.raises(EncodeError):
+        app.task(name="job", shared=False)(job).delay(object())
+
+
+def test_celery_keeps_the_applications_task_class_and_takes_a_proxy(db, app):
+    class Traced(app.Task):
+        def apply_async(self, *args, **kwargs):
+            app.sent.append("traced")
+            return super().apply_async(*args, **kwargs)
+
+    app.Task = Traced
+    racekit.defer_enqueues(Proxy(lambda: app))
+    app.task(name="job", shared=False)(job).delay()
+    assert app.sent == ["traced"]
+    db.commit()
+    assert app.sent == ["traced", "job"]
+
+
+def test_dramatiq_retries_a_job_that_left_its_transaction_open(db):
+    broker = racekit.defer_enqueues(StubBroker())
+    message = dramatiq.actor(print, broker=broker).message()
+    broker.emit_after("process_message", dramatiq.MessageProxy(message), exception=KeyError())
+    db.rollback()
+    assert broker.queues["default.DQ"].qsize() == 1
+
+
+def test_huey_retries_a_job_that_left_its_transaction_open(db):
+    client = racekit.defer_enqueues(huey.MemoryHuey())
+    client.execute(client.task(name="job", retries=1)(lambda: 1 / 0).s())
+    db.rollback()
+    assert client.pending_count() == 1
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_an_inline_job_defers_its_own_enqueues(db, deferred):
+    client, calls = racekit.defer_enqueues(huey.MemoryHuey(immediate=True)), []
+    inner = client.task(name="inner")(lambda: calls.append("inner"))
+
+    @client.task()
+    def outer():
+        with db:
+            db.execute("INSERT INTO t VALUES (2)")
+            inner()
+            calls.append("commit")
+
+    steps = [outer, db.commit]
+    for step in steps if deferred else reversed(steps):
+        step()
+    assert calls == ["commit", "inner"]
+
+
+def test_huey_returns_the_handle_that_it_would_have(db):
+    client = racekit.defer_enqueues(huey.MemoryHuey(immediate=True))
+    double = client.task(name="double")(lambda n: 2 * n)
+    results = client.enqueue(double.s(1).then(double))
+    db.commit()
+    assert results.get() == [2, 4]
+
+
+def test_a_function_may_take_only_keywords(db):
+    calls = []
+    racekit.defer_enqueues(lambda name: calls.append(name))(name="receipt")
+    assert calls == []
+    db.commit()
+    assert calls == ["receipt"]
+
+
+def test_rq_holds_a_batch_with_its_arguments_as_they_were(db, redis_url):
+    with redis.from_url(redis_url) as connection:
+        queue = racekit.defer_enqueues(rq.Queue(uuid.uuid4().hex, connection=connection))
+        queue.enqueue_many([queue.prepare_data(len, [argument := ["as sent"]])])
+        argument.clear()
+        assert queue.jobs == []
+        db.commit()
+        assert [job.args[0] for job in queue.jobs] == [["as sent"]]
