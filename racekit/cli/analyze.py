@@ -112,8 +112,8 @@ def _refuse_to_replace_a_log(csv: Path) -> None:
 
 
 def _draft_mapping(paths: list[Path], destination: Path, *, as_json: bool) -> None:
+    from racekit.logs.draft import draft
     from racekit.logs.inputs import expand
-    from racekit.logs.mapping import draft
     from racekit.reports import mapping as report
 
     drafted = draft([Path(name) for name in expand(paths)])

@@ -19,5 +19,4 @@ def analyze(paths: Sequence[Path], options: Options | None = None) -> Analysis:
     with engine.connect() as database:
         loader = Loader(database, inputs.expand(paths), options)
         files = loader.load()
-        notices = [notice for reader in loader.readers for notice in reader.notices]
-        return checker.check(database, files, options, notices)
+        return checker.check(database, files, options, loader.notices, loader.undecided)

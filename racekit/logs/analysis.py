@@ -30,6 +30,7 @@ class Doubt(StrEnum):
     NO_REQUEST_ID = "no-request-id"
     MAYBE_DEFERRED = "maybe-deferred"
     LATE_COMMIT_LINE = "late-commit-line"
+    RATE_LIMITED = "rate-limited"
 
 
 @dataclass(frozen=True, slots=True)

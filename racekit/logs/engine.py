@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,10 +18,28 @@ Database = duckdb.DuckDBPyConnection
 
 _MEMORY_LIMIT = "1200MB"
 
+_defining = threading.Lock()
+
 
 @cache
-def sql(name: str) -> str:
+def _read(name: str) -> str:
     return files("racekit.logs").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+
+
+def sql(name: str, /, **parts: object) -> str:
+    """The file's text, with each `$part` filled in. Other dollar signs are left to DuckDB."""
+    return re.sub(r"\$(\w+)", lambda found: str(parts.get(found[1], found[0])), _read(name))
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "") + "'"
+
+
+def define(database: Database, name: str, *, unless_table: str) -> None:
+    """Runs a file of definitions, unless an earlier block has, and so created that table."""
+    with _defining:
+        if not exists(database, f"duckdb_tables() WHERE table_name = '{unless_table}'"):
+            database.execute(sql(name))
 
 
 def exists(database: Database, rows: str) -> bool:

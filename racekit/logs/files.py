@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import io
 import zlib
@@ -21,6 +20,8 @@ LINE_LIMIT = 4_000_000
 _BLOCK_CHARACTERS = 32_000_000
 _HEAD_LINES = 20
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+# What becomes of UTF-16's byte-order mark. Read on, its lines would be numbered wrongly.
+_NOT_UTF_8 = "\ufffd\ufffd"
 
 
 class LogFile:
@@ -31,6 +32,8 @@ class LogFile:
         self.bytes_read = 0
         self.head: list[str] = []
         self.fingerprint: tuple[int, ...] = ()
+        self.unfinished_line = ""
+        """The end of the last line, if no line break follows it."""
         self.problem = FileProblem.EMPTY
         """What is wrong with it, if no reader understands any of it."""
 
@@ -39,17 +42,16 @@ class LogFile:
         try:
             with self._open() as raw:
                 content = gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
-                # Windows PowerShell's `>` writes UTF-16.
-                wide = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-                stream = io.TextIOWrapper(content, "utf-16" if wide else "utf-8-sig", "replace")
+                stream = io.TextIOWrapper(content, "utf-8-sig", "replace")
                 while block := stream.read(_BLOCK_CHARACTERS):
-                    rest = self._rest_of_line(stream)
-                    block = block + rest.removesuffix("\n") if rest else block.removesuffix("\n")
+                    block += self._rest_of_line(stream)
+                    self.unfinished_line = block[-200:].rpartition("\n")[2]
+                    block = block.removesuffix("\n")
                     self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
                     if self.problem is FileProblem.EMPTY and not block.isspace() and block:
-                        self.head = block[:100_000].split("\n")[:_HEAD_LINES]
-                        binary = "\0" in block[:100_000]
-                        self.problem = FileProblem.BINARY if binary else FileProblem.UNRECOGNISED
+                        self._look_at_head(block[:100_000])
+                        if self.problem is FileProblem.BINARY and block.startswith(_NOT_UTF_8):
+                            return
                     before, self.lines = self.lines, self.lines + block.count("\n") + 1
                     self.fingerprint += (hash(block),)
                     yield before, block
@@ -62,6 +64,10 @@ class LogFile:
             raise RacekitError(
                 f"cannot read {self.name}: {error.strerror}. Check the path and its permissions."
             ) from error
+
+    def _look_at_head(self, text: str) -> None:
+        self.head = text.split("\n")[:_HEAD_LINES]
+        self.problem = FileProblem.BINARY if "\0" in text else FileProblem.UNRECOGNISED
 
     def _open(self) -> io.BufferedReader:
         if self.name == STANDARD_INPUT:

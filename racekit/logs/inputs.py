@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from racekit.errors import RacekitError
 
 STANDARD_INPUT = "-"
 DEFAULT_MAPPING = Path("racekit-mapping.toml")
+_NO_LOG = re.compile(r"(?i)\..*|(readme|licen[cs]e)(\.txt)?|.*\.(md|rst|html|toml)")
 
 
 def expand(paths: Sequence[Path]) -> list[str]:
@@ -34,7 +36,7 @@ def _files(path: Path) -> list[Path]:
     if os.path.isdir(path):  # noqa: PTH112
         if found := sorted(_walk(path)):
             return found
-        raise RacekitError(f"the directory {path} holds no files. Name one that holds logs.")
+        raise RacekitError(f"the directory {path} holds no logs. Name one that does.")
     if os.path.lexists(path) or glob.escape(str(path)) == str(path):
         return [path]
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
@@ -49,7 +51,7 @@ def _walk(directory: Path) -> Iterator[Path]:
         directories[:] = [name for name in directories if not name.startswith(".")]
         for name in names:
             file = Path(parent, name)
-            if not name.startswith(".") and name != DEFAULT_MAPPING.name and file.is_file():
+            if not _NO_LOG.fullmatch(name) and file.is_file():
                 yield file
 
 

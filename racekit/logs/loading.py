@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from racekit.logs import files, inputs, wrappers
-from racekit.logs.analysis import FileCoverage
-from racekit.logs.engine import Database, create_block
+from racekit.logs.analysis import Doubt, FileCoverage
+from racekit.logs.engine import Database, create_block, sql
 from racekit.logs.options import Options
 from racekit.logs.readers import READERS
 from racekit.logs.readers.base import Block, Reader
@@ -26,7 +26,9 @@ class Loader:
     def __init__(self, database: Database, names: Sequence[str], options: Options) -> None:
         self._database, self._names = database, names
         self._progress = options.progress
-        self.readers = [reader(options, names) for reader in READERS]
+        self._readers = [reader(options, names) for reader in READERS]
+        self.notices: list[str] = []
+        self.undecided: Counter[Doubt] = Counter()
 
     def load(self) -> list[FileCoverage]:
         opened = [files.LogFile(name) for name in self._names]
@@ -47,9 +49,12 @@ class Loader:
                     self._progress(sum(each.bytes_read for each in opened), total)
             wait(0)
         coverage = self._drop_copies(opened, understood)
-        for reader in self.readers:
+        for reader in self._readers:
             if any(reader in counts for counts in understood):
                 reader.finish(self._database)
+            self.notices += reader.notices
+            self.undecided += reader.undecided
+        self._drop_cut_last_lines(opened)
         wrappers.forget_lone_host(self._database)
         return coverage
 
@@ -59,7 +64,7 @@ class Loader:
             database.execute("SET enable_progress_bar = false")
             left = create_block(database, before, text)
             left -= wrappers.unwrap(database, text, file.name, file.head)
-            untried, used = list(self.readers), None
+            untried, used = list(self._readers), None
             while left:
                 if used:
                     database.execute(
@@ -77,6 +82,17 @@ class Loader:
                 understood[used] += rows
                 left -= rows
         return understood
+
+    def _drop_cut_last_lines(self, opened: list[files.LogFile]) -> None:
+        for number, file in enumerate(opened):
+            if file.unfinished_line:
+                line = {"file": number, "line": file.lines, "text": file.unfinished_line}
+                ((events,),) = self._database.execute(sql("last_line"), line).fetchall()
+                if events:
+                    self.notices.append(
+                        f"{file.name}:{file.lines} has no line break and may have been cut short, "
+                        "so it was left out. If it is whole, end it with a line break."
+                    )
 
     def _drop_copies(
         self, opened: list[files.LogFile], understood: list[Counter[Reader]]

@@ -24,7 +24,7 @@ CREATE MACRO statement_kind(statement) AS CASE upper(statement[:6])
     WHEN 'SAVEPO' THEN 'savepoint'
     WHEN 'RELEAS' THEN 'release'
     WHEN 'COMMIT' THEN 'commit'
-    WHEN 'ROLLBA' THEN if(contains(upper(statement), ' TO '), 'rollback-to', 'rollback')
+    WHEN 'ROLLBA' THEN if(regexp_matches(statement, '(?i)^\w+\s+(\w+\s+)?TO\b'), 'rollback-to', 'rollback')
     ELSE CASE
         WHEN regexp_matches(statement, '(?i)^(BEGIN|START TRANSACTION)\b') THEN 'begin'
         WHEN regexp_matches(statement, '(?i)^END\b') THEN 'commit'
@@ -38,3 +38,14 @@ END;
 -- The first value under any of these names, in a list of {key, value}.
 CREATE MACRO pair_value(pairs, names) AS
     nullif(list_filter(pairs, lambda pair: list_contains(names, pair.key))[1].value, '');
+
+CREATE MACRO csv_text(cell) AS if(
+    ends_with(trim(cell), '"') AND starts_with(trim(cell), '"'),
+    replace(trim(cell)[2:-2], '""', '"'),
+    cell
+);
+
+-- Whether a line ends in the value of a pair such as order=48, and another pair goes on from there.
+CREATE MACRO cut_from(pair, other, line) AS
+    starts_with(other, pair) AND other <> pair AND NOT ends_with(pair, '=')
+    AND ends_with(lower(line), lower(split_part(pair, '=', 2)));

@@ -8,7 +8,7 @@ CREATE TYPE kind AS ENUM (
     'received',
     -- The request is over, so its transaction is too. `outcome` is `raised` for a 4xx or 5xx.
     'responded',
-    -- The process says that it cannot defer enqueues, as Rails before 7.2 cannot.
+    -- A Rails version line. `outcome` is `done` if it is before 7.2, and so cannot defer enqueues.
     'never-defers'
 );
 -- `raised` is final, `retry` will run again, and `failed` does not say which.
@@ -58,6 +58,8 @@ CREATE TABLE events (
     job_guess ENUM ('entity', 'time'),
     -- The framework may have logged this enqueue, and then held it until the commit.
     deferrable_enqueue BOOLEAN,
+    -- So may the queue's client, whatever the framework's version: Sidekiq's transactional push.
+    client_may_defer BOOLEAN,
 
     -- `order=4821`, with the type from noun(). An unknown half is empty: `user=`, `=4821`.
     entity VARCHAR,

@@ -33,8 +33,8 @@ class Selection:
             and _any_wanted(self.entities, entity, *entity.split("=", 1))
         )
 
-    def matches_a_job(self, database: Database) -> bool:
-        """Whether finding nothing means anything, or a name is mistyped."""
+    def mark_jobs(self, database: Database) -> None:
+        """Fills the table `selected` with the jobs that the filters cannot rule out."""
         bounds = {
             "since": self.since or datetime.min.replace(tzinfo=UTC),
             "until": self.until or datetime.max.replace(tzinfo=UTC),
@@ -44,7 +44,7 @@ class Selection:
             "jobs": [job.lower() for job in self.jobs],
             "entities": [entity.lower() for entity in self.entities],
         }
-        return bool(database.execute(sql("selection"), parameters).fetchall())
+        database.execute(sql("selection"), parameters)
 
 
 def _any_wanted(wanted: Sequence[str], *names: str) -> bool:

@@ -11,12 +11,13 @@ from racekit.logs.analysis import Doubt, FileCoverage
 
 class Stack(Enum):
     RAILS = ("rails", "sidekiq")
-    PYTHON = ("celery", "django", "rq", "racekit", "recorder")
+    PYTHON = ("celery", "django", "rq", "racekit")
 
 
 Advice = tuple[str, Sequence[str]]
 """A sentence, and the lines of code that it introduces."""
 
+_MOST_NAMES = 3
 _AFTER_COMMIT = "Enqueue after the outermost commit."
 _FIXES = {
     Kind.PHANTOM: _AFTER_COMMIT,
@@ -74,9 +75,12 @@ _DOUBTS: dict[Doubt, tuple[str, Sequence[str], Sequence[str]]] = {
         [_RECORD],
     ),
     Doubt.MAYBE_DEFERRED: (
-        "Rails 7.2 and later may log an enqueue inside a transaction and push it after the "
-        "commit. Add the Sidekiq log with its `Booted Rails` line, or check this setting:",
-        ["ApplicationJob.enqueue_after_transaction_commit  # in a Rails console"],
+        "each was logged inside a transaction, but no job is seen to get out before its commit. "
+        "That is safe if the application has one of these settings, and a race if it has neither:",
+        [
+            "self.enqueue_after_transaction_commit = true  # Rails 8.0; :always in 7.2",
+            "Sidekiq.transactional_push!  # any Rails",
+        ],
         [],
     ),
     Doubt.LATE_COMMIT_LINE: (
@@ -84,6 +88,12 @@ _DOUBTS: dict[Doubt, tuple[str, Sequence[str], Sequence[str]]] = {
         "a transaction is open.",
         [_DEBUG],
         [_RECORD],
+    ),
+    Doubt.RATE_LIMITED: (
+        "the recorder saw them published inside a transaction, but its rate limit left them out. "
+        "To name them all, raise per_minute in racekit.record().",
+        [],
+        [],
     ),
 }
 
@@ -113,4 +123,13 @@ def for_suspects(stacks: Sequence[Stack]) -> Advice:
         "only symptoms, which a legitimate skip has too. To settle them, log each enqueue with "
         "its transaction:",
         [line for stack in stacks for line in lines[stack]],
+    )
+
+
+def for_unread(names: Sequence[str]) -> Advice:
+    listed = ", ".join(names[:_MOST_NAMES]) + (" and others" if names[_MOST_NAMES:] else "")
+    return (
+        f"{listed}. A job there would go unseen, so the result cannot be clean. To leave out a "
+        "file that is no log, name the others, or give a pattern such as 'log/production*'.",
+        (),
     )

@@ -24,7 +24,8 @@ _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT
 _EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its effect happened."}
 _PROBLEMS = {
     FileProblem.EMPTY: "The file is empty.",
-    FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or gzip, can be read.",
+    FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or gzip, can be read. "
+    "Save a UTF-16 log as UTF-8.",
     FileProblem.UNRECOGNISED: "The format is unrecognised. If it is your application's own JSON "
     "Lines, logfmt or CSV, map its names with --init.",
 }
@@ -75,6 +76,8 @@ def remarks(analysis: Analysis) -> Iterator[tuple[str, str, advice.Advice]]:
         yield count(suspects, "suspect"), "yellow", advice.for_suspects(stacks)
     for doubt, jobs in analysis.undecided.items():
         yield f"{count(jobs, 'job')} undecided", "yellow", advice.missing_signal(doubt, stacks)
+    if unread := [file.file for file in analysis.files if file.problem]:
+        yield f"{count(len(unread), 'file')} not read", "yellow", advice.for_unread(unread)
     for notice in analysis.notices:
         yield "Note", "yellow", (notice, ())
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.findings import JSON_SCHEMA
-from racekit.logs.mapping import Draft
+from racekit.logs.draft import Draft
 from racekit.reports.console import console, count, plain
 
 _MOST_EVENTS = 40

@@ -15,6 +15,7 @@ from racekit.errors import RacekitError
 from racekit.findings import Certainty, ExitStatus, Finding, Kind
 from racekit.logs import Options, analyze, files
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage
+from racekit.logs.selection import Selection
 from racekit.reports import analysis as report
 from racekit.reports import exports, progress
 from tests.logs.histories import EARLY, RUN_NEW, analyze_files, trace, verdicts
@@ -205,7 +206,7 @@ def test_bad_input_exits_2_without_a_traceback(paths, error):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["hollow"], "holds no files"),
+        (["hollow"], "holds no logs"),
         (["*.absent"], "no file matches"),
         (["cut.gz"], "gzip -dc"),
         (["-", "-"], "only once"),
@@ -233,8 +234,10 @@ def test_bad_usage_says_what_to_do(tmp_path, monkeypatch, arguments, advice):
         (b"\n \n", "empty"),
         (gzip.compress(b"", mtime=0), "empty"),
         (b"\x1f\x8b\0\xff=", "binary"),
+        (SAMPLE.read_text().encode("utf-16"), "binary"),
         (b"a=b", "unrecognised"),
     ],
+    ids=["nothing", "blank", "gzip", "binary", "utf-16", "pairs"],
 )
 def test_unusable_file_is_never_clean(tmp_path, content, problem):
     safe, unusable = tmp_path / "safe", tmp_path / "unusable"
@@ -243,6 +246,43 @@ def test_unusable_file_is_never_clean(tmp_path, content, problem):
     analysis = analyze([safe, unusable])
     assert [file.problem for file in analysis.files] == [None, problem]
     assert analysis.exit_status is ExitStatus.INCONCLUSIVE
+
+
+def test_a_readme_is_passed_over_and_another_stray_file_is_named(tmp_path, capsys):
+    (tmp_path / "safe").write_text("\n".join(trace("write paid; enqueue; published; end-of-run")))
+    for name in ("README", "notes.md", "todo"):
+        (tmp_path / name).write_text("Logs of the shop.")
+    analysis = analyze([tmp_path])
+    assert [Path(file.file).name for file in analysis.files] == ["safe", "todo"]
+    report.show(analysis)
+    assert "1 file not read" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("selection", "jobs"),
+    [
+        (Selection(jobs=["mail"]), 2),
+        (Selection(entities=["order=1"]), 2),
+        (Selection(since=datetime(2026, 3, 1, 11, tzinfo=UTC)), 1),
+    ],
+)
+def test_filters_leave_out_the_undecided_jobs_that_they_can_rule_out(tmp_path, selection, jobs):
+    (tmp_path / "worker.log").write_text(
+        "2026-03-01 10:00:00 mail started order=1 job_id=a\n"
+        "2026-03-01 10:00:01 mail started order=2 job_id=b\n"
+        "2026-03-01 12:00:00 index started job_id=c\n"
+    )
+    analysis = analyze([tmp_path], Options(selection=selection))
+    assert (analysis.jobs, analysis.undecided) == (3, {Doubt.NO_ENQUEUE: jobs})
+
+
+def test_what_the_recorder_left_out_is_reported(tmp_path):
+    said = [("a", {"total": 2}), ("a", {"total": 4}), ("b", {"total": 1})]
+    lines = [{"racekit": 1, "event": "dropped", "process": name, **fields} for name, fields in said]
+    lines.append({"racekit": 1, "event": "setup", "process": "c", "problems": ["RQ is too old."]})
+    analysis = analyze_files(tmp_path, *[list(map(json.dumps, lines))] * 2)
+    assert analysis.undecided == {Doubt.RATE_LIMITED: 5}
+    assert analysis.notices == ["The recorder had a blind spot: RQ is too old."]
 
 
 def test_no_jobs_is_inconclusive(tmp_path):

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from racekit.findings import ExitStatus
+from racekit.logs import analyze
 from tests.logs.histories import analyze_files, verdicts
 
-SAMPLE = Path(__file__).with_name("causal_plain.log").read_text().splitlines()
+SAMPLE = (Path(__file__).with_name("samples") / "causal_plain/trace.log").read_text().splitlines()
 WRITE, ENQUEUE, START, SAW_OLD, SKIP, COMMIT = SAMPLE
 SAW_NEW = SAW_OLD.replace("pending", "paid")
 SENT = "receipt_job sent order=4821"
@@ -107,3 +108,9 @@ def test_clock_that_contradicts_line_order_lowers_certainty(tmp_path):
 @pytest.mark.parametrize("lines", [SAMPLE[:-1], SAMPLE[1:], SAMPLE[2:]])
 def test_cut_story_is_inconclusive(tmp_path, lines):
     assert analyze_files(tmp_path, lines).exit_status is ExitStatus.INCONCLUSIVE
+
+
+def test_a_state_that_may_have_been_cut_short_is_not_an_old_state(tmp_path):
+    cut = "receipt_job observed order=4821 status=pa"
+    (tmp_path / "app.log").write_text("\n".join([WRITE, ENQUEUE, COMMIT, START, cut]))
+    assert [found.kind for found in analyze([tmp_path]).findings] == ["latent"]

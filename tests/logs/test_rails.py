@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from racekit.findings import ExitStatus
 from racekit.logs import analyze
 from tests.logs.histories import analyze_files, verdicts
+from tests.logs.loaded import events, write
 from tests.logs.rails_histories import JOB_ID, REQUEST, rails_log
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -166,6 +168,9 @@ def test_spellings_of_one_race(tmp_path):
         mysql.split("\n"),
         plain.replace(" WHERE", "\n  WHERE").replace(" SET", "\nSET").split("\n"),
         plain.replace("  UPDATE", "  /* app:shop */ UPDATE").split("\n"),
+        plain.replace("BEGIN", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;\nBEGIN").split("\n"),
+        plain.replace('[["id", 7]]', '[["id", 7], ["note", "NOT FOR SALE"]]').split("\n"),
+        re.sub(r"(ms\)  .*)", r"\1 /*application='Shop'*/", mysql).split("\n"),
     )
     assert {f and (f.kind, f.certainty, f.entity) for f in found} == {
         ("early", "proven", "order=7")
@@ -217,14 +222,57 @@ def test_sidekiq_joins_an_error_to_its_job(tmp_path, style):
     assert (analysis.jobs, analysis.lines_understood) == (2, analysis.lines)
 
 
-def test_an_old_rails_alone_does_not_prove_that_a_job_got_out(tmp_path):
-    log = tmp_path / "production.log"
-    log.write_text("\n".join(rails_log(f"rails-7.1; begin; update; enqueue; commit; {RUN}")))
-    assert [(f.kind, f.certainty) for f in analyze([log]).findings] == [("latent", "likely")]
+def test_an_old_rails_shows_that_jobs_get_out_unless_sidekiq_may_hold_them(tmp_path):
+    history = f"rails-7.1; begin; update; enqueue; commit; {RUN}"
+    sidekiq, resque = separately(tmp_path, rails_log(history), rails_log(history, adapter="Resque"))
+    assert (sidekiq, resque.kind, resque.certainty) == (None, "latent", "likely")
 
 
-def test_utf_16_gives_the_same_findings(tmp_path):
-    log, wide = SAMPLES / "rails_debug_text" / "production.log", tmp_path / "production.log"
-    wide.write_text(log.read_text("utf-8"), "utf-16")
-    found = [{(f.job_id, f.kind, f.certainty) for f in analyze([p]).findings} for p in (log, wide)]
-    assert found[0] and found[0] == found[1]
+def test_a_last_line_that_may_be_half_a_savepoints_rollback_is_left_out(tmp_path):
+    (tmp_path / "worker.log").write_text("\n".join(rails_log(RUN)).replace("00:00.", "00:01."))
+    web = rails_log("begin; update; enqueue; savepoint; audit; rollback")
+    (tmp_path / "web.log").write_text("\n".join(web))
+    analysis = analyze([tmp_path])
+    assert (kinds(analysis), analysis.undecided) == ([], {"unfinished-transaction": 1})
+    assert "web.log:6 has no line break" in analysis.notices[0]
+
+
+def without_prefix(lines):
+    """As Rails 8 logs in production."""
+    return [line.partition(" -- : ")[2] for line in lines]
+
+
+@pytest.mark.parametrize("gathered", ["end to end", "by compose"])
+def test_untimed_lines_of_two_processes_prove_nothing_by_their_order(tmp_path, gathered):
+    web = without_prefix(rails_log("begin; update; enqueue; audit; commit"))
+    worker = without_prefix(rails_log(RUN))
+    lines = [*worker, *web]
+    if gathered == "by compose":
+        web, worker = [f"web-1  | {x}" for x in web], [f"job-1  | {x}" for x in worker]
+        lines = [*web[:3], *worker, *web[3:]]
+    analysis = analyze_files(tmp_path, lines)
+    assert (kinds(analysis), analysis.undecided) == ([], {"maybe-deferred": 1})
+
+
+def test_a_job_is_one_job_when_rails_and_sidekiq_share_standard_output(tmp_path):
+    head = "2026-03-01T10:00:00.0{}Z pid=2 tid=x class=ReceiptJob jid=a1b2{} INFO: {}"
+    lines = rails_log(f"begin; update; commit; enqueue; {RUN}")
+    lines.insert(4, head.format(45, "", "start"))
+    lines.append(head.format(75, " elapsed=0.03", "done"))
+    analysis = analyze_files(tmp_path, lines)
+    assert (analysis.jobs, analysis.exit_status) == (1, ExitStatus.NOTHING_FOUND)
+
+
+def test_sidekiq_8_names_the_active_job_that_failed(tmp_path):
+    job = (
+        '{"retry" => true, "wrapped" => "ReceiptJob", "args" => [{"job_class" => "ReceiptJob", '
+        f'"job_id" => "{JOB_ID}", "provider_job_id" => nil, "arguments" => [7]}}], "jid" => "a1"}}'
+    )
+    head = "INFO 2026-03-01T10:00:00.000Z pid=5 tid=x"
+    lines = [
+        f"{head} jid=a1 class=ReceiptJob: start",
+        f"{head} jid=a1 class=ReceiptJob elapsed=0.004: fail",
+        f"{head} context=Job raised exception job={job}: Couldn't find Order with 'id'=7 "
+        "(ActiveRecord::RecordNotFound)",
+    ]
+    assert events("job_id", write(tmp_path / "sidekiq.log", lines)) == [(JOB_ID,)] * 2

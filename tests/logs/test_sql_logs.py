@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -45,6 +46,33 @@ def test_a_real_servers_log_in_three_modes(paths, block_size, monkeypatch):
 def test_every_line_of_a_servers_log_is_understood(path):
     analysis = analyze([path])
     assert analysis.lines_understood == analysis.lines
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_csvlog_with_any_delimiter_and_statements_that_look_like_records(tmp_path, delimiter):
+    statement = "UPDATE orders -- paid; sent\nSET note = '\n1,a,2.5,3,\"b\"\n\n' WHERE id = 4"
+    with (RECORDED / "postgresql.csv").open() as file:
+        row = next(row for row in csv.reader(file) if row[13] == "statement: BEGIN")
+    with (tmp_path / "saved.csv").open("w") as file:
+        rows = [row, [*row[:13], f"statement: {statement}", *row[14:]]]
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    found = events("kind, entity, actor_guess, stamp IS NULL", tmp_path / "saved.csv")
+    assert found == [("begin", None, None, False), ("write", "order=4", None, False)]
+
+
+def test_a_chained_rollback_begins_the_next_transaction(tmp_path):
+    statements = ["BEGIN", "ROLLBACK AND CHAIN", "ROLLBACK /* back to start */"]
+    log = server_log(tmp_path, (f"LOG:  statement: {text}" for text in statements))
+    assert events("kind", log) == [("begin",), ("rollback",)] * 2
+
+
+def test_a_commit_that_django_had_to_roll_back_is_no_commit(tmp_path):
+    lines = (
+        f"2026-01-01 12:00:00,000 1 140 (0.000) {statement}; args=None; alias=default"
+        for statement in ("BEGIN", "COMMIT", "ROLLBACK", "BEGIN", "COMMIT")
+    )
+    found = events("kind", write(tmp_path / "django.log", lines))
+    assert found == [("begin",), ("rollback",), ("begin",), ("commit",)]
 
 
 def test_a_statement_names_a_row_only_when_it_can_be_no_other(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
 from racekit.logs import Options, analyze
-from racekit.logs.mapping import draft
+from racekit.logs.draft import draft
 from tests.logs.histories import analyze_files, verdicts
 
 CASE = Path(__file__).with_name("samples") / "structlog_causal"
@@ -139,6 +139,20 @@ def test_rare_events_and_fields_are_found(tmp_path):
     analysis = analyze_files(tmp_path, [*noise, *as_json(STORY), *noise])
     assert (verdicts(analysis), analysis.jobs) == (EARLY, 1)
     assert analysis.findings[0].evidence[0].line == 10_001
+
+
+def test_a_csv_record_may_have_line_breaks_and_stray_quotes(tmp_path):
+    notes = ['\nsaid "hi",\n\n', "a\nb", "", "x,\n", "", "\n"]
+    lines = as_csv([r | {"a_note": note} for r, note in zip(STORY, notes, strict=True)])
+    lines[7] = f'5" disk{lines[7]}'
+    analysis = analyze_files(tmp_path, lines)
+    assert verdicts(analysis) == EARLY
+    assert [site.line for site in analysis.findings[0].evidence] == [2, 6, 8, 9, 11, 12]
+
+
+def test_a_key_is_the_same_with_a_decimal_point(tmp_path):
+    story = [STORY[0] | {"order_id": 7.0}, *STORY[1:]]
+    assert verdicts(analyze_files(tmp_path, as_json(story))) == EARLY
 
 
 def test_a_status_poll_is_not_the_job(tmp_path):

@@ -30,6 +30,7 @@ def test_celerys_outcomes(tmp_path):
         '  File "tasks.py", line 1, in mail',
         "sqlalchemy.exc.NoResultFound: No row was found when one was required",
         f"[{at(9)}: ERROR/ForkPoolWorker-1] Task mail[c] raised unexpected: TimeoutError()",
+        f"[{at(9)}: CRITICAL/ForkPoolWorker-1] Task mail[d] INTERNAL ERROR: EncodeError()",
     ]
     log = write(tmp_path / "celery.log", lines)
     assert events("job_id, kind, outcome, took, state, entity", log) == [
@@ -38,6 +39,7 @@ def test_celerys_outcomes(tmp_path):
         ("a", "finish", "done", 2500, None, None),
         ("b", "finish", "raised", None, "missing", None),
         ("c", "finish", "raised", None, None, None),
+        ("d", "finish", "raised", None, None, None),
     ]
 
 
@@ -52,6 +54,14 @@ def test_a_real_rq_log():
         ("tasks.bad", "user=3", Certainty.SUSPECT)
     ]
     assert "no date" in analysis.notices[0]
+
+
+@pytest.mark.parametrize("job", ["{}", "Send the receipt ({})"])
+def test_an_rq_job_starts_whatever_its_description(tmp_path, job):
+    job_id = "bfdb030e-e5a1-4bf0-90a8-57ef1531e1f7"
+    lines = (f"06:32:17 Worker w: default: {said.format(job_id)}" for said in (job, "Job OK ({})"))
+    found = events("kind, job_id", write(tmp_path / "rq.log", lines))
+    assert found == [("start", job_id), ("finish", job_id)]
 
 
 def shop(tmp_path, statements):

@@ -82,6 +82,17 @@ def test_split_line_is_rejoined_under_its_first_number(unwrap, split):
     assert rows == [(1, "a" * 25), (4, "short"), (5, "b" * 15)]
 
 
+@pytest.mark.parametrize("mark", ",;\t")
+def test_an_export_may_have_a_title_any_delimiter_and_line_breaks(unwrap, mark):
+    lines = ["Exported logs", f"note{mark}message", '"two', f'lines"{mark}"{LINES[1]}"']
+    assert unwrap(lines, "line, text")[-1] == (3, LINES[1])
+
+
+def test_a_statements_columns_are_no_header(unwrap):
+    lines = ["SELECT", "id, body, title", *["DEBUG a, b=1"] * 5]
+    assert unwrap(lines) == lines
+
+
 def test_containers_are_sources_and_not_hosts(unwrap):
     rows = unwrap(["web-1  | a", "worker-1  | b", "web-1  | c"], "source, host")
     assert rows[0] == rows[2] != rows[1]

@@ -22,43 +22,28 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def check(
-    database: Database, files: Sequence[FileCoverage], options: Options, notices: Sequence[str]
+    database: Database,
+    files: Sequence[FileCoverage],
+    options: Options,
+    notices: Sequence[str],
+    unseen: Counter[Doubt],
 ) -> Analysis:
-    def run(*steps: str) -> None:
-        for step in steps:
-            database.execute(sql(f"checker/{step}"))
-
+    """`notices` and `unseen` are what the readers have to say beside their events."""
+    names, selection = [file.file for file in files], options.selection
     if options.timezone:
         _apply_timezone(database, options.timezone)
-    run("order")
-    if exists(database, "files WHERE partly_timed"):
-        run("untimed")
-    database.execute("CREATE TABLE ambiguous (job_key UBIGINT)")
-    if exists(database, "events WHERE job_guess = 'entity'"):
-        run("unnamed")
+    _place_events(database)
     notices = [*notices, *attribute_statements(database)]
-    run("triage")
-    find_speeds(database)
-    run("focus")
-
-    names = [file.file for file in files]
-    ((jobs, unexamined),) = database.execute(
-        "SELECT count(*), count(*) FILTER (NOT published AND job_key NOT IN (FROM focus)) "
-        "FROM overview"
-    ).fetchall()
-    undecided = Counter({Doubt.NO_ENQUEUE: unexamined})
-    findings: dict[int, Finding] = {}
-    if examined := exists(database, "focus"):
-        run("steps")
-        if exists(database, "steps WHERE kind = 'rollback-to'"):
-            run("savepoints")
-        run("fates", "jobs", "links", "clocks", "readings", "facts", "deferral", "verdicts")
-        doubts = "SELECT doubt, count(*) FROM verdicts WHERE doubt IS NOT NULL GROUP BY ALL"
-        undecided.update({Doubt(d): n for d, n in database.execute(doubts).fetchall()})
-        findings = _findings(database, names)
-    selection, found = options.selection, len(findings)
+    examined = _judge(database)
+    found = _findings(database, names) if examined else {}
+    findings = {
+        number: one for number, one in found.items() if not selection or selection.keeps(one)
+    }
     if selection:
-        findings = {number: one for number, one in findings.items() if selection.keeps(one)}
+        selection.mark_jobs(database)
+    undecided = unseen + _undecided(database, examined=examined, filtered=bool(selection))
+    ((jobs,),) = database.execute("SELECT count(*) FROM overview").fetchall()
+    matches = not selection or bool(findings) or exists(database, "selected WHERE surely")
     return Analysis(
         files=files,
         jobs=jobs,
@@ -66,11 +51,52 @@ def check(
         examples=examples(database, findings, names),
         undecided={doubt: undecided[doubt] for doubt in Doubt if undecided[doubt]},
         notices=[*notices, *about_clocks(database, names, compared=examined)],
-        filtered_out=found - len(findings),
-        selection_matches=not selection or bool(findings) or selection.matches_a_job(database),
+        filtered_out=len(found) - len(findings),
+        selection_matches=matches,
         durations=durations(database) if options.measure else (),
         start_gaps=start_gaps(database, findings) if options.measure else (),
     )
+
+
+def _run(database: Database, *steps: str) -> None:
+    for step in steps:
+        database.execute(sql(f"checker/{step}"))
+
+
+def _place_events(database: Database) -> None:
+    """Gives every event a time, and each line of a job its job."""
+    _run(database, "order")
+    if exists(database, "files WHERE partly_timed"):
+        _run(database, "untimed")
+    database.execute("CREATE TABLE ambiguous (job_key UBIGINT)")
+    if exists(database, "events WHERE job_guess = 'entity'"):
+        _run(database, "unnamed")
+
+
+def _judge(database: Database) -> bool:
+    """Whether any job needed a closer look, and so whether there is a table `verdicts`."""
+    _run(database, "triage")
+    find_speeds(database)
+    _run(database, "focus")
+    if not exists(database, "focus"):
+        return False
+    _run(database, "story", "steps")
+    if exists(database, "steps WHERE kind = 'rollback-to'"):
+        _run(database, "savepoints")
+    _run(database, "fates", "jobs", "links", "clocks", "readings", "facts", "deferral", "verdicts")
+    return True
+
+
+def _undecided(database: Database, *, examined: bool, filtered: bool) -> Counter[Doubt]:
+    doubts = (
+        f"SELECT job_key, '{Doubt.NO_ENQUEUE}' AS doubt FROM overview "
+        "WHERE NOT published AND job_key NOT IN (FROM focus)"
+    )
+    if examined:
+        doubts += " UNION ALL SELECT job_key, doubt FROM verdicts WHERE doubt IS NOT NULL"
+    only_selected = "SEMI JOIN selected USING (job_key)" if filtered else ""
+    counts = database.execute(f"SELECT doubt, count(*) FROM ({doubts}) {only_selected} GROUP BY 1")
+    return Counter({Doubt(doubt): jobs for doubt, jobs in counts.fetchall()})
 
 
 def _apply_timezone(database: Database, zone: str) -> None:

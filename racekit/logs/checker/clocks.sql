@@ -39,7 +39,8 @@ SELECT
     *,
     CASE WHEN wrong_zone THEN quarter_hours WHEN behind THEN shortest ELSE 0 END AS shift,
     if((publisher = worker AND NOT maybe_ahead) OR untimed, 0, greatest(shortest - shift, 0)) AS slack,
-    untimed AND publisher <> worker AS incomparable,
+    -- With no times, a job that comes before its enqueue shows that two logs were put end to end.
+    untimed AND (publisher <> worker OR generous < 0) AS incomparable,
     NOT (wrong_zone OR behind OR incomparable OR coalesce(two_hosts, false))
         AND NOT (coalesce(mixed_zones, false) AND shortest > 60000000) AS trusted
 FROM judged;

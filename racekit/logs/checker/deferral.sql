@@ -35,15 +35,13 @@ SELECT
             'likely'
         )
         WHEN (SELECT bool_and(outcome = 'done') FROM events WHERE kind = 'never-defers')
-            -- Sidekiq's transactional push defers on any Rails: nothing gets out, not even on a rollback.
-            AND (bool_or(escaped) OVER () OR (
-                min(anchor_stamp) FILTER (undone_id IS NOT NULL) OVER ()
-                    < max(anchor_stamp) FILTER (ran) OVER ()
-            ) IS NOT true)
-            THEN if(bool_or(escaped) OVER (), 'proven', 'likely')
+            -- A client that defers logs nothing, so only a job that got out shows that it does not.
+            AND (NOT client_may_defer OR bool_or(escaped) OVER same_client)
+            THEN if(bool_or(escaped) OVER same_client, 'proven', 'likely')
         -- Another job of its class got out, in this process or later, so before any fix.
         WHEN escaped OR bool_or(escaped) OVER (PARTITION BY job, publisher)
             OR max(anchor_stamp) FILTER (escaped) OVER (PARTITION BY job) > anchor_stamp
             THEN 'likely'
     END AS exposed
-FROM own;
+FROM own
+WINDOW same_client AS (PARTITION BY client_may_defer);

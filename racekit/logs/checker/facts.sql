@@ -91,6 +91,7 @@ SELECT
     enqueue.in_transaction AS said_inside,
     enqueue.process AS publisher,
     coalesce(enqueue.deferrable_enqueue, false) AS deferrable_enqueue,
+    coalesce(enqueue.client_may_defer, false) AS client_may_defer,
     coalesce(enqueue.before_orphan_ending, false) AS begins_mid_transaction,
     enqueue.complete IS NOT true AND enqueue.actor_guess IS NULL AS request_logs_no_write,
     coalesce(

@@ -1,7 +1,8 @@
--- A file with no timestamps is its own clock, and its line numbers are the time.
+-- A file with no timestamps is its own clock, and its line numbers are the time. Containers'
+-- lines are gathered in no dependable order, so each has a clock to itself.
 UPDATE events
 SET stamp = line, resolution = 0, took = if(kind = 'finish', took, NULL), zoned = NULL,
-    host = hash('lines of', file), actor = hash(actor, file)
+    host = hash('lines of', file, process), actor = hash(actor, file)
 WHERE file IN (SELECT file FROM files WHERE untimed);
 
 UPDATE events SET stamp = filled.stamp, zoned = filled.zoned, resolution = 1000000

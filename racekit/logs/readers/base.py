@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from racekit.logs.analysis import Doubt
 from racekit.logs.engine import Database
 from racekit.logs.options import Options
 
@@ -35,6 +37,8 @@ class Reader:
         self.options, self.names = options, names
         self.notices: list[str] = []
         """What the user should know about how these logs were read."""
+        self.undecided: Counter[Doubt] = Counter()
+        """Jobs that the logs count, but do not show."""
 
     def recognises(self, block: Block) -> bool:
         """From the sample alone, and quickly."""

@@ -1,7 +1,7 @@
 WITH parsed AS (
     SELECT *, if(contains(text, 'ask'), regexp_extract(
         regexp_replace(as_text(text), 'Received task: (\S+\])', 'Task \1 received'),
-        '(?s)^(.*?)\bTask (\S+)\[([^\]\s]+)\] (received|succeeded in|retry:|raised \w+:|ignored|reject\w*)(.*)',
+        '(?s)^(.*?)\bTask (\S+)\[([^\]\s]+)\] (received|succeeded in|retry:|raised \w+:|INTERNAL ERROR:|ignored|[Rr]eject\w*)(.*)',
         ['prefix', 'job', 'id', 'verb', 'rest']
     ), NULL) AS r
     FROM block
@@ -25,6 +25,7 @@ SELECT
 FROM (
     SELECT *, CASE r.verb[:5]
         WHEN 'succe' THEN 'done' WHEN 'retry' THEN 'retry' WHEN 'raise' THEN 'raised'
+        WHEN 'INTER' THEN 'raised'
     END AS outcome
     FROM parsed
 )

@@ -25,4 +25,9 @@ SELECT
     NULL::VARCHAR AS mishap
 FROM whole
 -- Without its arguments the line was cut short, perhaps in the middle of a key.
-WHERE contains(whole.text, '; args=');
+WHERE contains(whole.text, '; args=')
+-- A COMMIT that the database refuses is logged like any other, and then Django rolls back.
+QUALIFY (
+    NOT shared AND starts_with(whole.text, 'COMMIT; ')
+    AND lead(starts_with(whole.text, 'ROLLBACK; ')) OVER (PARTITION BY actor, file ORDER BY stamp, line)
+) IS NOT true;

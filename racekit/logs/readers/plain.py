@@ -24,4 +24,4 @@ class PlainReader(Reader):
     def read(self, block: Block) -> str:
         times = [found[0] for line in block.sample if (found := re.search(ISO, line))]
         stamps = stamp_columns("clock", times) if times else "stamp, zoned, resolution"
-        return sql("readers/plain").replace("$iso", ISO).replace("$stamps", stamps)
+        return sql("readers/plain", iso=ISO, stamps=stamps)

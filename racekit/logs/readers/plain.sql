@@ -1,7 +1,7 @@
 WITH cleaned AS (
-    -- Colour codes, and the marks left by bad bytes and by joining files, carry no meaning.
+    -- Text that was pasted from a page or a terminal has other spaces, and invisible marks.
     SELECT * REPLACE (trim(regexp_replace(
-        regexp_replace(text, '\x1b\[[0-9;]*m|[\x{feff}\x{fffd}\x{200b}\x00\x1a]', '', 'g'),
+        regexp_replace(text, '[\x{200b}\x1a]', '', 'g'),
         '[\s\pZ]+', ' ', 'g'
     )) AS text)
     FROM block
@@ -31,7 +31,7 @@ paired AS MATERIALIZED (
 ),
 fields AS MATERIALIZED (
     SELECT
-        line, host, stamp, zoned, resolution,
+        line, host, source, stamp, zoned, resolution,
         part.name AS name,
         regexp_replace(lower(part.verb), '[ -]', '_', 'g') AS verb,
         lower(pair_value(pairs, ['transaction'])) AS said_transaction,
@@ -81,6 +81,8 @@ SELECT
     kind,
     $stamps,
     if(machine IS NULL, host, hash(machine)) AS host,
+    -- With no times, only the lines of one container are in order.
+    if(clock IS NULL AND classified.stamp IS NULL, source, NULL) AS process,
     if(of_job AND kind <> 'published', hash('job', coalesce(id, entity)), hash('row', entity)) AS actor,
     if(of_job AND kind <> 'published', NULL, 'entity') AS actor_guess,
     if(kind IN ('write', 'published'), in_transaction, NULL) AS in_transaction,

@@ -1,7 +1,7 @@
 WITH marked AS (
     SELECT
         *,
-        NOT regexp_matches(text, '^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,"?\d+"?,') AS continues,
+        NOT regexp_matches(text, '$record') AS continues,
         length(text) - length(replace(text, '"', '')) AS quotes
     FROM block
 ),
@@ -11,7 +11,7 @@ grouped AS (
 )
 SELECT
     line, host, source, stamp, zoned, resolution,
-    if(continues, '', regexp_extract(split_part(text, ',', 1), stamp_pattern())) AS written,
+    if(continues, '', regexp_extract(text[:40], stamp_pattern())) AS written,
     true AS csv,
     continues,
     NULL::UBIGINT AS pid,

@@ -1,6 +1,6 @@
-CREATE OR REPLACE TEMP MACRO unquoted(field) AS nullif(replace(
-    if(starts_with(field, '"'), field[2:-2], field), '""', '"'
-), '');
+CREATE OR REPLACE TEMP MACRO unquoted(cell) AS nullif(csv_text(cell), '');
+CREATE OR REPLACE TEMP MACRO cells(record, mark) AS
+    regexp_extract_all(record || mark, ' ?((?:"[^"]*")+|[^"' || mark || ']*)' || mark, 1);
 
 CREATE TEMP TABLE records AS
 WITH heads AS (FROM postgres_lines WHERE NOT continues),
@@ -16,7 +16,10 @@ whole AS (
     FROM heads LEFT JOIN rests USING (file, line)
 ),
 split AS (
-    SELECT *, regexp_extract_all(message || ',', '((?:"[^"]*")+|[^,"]*),', 1) AS fields
+    -- A spreadsheet may have saved it with another delimiter.
+    SELECT *, CASE regexp_extract(message, '[,;\t]')
+        WHEN ',' THEN cells(message, ',') WHEN ';' THEN cells(message, ';') ELSE cells(message, chr(9))
+    END AS fields
     FROM whole WHERE csv
 ),
 -- On stderr, the parameters and the statement that failed are lines of their own.
@@ -75,7 +78,13 @@ SELECT
     hash(host, pid) AS process,
     process AS actor,
     pid IS NULL AS shared,
-    if(mishap IS NULL, message[length(opening) + 1:], coalesce(failed_statement, '')) AS text,
+    CASE
+        WHEN mishap IS NOT NULL THEN coalesce(failed_statement, '')
+        WHEN contains(message, ' AND CHAIN') THEN regexp_replace(
+            message[length(opening) + 1:], '^(COMMIT|ROLLBACK) AND CHAIN', '\1; BEGIN'
+        )
+        ELSE message[length(opening) + 1:]
+    END AS text,
     detail AS parameters,
     mishap
 FROM parsed

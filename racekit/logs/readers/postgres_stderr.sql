@@ -5,7 +5,7 @@ WITH parsed AS (
         regexp_extract(text, '^(?:\[\d+-\d+\] )?(?:\t|#011| {8})') AS indent,
         regexp_extract(
             if(indent = '', text, ''),
-            '^(|.*?[\s:\]])(LOG|ERROR|FATAL|PANIC|WARNING|NOTICE|INFO|DEBUG|DETAIL|HINT|STATEMENT|CONTEXT|QUERY|LOCATION):(?:  |( (?:statement|duration|execute|parameters)\b))(?:[0-9A-Z]{5}: )?(.*)',
+            '^(|.*?[\s:\]])(LOG|ERROR|FATAL|PANIC|WARNING|NOTICE|INFO|DEBUG|DETAIL|HINT|STATEMENT|CONTEXT|QUERY|LOCATION):(?:  |( (?:statement|duration|execute|[Pp]arameters)\b))(?:[0-9A-Z]{5}: )?(.*)',
             ['prefix', 'severity', 'squeezed', 'message']
         ) AS r,
         regexp_replace(r['prefix'], stamp_pattern(), '', 'g') AS unstamped

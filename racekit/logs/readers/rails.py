@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-import threading
 
-from racekit.logs.engine import Database, exists, sql
+from racekit.logs.engine import Database, define, exists, sql
 from racekit.logs.readers.base import Block, Reader
 from racekit.logs.stamps import stamp_columns
 
@@ -19,15 +18,6 @@ _TIME = re.compile(r"[DIWEFA], \[([^\]]*?) #")
 _STARTED = re.compile(r'((?:\[[^\]]*\] )+)Started [A-Z]+ "')
 _ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F-]{27}|[0-9a-fA-F]{8,})[^\]]*\] "
 
-_defining = threading.Lock()
-
-
-def define(database: Database, name: str, sentinel: str) -> None:
-    """Runs a file of definitions, unless an earlier block has: `sentinel` is a table in it."""
-    with _defining:
-        if not exists(database, f"duckdb_tables() WHERE table_name = '{sentinel}'"):
-            database.execute(sql(f"readers/{name}"))
-
 
 class RailsReader(Reader):
     name = "Rails"
@@ -36,15 +26,15 @@ class RailsReader(Reader):
         return any(_SIGN.match(line) for line in block.sample)
 
     def read(self, block: Block) -> str:
-        define(block.database, "rails_macros", "rails_without_sql")
+        define(block.database, "readers/rails_macros", unless_table="rails_without_sql")
         if exists(block.database, "block WHERE rails_continues(text)"):
             block.database.execute(sql("readers/rails_multiline"))
         times = [found[1] for line in block.sample if (found := _TIME.match(line))]
-        return (
-            sql("readers/rails")
-            .replace("$messages", sql("readers/rails_messages"))
-            .replace("$stamp_columns", stamp_columns("time", times))
-            .replace("$request_id", _request_id(block))
+        return sql(
+            "readers/rails",
+            messages=sql("readers/rails_messages"),
+            stamp_columns=stamp_columns("time", times),
+            request_id=_request_id(block),
         )
 
     def finish(self, database: Database) -> None:

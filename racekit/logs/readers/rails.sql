@@ -75,6 +75,7 @@ SELECT
     job,
     CASE WHEN report IS NOT NULL THEN own_id END AS job_id,
     kind = 'published' AS deferrable_enqueue,
+    client_may_defer,
     entity, state, inserted, locking, outcome,
     CASE
         WHEN called_directly THEN 'called directly'

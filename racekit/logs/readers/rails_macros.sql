@@ -30,7 +30,8 @@ CREATE MACRO rails_not_found(error) AS
 CREATE MACRO rails_missing_row(error) AS
     rails_pair(error, 'Couldn''t find ([A-Z][\w:]*)(?: with ''?id''?=\\?"?([\w-]+))?');
 
--- From 7.2, Active Job can hold an enqueue back until the commit.
+-- From 7.2, Active Job can log an enqueue and then hold it back until the commit. From 8.1 the
+-- line waits too, but what precedes such a version's line may be from before an upgrade.
 CREATE MACRO rails_never_defers(version) AS
     try_cast(string_split(version, '.') AS INTEGER[]) < [7, 2];
 

@@ -62,6 +62,9 @@ kinds AS (
                 WHEN statement = 'COMMIT' THEN 'commit'
                 WHEN starts_with(statement, 'SELECT ') THEN 'read'
                 WHEN starts_with(statement, 'INSERT ') OR starts_with(statement, 'UPDATE ') THEN 'write'
+                -- MySQL's BEGIN follows on the next line, with no prefix.
+                WHEN starts_with(statement, 'SET TRANSACTION ISOLATION ') AND contains(statement, ';')
+                    THEN 'begin'
                 -- In place of a savepoint that would be the transaction's first statement.
                 WHEN starts_with(statement, 'ROLLBACK AND CHAIN') THEN 'rollback-to'
                 -- Cut short, it would seem to undo the whole transaction.
@@ -142,8 +145,10 @@ messages AS (
         CASE WHEN kind = 'write' THEN
             regexp_matches(statement, '^(?i)INSERT') AND NOT regexp_matches(statement, 'ON (CONFLICT|DUPLICATE)')
         END AS inserted,
-        CASE WHEN kind = 'read' THEN contains(statement, ' FOR ') OR contains(statement, ' LOCK IN ') END
-            AS locking,
+        CASE WHEN kind = 'read' THEN
+            contains(statement, ' LOCK IN SHARE MODE') OR contains(statement, ' FOR ')
+                AND regexp_matches(statement, ' FOR (UPDATE|SHARE|NO KEY UPDATE|KEY SHARE)\b')
+        END AS locking,
         CASE WHEN form <> 'sql' THEN CASE form
             WHEN 'completed' THEN if(message >= 'Completed 4', 'raised', 'done')
             WHEN 'performed' THEN 'done'
@@ -164,6 +169,7 @@ messages AS (
         -- These queues are tables, so the job commits with the write.
         CASE WHEN kind = 'published' THEN
             if(adapter IN ('SolidQueue', 'GoodJob', 'DelayedJob', 'Delayed', 'Que', 'QueueClassic'), false, NULL)
-        END AS in_transaction
+        END AS in_transaction,
+        CASE WHEN kind = 'published' THEN adapter = 'Sidekiq' END AS client_may_defer
     FROM bound
 )

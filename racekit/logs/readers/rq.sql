@@ -4,6 +4,10 @@ WITH parsed AS (
         regexp_extract(
             as_text(text), '\S: ([\w.<>]+)\((.*)\) \(([\w:.-]+)\)\s*$', ['job', 'arguments', 'id']
         ) AS started,
+        -- A job with a description of its own, or with --disable-job-desc-logging.
+        if(contains(text, ': Job OK ('), '', regexp_extract(
+            as_text(text), '\bWorker \S+: \S+: (?:.* \()?([0-9a-f-]{36})\)?\s*$', 1
+        )) AS described,
         regexp_extract(as_text(text), ': Job OK \(([\w:.-]+)\)', 1) AS done,
         regexp_extract(
             as_text(text), '[Jj]ob ([\w:.-]+?)\]?: exception raised while executing', 1
@@ -25,9 +29,9 @@ SELECT
     ) AS known,
     -- A date among the job's arguments is not the line's.
     regexp_extract(split_part(text, '(', 1), stamp_pattern()) AS written,
-    CASE WHEN started.id <> '' THEN 'start' WHEN done || failed <> '' THEN 'finish' END AS kind,
+    CASE WHEN started.id || described <> '' THEN 'start' WHEN done || failed <> '' THEN 'finish' END AS kind,
     nullif(started.job, '') AS job,
-    nullif(started.id || done || failed, '') AS job_id,
+    coalesce(nullif(started.id || done || failed, ''), nullif(described, '')) AS job_id,
     CASE WHEN argument.key <> '' THEN entity_of(
         if(argument.name IN ('id', 'pk'), '', noun(argument.name)), argument.key
     ) END AS entity,

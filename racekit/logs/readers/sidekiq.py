@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 
-from racekit.logs.engine import Database, sql
+from racekit.logs.engine import Database, define, sql
 from racekit.logs.readers.base import Block, Reader
-from racekit.logs.readers.rails import define
 from racekit.logs.stamps import stamp_columns
 
 _TEXT = re.compile(r"(?:[A-Z]+ +)?(?:(\d[^=]*) )?pid=\d+ tid=\w+.*?: ")
@@ -29,14 +28,16 @@ class SidekiqReader(Reader):
         return any(map(_match, block.sample))
 
     def read(self, block: Block) -> str:
-        define(block.database, "rails_macros", "rails_without_sql")
-        define(block.database, "sidekiq_table", "sidekiq_lines")
+        define(block.database, "readers/rails_macros", unless_table="rails_without_sql")
+        define(block.database, "readers/sidekiq_table", unless_table="sidekiq_lines")
         times = [found[1] for found in map(_match, block.sample) if found and found[1]]
         block.database.execute(
-            sql("readers/sidekiq")
-            .replace("$messages", sql("readers/rails_messages"))
-            .replace("$stamp_columns", stamp_columns("time", times))
-            .replace("$file", str(block.file))
+            sql(
+                "readers/sidekiq",
+                messages=sql("readers/rails_messages"),
+                stamp_columns=stamp_columns("time", times),
+                file=block.file,
+            )
         )
         return _UNDERSTOOD.format(file=block.file)
 

@@ -57,6 +57,7 @@ failures AS (
 SELECT
     $file AS file,
     line, kind, host, process, actor, job, inserted, locking, in_transaction, called_directly,
+    client_may_defer,
     coalesce(stamp, outer_stamp) AS stamp,
     if(stamp IS NULL, outer_zoned, zoned) AS zoned,
     if(stamp IS NULL, outer_resolution, resolution) AS resolution,
@@ -72,7 +73,7 @@ SELECT
         nullif(regexp_extract(payload, '"wrapped":"([\w:]+)', 1), ''),
         nullif(regexp_extract(payload, '"class":"([\w:]+)', 1), '')
     ) AS class,
-    coalesce(named_id, nullif(regexp_extract(payload, '"job_id":"([\w-]+)","provider', 1), '')) AS job_id,
+    coalesce(named_id, nullif(regexp_extract(payload, '"job_id":"([\w-]+)", ?"provider', 1), '')) AS job_id,
     coalesce(took, rails_micros(try_cast(elapsed AS DOUBLE) * 1000)) AS took,
     CASE
         WHEN missing IS NOT NULL THEN entity_of(noun(missing.type), missing.key)

@@ -72,13 +72,18 @@ SELECT
     duration AS took,
     ending AS outcome,
     error AS label
-FROM ends JOIN sidekiq_placed USING (file, line);
+FROM ends JOIN sidekiq_placed USING (file, line)
+-- When Rails logs to standard output, its lines lie between Sidekiq's and nothing links their ids.
+-- They tell of the same attempts, and also name the enqueue.
+WHERE active_job_id IS NOT NULL OR (file, job_class) NOT IN (
+    SELECT (file, job) FROM events WHERE kind = 'start' AND complete AND job IS NOT NULL
+);
 
 -- Rails' lines, where Sidekiq repeats them. Rails' own log has the same with a finer clock.
 INSERT INTO events BY NAME
 SELECT
     file, line, kind, stamp, zoned, resolution, took, host, process, in_transaction,
-    job, job_id, entity, state, inserted, locking, label,
+    job, job_id, entity, state, inserted, locking, label, client_may_defer,
     hash(actor, last_jid) AS actor,
     true AS complete,
     kind = 'published' AS deferrable_enqueue,

@@ -9,11 +9,14 @@ from racekit.logs.readers.base import Block
 from racekit.logs.readers.staging import StagingReader
 
 _DJANGO = re.compile(r"\(\d+\.\d{3}\) .*; args=|; args=.*; alias=")
+# Up to the severity, since a statement's later lines can look like the first few cells.
+_CSV_RECORD = (
+    r'^"?\d[^,;\t]*[,;\t].*[,;\t] ?"?[0-9a-f]{7,9}\.[0-9a-f]+"?[,;\t] ?"?\d[\d.]*"?[,;\t]'
+    r'.*[,;\t] ?"?[A-Z]{3,}\d?"?[,;\t] ?"?[\w.]+"?[,;\t]'
+)
 _DESTINATIONS = {
     "json": re.compile(r'^\{.*"error_severity": ?"'),
-    "csv": re.compile(
-        r'^"?\d[^,]*,.*,"?[0-9a-f]+\.[0-9a-f]+"?,"?\d+"?,.*,"?[A-Z]+\d?"?,"?\w{5}"?,'
-    ),
+    "csv": re.compile(_CSV_RECORD),
     # Not ERROR or DETAIL, which applications quote in their own logs.
     "stderr": re.compile(r"(^|[\s:\]])(LOG|STATEMENT):  \S|LOG: (statement|duration): "),
 }
@@ -43,7 +46,7 @@ class PostgresReader(StagingReader):
         return _destination(block) is not None
 
     def claim(self, block: Block) -> str:
-        return sql(f"readers/postgres_{_destination(block)}")
+        return sql(f"readers/postgres_{_destination(block)}", record=_CSV_RECORD)
 
     def assemble(self, database: Database) -> None:
         database.execute(sql("readers/postgres_records") + sql("readers/statements"))

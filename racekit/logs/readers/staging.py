@@ -37,7 +37,7 @@ class StagingReader(Reader):
         database.execute(f"CREATE OR REPLACE TEMP TABLE claimed AS {self.claim(block)}")
         examples = database.execute("SELECT written FROM claimed WHERE written <> '' LIMIT 50")
         columns = stamp_columns("written", [written for (written,) in examples.fetchall()])
-        rows = sql("readers/staging").format(file=block.file, stamp_columns=columns)
+        rows = sql("readers/staging", file=block.file, stamp_columns=columns)
         with self._creating:
             database.execute(f"CREATE TABLE IF NOT EXISTS {self.table} AS {rows} LIMIT 0")
         database.execute(f"INSERT INTO {self.table} BY NAME {rows}")

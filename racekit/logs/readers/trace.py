@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+
 from racekit.errors import RacekitError
 from racekit.events import TRACE_VERSION, Site
+from racekit.logs.analysis import Doubt
 from racekit.logs.engine import Database, sql
+from racekit.logs.options import Options
 from racekit.logs.readers.base import Block, Reader
 
 
 class TraceReader(Reader):
     name = "racekit"
+
+    def __init__(self, options: Options, names: Sequence[str]) -> None:
+        super().__init__(options, names)
+        self._own_lines: list[tuple[str, int | None, list[str] | None]] = []
 
     def recognises(self, block: Block) -> bool:
         return any('"racekit"' in line for line in block.sample)
@@ -22,9 +31,19 @@ class TraceReader(Reader):
                 f"{Site(self.names[block.file], line)} is in trace version {version}, and this "
                 f"racekit reads up to version {TRACE_VERSION}. Upgrade racekit to analyze it."
             )
-        return sql("readers/trace").replace("$file", str(block.file))
+        self._own_lines += block.database.execute(sql("readers/trace_notices")).fetchall()
+        return sql("readers/trace", file=block.file)
 
     def finish(self, database: Database) -> None:
+        self._refuse_clashes(database)
+        dropped: Counter[str] = Counter()
+        for process, total, _ in self._own_lines:
+            dropped[process] = max(dropped[process], total or 0)
+        self.undecided[Doubt.RATE_LIMITED] = dropped.total()
+        problems = {problem for _, _, said in self._own_lines for problem in said or () if problem}
+        self.notices += [f"The recorder had a blind spot: {one}" for one in sorted(problems)]
+
+    def _refuse_clashes(self, database: Database) -> None:
         """Overlapping copies of a trace are harmless. Two runs under one name would be mixed up."""
         if clash := database.execute(sql("readers/trace_clash")).fetchone():
             first, second = (Site(self.names[file], line) for file, line in clash)

@@ -19,10 +19,10 @@ _RQ = re.compile(
 
 class _WorkerReader(StagingReader):
     def _with_tracebacks(self, records: str) -> str:
-        return sql("readers/worker_tracebacks").replace("$records", sql(records))
+        return sql("readers/worker_tracebacks", records=sql(records))
 
     def assemble(self, database: Database) -> None:
-        database.execute(sql("readers/worker_events").replace("$lines", self.table))
+        database.execute(sql("readers/worker_events", lines=self.table))
 
 
 class CeleryReader(_WorkerReader):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from racekit.errors import RacekitError
+from racekit.logs import tables
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.stamps import stamp_columns
 from racekit.logs.wrappers import prefixes, records
@@ -26,21 +27,24 @@ def unwrap(database: Database, text: str, name: str, head: Sequence[str]) -> int
     if any(mark in text for mark in _DIRT):
         database.execute(sql("wrappers/clean"))
     sample = [_DIRT_PATTERN.sub("", line) for line in _sample(text)]
-    layer = records.in_csv(head, sample) or _outermost(sample)
+    headers = list(tables.candidates(head))
+    joined = headers[0].join_broken_records(database) if headers else 0
+    if joined:
+        sample = _resample(database)
+    layer = records.in_csv(headers, sample) or _outermost(sample)
     if layer and (container := _CONTAINER_IN_PATH.search(name)):
         database.execute("UPDATE block SET source = hash(?)", [container[0]])
-    joined = 0
     for _ in range(_DEEPEST):
         if layer is None:
             break
-        database.execute(sql("wrappers/peel").replace("{layer}", layer.select()))
+        database.execute(f"CREATE OR REPLACE TEMP TABLE peeled AS {layer.select()}")
         if layer.partial != "false" and exists(database, "peeled WHERE partial"):
             ((rows,),) = database.execute(sql("wrappers/rejoin")).fetchall()
             joined += rows
-        database.execute(sql("wrappers/settle").replace("{stamp_columns}", _times(database)))
+        database.execute(sql("wrappers/settle", stamp_columns=_times(database)))
         if layer.host != "NULL":
             database.execute("INSERT INTO wrapper_hosts SELECT DISTINCT host FROM block")
-        layer = _outermost([row for (row,) in database.execute(sql("wrappers/sample")).fetchall()])
+        layer = _outermost(_resample(database))
     return joined
 
 
@@ -62,6 +66,10 @@ def _times(database: Database) -> str:
 
 def _outermost(sample: Sequence[str]) -> Layer | None:
     return records.in_json(sample) or prefixes.find(sample)
+
+
+def _resample(database: Database) -> list[str]:
+    return [line for (line,) in database.execute(sql("wrappers/sample")).fetchall()]
 
 
 def _sample(text: str) -> list[str]:

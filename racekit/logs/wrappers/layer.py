@@ -30,7 +30,3 @@ class Layer:
                 {self.stream}::VARCHAR AS stream
             FROM (SELECT *, {self.parts} AS parts FROM block)
         """
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -15,6 +15,3 @@ CREATE MACRO journal_text(message) AS CASE
     )), 'ignore'))
     ELSE message
 END;
-
-CREATE MACRO csv_text(field) AS
-    if(starts_with(field, '"'), replace(regexp_replace(field, '^"|"$', '', 'g'), '""', '"'), field);

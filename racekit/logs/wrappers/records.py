@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from racekit.logs.engine import literal
+from racekit.logs.tables import Table, split
 from racekit.logs.wrappers import prefixes
-from racekit.logs.wrappers.layer import Layer, literal
+from racekit.logs.wrappers.layer import Layer
 
 # Field names in lower case, best first. A nested field goes by its last name, or its last two.
 _MESSAGE = "log message @message msg textpayload _raw line body content text event".split()  # noqa: SIM905
@@ -34,7 +35,6 @@ _WHOLE_LINE = (
     r"|(?:\S+ ){0,6}Task \S+\[[^\]]+\] |Received task: |\(\d+\.\d+\) |[^{]*\{\"racekit\":)"
 )
 _PAIRS = r"^[^=]*\w=\S"
-_CSV_FIELD = '(?:"(?:[^"]|"")*(?:"|$)|[^,"]*)'
 
 
 def in_json(sample: Sequence[str]) -> Layer | None:
@@ -69,28 +69,24 @@ def in_json(sample: Sequence[str]) -> Layer | None:
     return None
 
 
-def in_csv(head: Sequence[str], sample: Sequence[str]) -> Layer | None:
-    if not head or not re.fullmatch(r'[\w@." /-]{1,200}(,[\w@." /-]{0,200})+', head[0]):
-        return None
-    header: list[tuple[str, ...]] = [(name.strip(),) for name in next(csv.reader(head[:1]))]
-    rows = [next(csv.reader([line[:10_000]]), []) for line in sample]
-    for path in _named(header, _MESSAGE):
-        column = header.index(path)
-        others = [other for other in header if other != path]
-        if (shape := _shape([row[column] for row in rows if row[column:]], others)) is None:
-            continue
-        # A field with a line break ends the line early, so those after the message are optional.
-        before, after = (
-            f"({_CSV_FIELD})," * column,
-            f"(?:,({_CSV_FIELD}))?" * len(header[column + 1 :]),
-        )
-        names = [f"c{number}" for number in range(len(header))]
-        value = {field: f"csv_text(parts.c{number})" for number, field in enumerate(header)}
-        return Layer(
-            parts=f"regexp_extract(text, '^{before}({_CSV_FIELD}){after}', {names})",
-            message=f"if(regexp_matches({value[path]}, {literal(shape)}), {value[path]}, NULL)",
-            **_envelope(value),
-        )
+def in_csv(tables: Sequence[Table], sample: Sequence[str]) -> Layer | None:
+    for table in tables:
+        header: list[tuple[str, ...]] = [(name,) for name in table.header]
+        for path in _named(header, _MESSAGE):
+            column = header.index(path)
+            rows = [split(line, table.delimiter) for line in sample]
+            # A list of columns in a logged statement can pass for a header.
+            if sum(len(row) == len(header) for row in rows) * 3 < len(rows):
+                continue
+            others = [other for other in header if other != path]
+            if (shape := _shape([row[column] for row in rows if row[column:]], others)) is None:
+                continue
+            value = {field: f"csv_text(parts[{number}])" for number, field in enumerate(header, 1)}
+            return Layer(
+                parts=table.cells,
+                message=f"if(regexp_matches({value[path]}, {literal(shape)}), {value[path]}, NULL)",
+                **_envelope(value),
+            )
     return None
 
 

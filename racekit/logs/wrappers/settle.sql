@@ -4,7 +4,7 @@ WITH timed AS MATERIALIZED (
     SELECT
         * EXCLUDE (stamp, zoned, resolution),
         stamp AS outer_stamp, zoned AS outer_zoned, resolution AS outer_resolution,
-        {stamp_columns}
+        $stamp_columns
     FROM peeled
 )
 SELECT

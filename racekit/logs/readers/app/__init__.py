@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from string import Template
 
+from racekit.logs import tables
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import Options
 from racekit.logs.readers.app import mapping, names
 from racekit.logs.readers.app.rows import actor_role
 from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape
 from racekit.logs.readers.app.survey import Survey, is_foreign, survey
-from racekit.logs.readers.app.syntax import Csv, Json, Logfmt, Syntax, tables
+from racekit.logs.readers.app.syntax import Csv, Json, Logfmt, Syntax
 from racekit.logs.readers.base import Block, Reader
 from racekit.logs.stamps import stamp_columns
 
@@ -75,10 +75,11 @@ class AppReader(Reader):
     def _select(self, found: Survey) -> str:
         times = [r[name] for r in found.records for name in found.roles["time"][:1] if name in r]
         actor = actor_role(found.shapes)
-        return Template(sql("readers/app/events")).substitute(
-            {role: found.column(role) for role in mapping.ROLES},
-            entity=_by_shape("entity", found),
-            state=_by_shape("state", found),
+        columns = {role: found.column(role) for role in mapping.ROLES}
+        columns |= {role: _by_shape(role, found) for role in ("entity", "state")}
+        return sql(
+            "readers/app/events",
+            **columns,
             stamps=stamp_columns("clock", times, self.mapping.day_first)
             if times
             else "stamp, zoned, resolution",
@@ -111,9 +112,9 @@ class CsvReader(AppReader):
     name = "csv"
 
     def syntaxes(self, block: Block) -> Iterator[Csv]:
-        for table in tables(block.head):
+        for table in tables.candidates(block.head):
             if self.mapping.roles([dict.fromkeys(table.header, "")])["event"]:
-                yield table
+                yield Csv(table)
 
 
 def _kind(shape: Shape) -> str | None:

@@ -32,6 +32,8 @@ SELECT
     $stamps,
     CASE WHEN kind = 'finish' THEN duration END AS took,
     machine AS host,
+    -- With no times, only the lines of one container are in order.
+    if(clock IS NULL AND named.stamp IS NULL, source, NULL) AS process,
     CASE
         -- A worker may carry on its request's id, but it is not in that request's transaction.
         WHEN of_job THEN hash('job', coalesce(id, row_name))
@@ -60,7 +62,7 @@ SELECT
     CASE
         WHEN said_state = 'missing' OR absent THEN 'missing'
         WHEN kind IN ('skip', 'finish', 'observed')
-            AND regexp_matches(reason, '(?i)not.?found|does.?not.?exist|no.such|^missing$$') THEN 'missing'
+            AND regexp_matches(reason, '(?i)not.?found|does.?not.?exist|no.such|^missing$') THEN 'missing'
         WHEN kind NOT IN ('write', 'observed', 'skip') THEN NULL
         WHEN value IN ('missing', 'not_found') THEN 'missing'
         ELSE coalesce('status=' || lower(value), said_state)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from string import Template
 
 from racekit.logs.engine import sql
 from racekit.logs.readers.app.mapping import Mapping
@@ -48,7 +47,8 @@ def survey(block: Block, syntax: Syntax, mapping: Mapping) -> Survey:
         if any(re.search(_NUMBER, text) and text not in mapping.events for text in texts):
             event = f"trim(regexp_replace({event}, '{_NUMBER}', '', 'g'))"
         columns = [f"f{number}" for number in range(len(fields))]
-        query = Template(sql("readers/app/records")).substitute(
+        query = sql(
+            "readers/app/records",
             fields=", ".join(columns),
             absences=", ".join(f"{column} IS NULL" for column in columns),
             event=event,

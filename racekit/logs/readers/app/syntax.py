@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from racekit.logs.engine import literal
 from racekit.logs.stamps import ISO
+from racekit.logs.tables import Table, split
 
 Record = dict[str, str]
 PREFIX_TIME = "(time before the record)"
 
 _BLANKS = ("", "-", "None", "null", "NULL", "nil")
 _PAIR = r"""([\w@.\-/]+)=("(?:[^"\\]|\\.)*"|'[^']*'|\S*)"""
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''").replace("\0", "") + "'"
 
 
 class Syntax(Protocol):
@@ -45,6 +42,11 @@ def _unless_blank(value: str) -> str:
     return f"list_filter([{value}], lambda value: value NOT IN {_BLANKS})[1]"
 
 
+def _whole_number(value: str) -> str:
+    """A data frame writes 7.0 for 7 in a column that has blanks."""
+    return rf"regexp_replace({value}, '^(\d{{1,9}})\.0$', '\1')"
+
+
 def _filled(pairs: Iterable[tuple[str, str]]) -> Record:
     return {name: value for name, value in pairs if value not in _BLANKS}
 
@@ -57,6 +59,7 @@ def _prefix_time(prefix: str) -> Record:
 class Json:
     pointers: dict[str, str] = field(default_factory=dict)
     sometimes_blank: set[str] = field(default_factory=set)
+    with_point: set[str] = field(default_factory=set)
     surrounded: bool = False
 
     def record(self, line: str) -> Record:
@@ -79,6 +82,8 @@ class Json:
             self.sometimes_blank.add(name[1:])
         elif value is not None and name.isprintable():
             self.pointers[name[1:]] = pointer
+            if str(value).endswith(".0"):
+                self.with_point.add(name[1:])
             yield name[1:], str(value)
 
     def select(self, fields: Sequence[str]) -> str:
@@ -88,6 +93,7 @@ class Json:
 
         def value(name: str) -> str:
             column = f"found[{own.index(name) + 1}]"
+            column = _whole_number(column) if name in self.with_point else column
             return _unless_blank(column) if name in self.sometimes_blank else column
 
         found = f"try(json_extract_string({body}, [{pointers}]))"
@@ -116,41 +122,21 @@ class Logfmt:
 
 @dataclass
 class Csv:
-    delimiter: str
-    header: Sequence[str]
+    table: Table
 
     def record(self, line: str) -> Record:
-        row = cells(line, self.delimiter)
-        if row == self.header or len(row) < 2:
+        row = split(line, self.table.delimiter)
+        if row == self.table.header or len(row) < 2:
             return {}
-        return _filled(zip(self.header, row, strict=False))
+        return _filled(zip(self.table.header, row, strict=False))
 
     def select(self, fields: Sequence[str]) -> str:
         def value(name: str) -> str:
-            quoted = f"found[{self.header.index(name) + 1}]"
-            text = f"""replace(trim({quoted}, '" '), '""', '"')"""
-            # A data frame writes 7.0 for 7 in a column that has blanks.
-            return _unless_blank(rf"regexp_replace({text}, '^(\d{{1,9}})\.0$', '\1')")
+            text = f"trim(csv_text(found[{self.table.header.index(name) + 1}]))"
+            return _unless_blank(_whole_number(text))
 
-        cell = literal(f'( *"(?:[^"]|"")*" *|[^{self.delimiter}]*){self.delimiter}')
-        found = f"regexp_extract_all(text || '{self.delimiter}', {cell}, 1)"
-        # A row that was cut short may end in half an id. One quote too few is a line break.
-        quotes = """strlen(text) - strlen(replace(text, '"', ''))"""
-        whole = f"len(found) >= {len(self.header)} OR (len(found) > 1 AND ({quotes}) % 2 = 1)"
+        # A row that was cut short may end in half an id.
         return (
-            f"SELECT *, {whole} AS whole, {_columns(fields, value)} "
-            f"FROM (SELECT *, {found} AS found FROM block)"
+            f"SELECT *, len(found) >= {len(self.table.header)} AS whole, {_columns(fields, value)} "
+            f"FROM (SELECT *, {self.table.cells} AS found FROM block)"
         )
-
-
-def cells(line: str, delimiter: str) -> list[str]:
-    rows = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
-    return [cell.strip() for cell in next(rows, [])]
-
-
-def tables(head: Sequence[str]) -> Iterator[Csv]:
-    """Each reading of the first lines as a header, the widest first: a title has few cells."""
-    rows = [(cells(line, mark), mark) for line in head if "{" not in line for mark in ",;\t"]
-    for header, delimiter in sorted(rows, key=lambda row: -len(set(row[0]))):
-        if len(header) > 1 and not any(re.match(r"\d|.*=", cell) for cell in header):
-            yield Csv(delimiter, header)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.logs import engine, files, wrappers
+from racekit.logs import engine, files, tables, wrappers
 from racekit.logs.readers.app.mapping import KINDS, Mapping
 from racekit.logs.readers.app.shapes import Shape
 from racekit.logs.readers.app.survey import is_foreign, survey
-from racekit.logs.readers.app.syntax import PREFIX_TIME, Json, Logfmt, Record, Syntax, tables
+from racekit.logs.readers.app.syntax import PREFIX_TIME, Csv, Json, Logfmt, Record, Syntax
 from racekit.logs.readers.base import Block
 
 _MOST_EVENTS = 40
@@ -79,7 +79,7 @@ def draft(paths: Sequence[Path]) -> Draft:
 
 
 def _readings(block: Block) -> Iterator[tuple[Syntax, list[Record]]]:
-    syntaxes: list[Syntax] = [Json(), *tables(block.head), Logfmt()]
+    syntaxes: list[Syntax] = [Json(), *map(Csv, tables.candidates(block.head)), Logfmt()]
     for syntax in syntaxes:
         records = [r for r in map(syntax.record, block.sample) if r and not is_foreign(r)]
         if len(records) * 3 > len(block.sample):
