@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -41,51 +40,39 @@ def matrix(
     isolation: Level = None,
     broker: BrokerUrl = None,
     max_schedules: MaxSchedules = 10_000,
-    timeout: Timeout = 10,
+    timeout: Timeout = 30,
     dsn: ServerDsn = None,
     postgres: Postgres = None,
     json: AsJson = False,
 ) -> None:
     """Run every strategy against every fault, and say which to use."""
-    from racekit.cli.running import tell_worst
     from racekit.lab import faults, scripts
     from racekit.lab.experiment import open_experiment
-    from racekit.lab.holds import Holds
     from racekit.lab.matrix import Cell, compute
     from racekit.lab.servers import Source, open_server
     from racekit.lab.setup.redis_broker import open_broker
-    from racekit.lab.strategies import strategies_for, strategy_named
+    from racekit.lab.strategies import strategies_named
     from racekit.reports import matrix as report
     from racekit.reports.console import counter
     from racekit.reports.html.matrix import as_html
 
     cells: list[Cell] = []
     level = isolation or Isolation.READ_COMMITTED
+    columns = [faults.fault_named(name) for name in dict.fromkeys(fault or faults.FAULTS)]
     # Whatever a script prints must stay out of the JSON.
     with redirect_stdout(sys.stderr):
-        columns = [faults.fault_named(name) for name in dict.fromkeys(fault or faults.FAULTS)]
-        plans = [
-            (
-                script,
-                [
-                    strategy_named(n, script)
-                    for n in dict.fromkeys(strategy or strategies_for(script))
-                ],
-            )
-            for script in map(scripts.load, dict.fromkeys(scenarios or ["checkout"]))
-        ]
+        loaded = map(scripts.load, dict.fromkeys(scenarios or ["checkout"]))
+        tables = [(script, strategies_named(strategy or (), script)) for script in loaded]
         with (
             open_server(dsn, Source(postgres) if postgres else None) as server,
             open_broker(broker) as opened,
-            counter("cells", len(columns) * sum(len(rows) for _, rows in plans)) as advance,
+            counter("cells", len(columns) * sum(len(rows) for _, rows in tables)) as advance,
         ):
-            for script, rows in plans:
-                with open_experiment(script, server, level, timeout, opened) as experiment:
-                    for cell in compute(experiment, rows, columns, max_schedules, advance):
-                        story = (
-                            tell_worst(experiment, cell.outcome, Holds(()), False) if html else None
-                        )
-                        cells.append(replace(cell, story=story))
+            for script, rows in tables:
+                with open_experiment(script, server, level, timeout, opened) as lab:
+                    for cell in compute(lab, rows, columns, max_schedules, with_stories=bool(html)):
+                        cells.append(cell)
+                        advance(cell)
     if markdown:
         write_text(markdown, report.as_markdown(cells))
     if html:

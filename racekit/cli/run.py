@@ -58,13 +58,33 @@ def run(
     html: Html = None,
     broker: BrokerUrl = None,
     max_schedules: MaxSchedules = 10_000,
-    timeout: Timeout = 10,
+    timeout: Timeout = 30,
     dsn: ServerDsn = None,
     postgres: Postgres = None,
     json: AsJson = False,
 ) -> None:
     """Run a scenario on PostgreSQL in every order, and show what goes wrong."""
-    options = dict(locals())
-    from racekit.cli.running import Request, carry_out
+    from racekit.cli.running import carry_out, publish
+    from racekit.lab.holds import Holds
+    from racekit.lab.plan import Plan
+    from racekit.lab.scheduling.tokens import Token
 
-    raise typer.Exit(carry_out(Request(**options)))
+    plan = Plan(
+        strategy=strategy,
+        fault=fault,
+        isolation=isolation,
+        replay=None if replay is None else Token.parse(replay),
+        pause=Holds(pause or ()),
+        free=free,
+        search=search,
+        seed=seed,
+        samples=samples,
+        expect=expect,
+        broker=broker,
+        max_schedules=max_schedules,
+        timeout=timeout,
+        step=step,
+        trace=trace is not None,
+    )
+    report = carry_out(scenario, plan, dsn, postgres)
+    raise typer.Exit(publish(report, expect=expect, html=html, trace=trace, json=json))

@@ -3,41 +3,51 @@
 from __future__ import annotations
 
 import sys
-from typing import Self
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
-from racekit.lab.trials.narrator import Narrator
+from racekit.findings import Moment
+from racekit.lab.exploration import Gate
 from racekit.reports.console import console, plain
 
 
-class Stepper:
+@contextmanager
+def stepping(psql_command: str | None) -> Iterator[Gate]:
+    """With no command, the gate waits for nothing."""
+    if psql_command is None:
+        yield lambda moments: None
+        return
+    stepper = _Stepper(psql_command)
+    try:
+        yield stepper.before_step
+    finally:
+        stepper.show_new_moments()
+        console(stderr=True).print()
+
+
+class _Stepper:
     def __init__(self, psql_command: str) -> None:
         self._console = console(stderr=True)
         self._psql_command = psql_command
-        self._narrator: Narrator | None = None
+        self._moments: Sequence[Moment] | None = None
         self._shown = 0
         self._waiting = True
 
-    def __enter__(self) -> Self:
-        self._console.print("While it waits, look at the database from another terminal:")
-        self._console.print(plain(f"  {self._psql_command}", "cyan"), soft_wrap=True)
-        self._console.print("Press any key for the next step, or c to run to the end.\n")
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._show_new_moments()
-        self._console.print()
-
-    def __call__(self, narrator: Narrator) -> None:
-        self._narrator = narrator
-        if self._show_new_moments() and self._waiting:
+    def before_step(self, moments: Sequence[Moment]) -> None:
+        if self._moments is None:
+            self._console.print("While it waits, look at the database from another terminal:")
+            self._console.print(plain(f"  {self._psql_command}", "cyan"), soft_wrap=True)
+            self._console.print("Press any key for the next step, or c to run to the end.\n")
+        self._moments = moments
+        if self.show_new_moments() and self._waiting:
             key = typer.getchar() if sys.stdin.isatty() else sys.stdin.readline()
             self._waiting = key != "" and key.strip().lower() != "c"
 
-    def _show_new_moments(self) -> bool:
+    def show_new_moments(self) -> bool:
         # An enqueue call that is published next becomes one moment, which is not new.
-        moments = self._narrator.moments[self._shown :] if self._narrator else []
+        moments = (self._moments or ())[self._shown :]
         for moment in moments:
             self._shown += 1
             line = f"{self._shown:3}  {moment.lane:9} {' '.join(moment.text.splitlines())}"

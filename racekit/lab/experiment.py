@@ -3,42 +3,33 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from racekit.events import EventKind
-from racekit.findings import Kind
-from racekit.lab.faults import NONE, Fault, Injector, fault_named
+from racekit.lab.exploration import Gate, cannot_strike, every_schedule, one_schedule
+from racekit.lab.faults import NONE, Fault, Injector
 from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Outcome, Story, severity
-from racekit.lab.scheduling import tokens
-from racekit.lab.scheduling.search import Ready, Search
-from racekit.lab.scheduling.steps import Step
+from racekit.lab.outcomes import Outcome, Schedule, Story
+from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
+from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import Script
 from racekit.lab.servers import Server
 from racekit.lab.setup.bench import Bench, open_bench
 from racekit.lab.setup.brokers import Broker
 from racekit.lab.strategies import Strategy, strategy_named
-from racekit.lab.tally import Tally, verdict_of
+from racekit.lab.tally import tally
 from racekit.lab.trials.narrator import Narrator
 from racekit.lab.trials.reference import reference_results
 from racekit.lab.trials.steering import Steering
+from racekit.lab.trials.summary import schedule_of, story_of
 from racekit.lab.trials.trial import Conditions, Results, Trial
 from racekit.probes import stream
 
-DEFAULT_TIMEOUT = 10.0
 DEFAULT_MAX_SCHEDULES = 10_000
-
-_CULPRITS = {
-    Kind.EARLY: EventKind.OBSERVED,
-    Kind.STALE: EventKind.OBSERVED,
-    Kind.LOST: EventKind.ENQUEUE_REQUESTED,
-    Kind.DUPLICATE: Kind.DUPLICATE,
-}
 _STEERING = Steering()
 
 Progress = Callable[[Trial], None]
@@ -59,30 +50,14 @@ class Experiment:
         progress: Progress = lambda trial: None,
     ) -> Outcome:
         """Try every distinct order, with the fault at each point where it can strike."""
-        tally = Tally()
-        with tally.catching_problems():
-            conditions = self.conditions(strategy)
 
-            def orders(injector: Callable[[], Injector]) -> Iterator[Trial]:
-                search, more = Search(reduce=reduce), True
-                while more and tally.outcome.exhausted:
-                    trial = Trial(self.bench, conditions, injector(), search)
-                    trial.run()
-                    if not search.redundant and (trial.injector.struck or fault is NONE):
-                        tally.add(trial)
-                        progress(trial)
-                    yield trial
-                    more = search.advance(trial.scheduler.taken)
-                    tally.outcome.exhausted = not more or tally.outcome.schedules < limit
+        def schedules() -> Iterator[Schedule]:
+            run = partial(self.run, self.conditions(strategy))
+            for trial in every_schedule(run, fault, limit, reduce=reduce):
+                progress(trial)
+                yield schedule_of(trial)
 
-            # With no point given, the orders show where the fault could strike.
-            unarmed = orders(lambda: Injector([fault]))
-            for point in {p: None for trial in unarmed for p in trial.injector.chances}:
-                tally.outcome.exhausted &= tally.outcome.schedules < limit
-                for _ in orders(partial(Injector.at, {fault: point})):
-                    pass
-            tally.require_a_schedule(fault)
-        return tally.outcome
+        return tally(schedules())
 
     def run_free(
         self,
@@ -92,51 +67,35 @@ class Experiment:
         holds: Holds,
         progress: Progress = lambda trial: None,
     ) -> Outcome:
-        tally = Tally()
-        with tally.catching_problems():
-            conditions = replace(self.conditions(strategy), holds=holds)
+        def schedules() -> Iterator[Schedule]:
+            conditions, applied = replace(self.conditions(strategy), holds=holds), False
             for _ in range(runs):
-                trial = Trial(self.bench, conditions, Injector([fault], lambda *_: True), None)
-                trial.run()
+                progress(trial := self.run(conditions, Injector([fault], lambda *_: True), None))
                 if trial.injector.struck or fault is NONE:
-                    tally.add(trial)
-                progress(trial)
-            tally.require_a_schedule(fault)
-        tally.outcome.exhausted = False
-        return tally.outcome
+                    applied = True
+                    yield schedule_of(trial)
+            if not applied:
+                raise cannot_strike(fault)
+
+        return replace(tally(schedules()), exhausted=False)
 
     def replay(
-        self,
-        token: Token,
-        holds: Holds | None = None,
-        gate: Callable[[Narrator], None] = lambda narrator: None,
-    ) -> tuple[Outcome, Story]:
-        """Repeat one schedule and tell its story. `gate` is called before each step."""
-        narrator, follow = Narrator(f"run-{uuid.uuid4().hex[:12]}"), tokens.Replay(token)
-
-        def choose(ready: Ready, taken: Sequence[Step]) -> str:
-            gate(narrator)
-            return follow(ready, taken)
-
+        self, token: Token, gate: Gate = lambda moments: None, holds: Holds | None = None
+    ) -> Story:
+        narrator = Narrator(f"run-{uuid.uuid4().hex[:12]}")
         conditions = self.conditions(strategy_named(token.strategy, self.bench.script))
         conditions = replace(conditions, holds=holds or Holds(), requests=token.requests)
-        injector = Injector.at({fault_named(name): point for name, point in token.faults})
-        trial = Trial(self.bench, conditions, injector, choose, narrator)
-        trial.run()
-        if tokens.digest(trial.scheduler.taken) != token.digest:
-            raise tokens.WrongToken
-        tally = Tally()
-        tally.add(trial)
-        records = sorted(trial.ledger.records, key=lambda record: severity(verdict_of(record)))
-        subject = next(iter(records), None)
-        mark = ""
-        if subject and subject.kind:
-            escape = EventKind.PUBLISHED if subject.published else EventKind.EFFECT
-            mark = _CULPRITS.get(subject.kind, escape)
-        verdicts = [verdict_of(record) for record in trial.ledger.records]
-        moments = narrator.timeline(subject, mark)
-        worst = verdict_of(subject) if subject else None
-        return tally.outcome, Story(token, verdicts, worst, moments, narrator.events)
+        run = partial(self.run, conditions, narrator=narrator)
+        return story_of(one_schedule(run, token, lambda: gate(narrator.moments)), narrator)
+
+    def run(
+        self,
+        conditions: Conditions,
+        injector: Injector,
+        choose: Chooser | None,
+        narrator: Narrator | None = None,
+    ) -> Trial:
+        return Trial(self.bench, conditions, injector, choose, narrator).run()
 
     def conditions(self, strategy: Strategy) -> Conditions:
         if self._reference is None:

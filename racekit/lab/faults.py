@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from racekit.lab.scripts import unknown
+from racekit.lab.messages import unknown
 
 
 class Fault(NamedTuple):
@@ -87,6 +87,11 @@ class Injector:
     @classmethod
     def at(cls, points: Mapping[Fault, str]) -> Injector:
         return cls(list(points), lambda fault, point: points[fault] == point)
+
+    @property
+    def points(self) -> tuple[tuple[str, str], ...]:
+        """For a token. One that never struck has still shaped the steps, as by its savepoint."""
+        return tuple((fault.name, self.struck.get(fault, "")) for fault in self.faults)
 
     def strikes(self, fault: Fault, actor: str) -> bool:
         if fault not in self.faults or fault in self.struck:

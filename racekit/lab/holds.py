@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from racekit.durations import parse_duration
 from racekit.errors import RacekitError
-from racekit.lab.scripts import unknown
+from racekit.lab.messages import unknown
 
 POINTS = {
     "before-enqueue": "before a job is published",
@@ -24,6 +24,9 @@ _LONGEST = 3600
 class Holds:
     def __init__(self, specs: Iterable[str] = ()) -> None:
         self.seconds = dict(map(_parse, specs))
+
+    def __bool__(self) -> bool:
+        return bool(self.seconds)
 
     def at(self, point: str) -> None:
         if point in self.seconds:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from racekit.findings import ExitStatus, Kind
 from racekit.lab import faults
 from racekit.lab.experiment import Experiment
 from racekit.lab.faults import Fault
+from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Outcome, Story
+from racekit.lab.replays import tell_worst
 from racekit.lab.strategies import Strategy
 
 _WITH_NO_FAILURE = (faults.NONE, faults.ROLLBACK, faults.SAVEPOINT_ROLLBACK)
@@ -20,6 +23,7 @@ class Cell:
     scenario: str
     strategy: str
     fault: Fault
+    isolation: Isolation
     outcome: Outcome
     story: Story | None = None
     """The worst schedule, if it was replayed."""
@@ -27,7 +31,8 @@ class Cell:
     @property
     def undecided(self) -> bool:
         outcome = self.outcome
-        return outcome.applies and outcome.status is ExitStatus.INCONCLUSIVE
+        cut_short = not outcome.exhausted
+        return outcome.applies and (cut_short or outcome.status is ExitStatus.INCONCLUSIVE)
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,15 @@ def compute(
     strategies: Sequence[Strategy],
     chosen: Sequence[Fault],
     limit: int,
-    progress: Callable[[Cell], None],
+    *,
+    with_stories: bool = False,
 ) -> Iterator[Cell]:
-    for strategy in strategies:
-        for fault in chosen:
-            outcome = experiment.explore(strategy, fault, limit=limit)
-            progress(cell := Cell(experiment.bench.script.name, strategy.name, fault, outcome))
-            yield cell
+    bench = experiment.bench
+    for strategy, fault in itertools.product(strategies, chosen):
+        outcome, story = experiment.explore(strategy, fault, limit=limit), None
+        if with_stories:
+            outcome, story = tell_worst(outcome, experiment.replay)
+        yield Cell(bench.script.name, strategy.name, fault, bench.isolation, outcome, story)
 
 
 def harms(outcome: Outcome) -> list[str]:
@@ -75,24 +82,31 @@ def recommend(cells: Sequence[Cell]) -> Recommendation | None:
         rows.setdefault(cell.strategy, []).append(cell)
     groups: dict[object, Choice] = {}
     for name, row in rows.items():
-        ordinary = [cell for cell in row if cell.fault in _WITH_NO_FAILURE]
-        has_worker = any(c.outcome.applies for c in row if c.fault is faults.WORKER_CRASH)
-        sound = not any(cell.outcome.witnesses for cell in ordinary)
-        untried = any(
-            c.undecided or (c.fault is faults.NONE and not c.outcome.applies) for c in row
-        )
-        if sound and has_worker and not untried:
-            leaves_open: dict[str, list[str]] = {}
-            for cell in row:
-                for harm in harms(cell.outcome):
-                    known = leaves_open.setdefault(harm, [])
-                    known += [cell.fault.name] * (cell.fault.name not in known)
-            groups.setdefault(repr(leaves_open), Choice([], leaves_open)).strategies.append(name)
+        if _is_a_fix(row):
+            gaps = _leaves_open(row)
+            groups.setdefault(repr(gaps), Choice([], gaps)).strategies.append(name)
     choices = sorted(groups.values(), key=_weight)
     durable = [choice for choice in choices if Kind.LOST not in choice.leaves_open]
     lossy = [choice for choice in choices if choice not in durable]
     # Where losing a job is tolerable, one that needs no table will do.
     return Recommendation(next(iter(lossy or durable), None), next(iter(durable), None))
+
+
+def _is_a_fix(row: Sequence[Cell]) -> bool:
+    """Whether it has a worker, was tried in full, and is clean as long as nothing breaks."""
+    has_worker = any(cell.outcome.applies for cell in row if cell.fault is faults.WORKER_CRASH)
+    runs = all(cell.outcome.applies for cell in row if cell.fault is faults.NONE)
+    sound = not any(cell.outcome.witnesses for cell in row if cell.fault in _WITH_NO_FAILURE)
+    return has_worker and runs and sound and not any(cell.undecided for cell in row)
+
+
+def _leaves_open(row: Sequence[Cell]) -> dict[str, list[str]]:
+    gaps: dict[str, list[str]] = {}
+    for cell in row:
+        for harm in harms(cell.outcome):
+            if cell.fault.name not in gaps.setdefault(harm, []):
+                gaps[harm].append(cell.fault.name)
+    return gaps
 
 
 def _weight(choice: Choice) -> tuple[bool, int]:

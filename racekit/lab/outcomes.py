@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from racekit.events import Event, Site
-from racekit.findings import ExitStatus, Kind, Moment
+from racekit.findings import Certainty, ExitStatus, Kind, Moment
 from racekit.lab.scheduling.problems import Problem
 from racekit.lab.scheduling.tokens import Token
 
@@ -18,28 +18,41 @@ class Verdict:
     kind: Kind | None
     job: str
     job_id: str
-    entity: str
-    effect_lost: bool
-    needed: str
-    saw: str | None
-    missing: tuple[str, ...]
-    repeated: tuple[str, ...]
-    repeated_in_database: bool
-    happened: tuple[str, ...]
-    raised: str | None
-    opened_at: Site | None
-    enqueued_at: Site | None
-    read_at: Site | None
+    certainty: Certainty = Certainty.PROVEN
+    entity: str = ""
+    effect_lost: bool = False
+    failed_check: str | None = None
+    """An application declares no rows and no effects. This is how its check failed."""
+    needed: str = ""
+    saw: str | None = None
+    missing: tuple[str, ...] = ()
+    repeated: tuple[str, ...] = ()
+    repeated_in_database: bool = False
+    happened: tuple[str, ...] = ()
+    raised: str | None = None
+    refused: bool = False
+    """The job's own enqueue was refused, so it failed in the open, and by no race."""
+    opened_at: Site | None = None
+    enqueued_at: Site | None = None
+    read_at: Site | None = None
 
     @property
-    def notable(self) -> bool:
-        return self.kind is not None or self.effect_lost
+    def harmed(self) -> bool:
+        return self.effect_lost or self.failed_check is not None
 
     @property
     def unexplained(self) -> bool:
-        """The effect went missing, and yet the job never read the declared row too soon."""
-        refused = (self.raised or "").startswith("BrokerDown")
-        return self.effect_lost and self.kind in (None, Kind.LATENT) and not refused
+        """Harm was done, and yet the job never read too soon."""
+        return self.harmed and self.kind in (None, Kind.LATENT) and not self.refused
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One finished trial. An unsteered one has no token."""
+
+    token: Token | None
+    verdicts: list[Verdict]
+    request_failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,11 +67,13 @@ class Witness:
 class Story:
     """One schedule, told in full."""
 
-    token: Token
-    verdicts: list[Verdict]
-    subject: Verdict | None
+    schedule: Schedule
     moments: list[Moment]
     events: list[Event]
+
+    @property
+    def subject(self) -> Verdict | None:
+        return min(self.schedule.verdicts, key=severity, default=None)
 
 
 @dataclass
@@ -94,13 +109,18 @@ class Outcome:
             return ExitStatus.INCONCLUSIVE
         return ExitStatus.NOTHING_FOUND
 
+    def status_expecting(self, kind: Kind) -> ExitStatus:
+        if self.tally[kind]:
+            return ExitStatus.NOTHING_FOUND
+        return ExitStatus.FOUND if self.exhausted and self.applies else ExitStatus.INCONCLUSIVE
+
 
 def severity(verdict: Verdict) -> tuple[bool, int, bool, bool]:
     """A sort key that puts the worst first."""
     kind = verdict.kind or Kind.LATENT
     return (
-        not verdict.notable,
+        not (verdict.kind or verdict.harmed),
         list(Kind).index(kind),
-        not verdict.effect_lost,
+        not verdict.harmed,
         not verdict.repeated_in_database,
     )

@@ -5,8 +5,7 @@ from __future__ import annotations
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import hypothesis
@@ -17,12 +16,13 @@ from hypothesis.errors import Flaky, NoSuchExample
 from racekit.findings import Kind
 from racekit.lab.experiment import Experiment, Progress
 from racekit.lab.faults import NONE, Fault, Injector
-from racekit.lab.outcomes import Outcome
-from racekit.lab.scheduling.problems import Nondeterminism, Problem
+from racekit.lab.outcomes import Outcome, Schedule
+from racekit.lab.scheduling.problems import Deadlock, Hang, Nondeterminism
 from racekit.lab.scheduling.search import Ready, one_at_a_time
 from racekit.lab.scheduling.steps import Step
 from racekit.lab.strategies import Strategy
-from racekit.lab.tally import Tally
+from racekit.lab.tally import tally
+from racekit.lab.trials.summary import schedule_of
 from racekit.lab.trials.trial import Trial
 
 MOST_REQUESTS = 3
@@ -30,6 +30,10 @@ _LATEST_CHANCE = 8
 
 Case = tuple[int, dict[Fault, int], list[int]]
 """How many requests, at which of its chances each fault strikes, and who moves at each fork."""
+
+
+class _Stop(BaseException):
+    """Ends the search. Hypothesis would shrink an Exception, and each hang costs a time-out."""
 
 
 def sample(
@@ -43,20 +47,40 @@ def sample(
     progress: Progress = lambda trial: None,
 ) -> Outcome:
     """The outcome holds the smallest failure that was found, and is never exhaustive."""
-    tried, smallest = Tally(), Tally()
+    tried: list[Schedule] = []
+    deadlocks: list[Deadlock] = []
 
     def fails(case: Case) -> bool:
         try:
             trial = _run(experiment, strategy, case)
-        except Problem as problem:
+        except Deadlock as deadlock:
             # Several requests can deadlock where one cannot. Other cases may still tell more.
-            tried.outcome.problem = problem
+            deadlocks.append(deadlock)
             return False
-        tried.add(trial)
+        except Hang as hang:
+            raise _Stop(hang) from None
+        tried.append(schedule_of(trial))
         progress(trial)
         kinds = {record.kind for record in trial.ledger.records}
         return wanted in kinds if wanted else bool(kinds - {None, Kind.LATENT})
 
+    def schedules() -> Iterator[Schedule]:
+        # Its errors are the script's, and hypothesis would try to shrink them.
+        experiment.conditions(strategy)
+        if case := _smallest(fails, faults, seed, runs):
+            yield schedule_of(_run(experiment, strategy, case))
+        else:
+            yield from tried
+            if deadlocks:
+                raise deadlocks[-1]
+
+    outcome = tally(schedules())
+    return replace(outcome, schedules=len(tried), exhausted=False, example=None)
+
+
+def _smallest(
+    fails: Callable[[Case], bool], faults: Sequence[Fault], seed: int, runs: int
+) -> Case | None:
     chances = {fault: draw.integers(1, _LATEST_CHANCE) for fault in faults if fault is not NONE}
     cases = draw.tuples(
         draw.integers(1, MOST_REQUESTS),
@@ -67,22 +91,21 @@ def sample(
         max_examples=runs,
         database=None,
         deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
     )
     # It would keep its caches in the working directory.
-    with tempfile.TemporaryDirectory(prefix="racekit_search") as home, tried.catching_problems():
+    with tempfile.TemporaryDirectory(prefix="racekit_search") as home:
         set_hypothesis_home_dir(home)
         try:
-            with suppress(NoSuchExample):
-                case = hypothesis.find(cases, fails, settings=settings, random=random.Random(seed))
-                smallest.add(_run(experiment, strategy, case))
+            return hypothesis.find(cases, fails, settings=settings, random=random.Random(seed))
+        except NoSuchExample:
+            return None
+        except _Stop as stop:
+            raise stop.args[0] from None
         except Flaky:
             raise Nondeterminism.because("the same case went another way when run again") from None
         finally:
             set_hypothesis_home_dir(None)
-    outcome = smallest.outcome if smallest.outcome.schedules else tried.outcome
-    return replace(outcome, schedules=tried.outcome.schedules, exhausted=False)
 
 
 def _run(experiment: Experiment, strategy: Strategy, case: Case) -> Trial:
@@ -100,6 +123,4 @@ def _run(experiment: Experiment, strategy: Strategy, case: Case) -> Trial:
         return seen[fault] == chances[fault]
 
     conditions = replace(experiment.conditions(strategy), requests=requests)
-    trial = Trial(experiment.bench, conditions, Injector(list(chances), wanted), choose)
-    trial.run()
-    return trial
+    return experiment.run(conditions, Injector(list(chances), wanted), choose)

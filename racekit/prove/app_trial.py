@@ -10,18 +10,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 
+from racekit.events import EventKind, Site
+from racekit.findings import Moment
 from racekit.guard.project import Project
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
 from racekit.lab.scheduling.scheduler import Abandoned, Actor, Scheduler
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import LOCAL, Footprint, Step
-from racekit.lab.scheduling.threads import Threads
+from racekit.lab.scheduling.threads import on_new_thread
 from racekit.probes import stream, units
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
+from racekit.prove.app_verdicts import JobHistory, Use
 from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.databases import CannotProve
 from racekit.prove.stage import Stage
@@ -30,16 +33,29 @@ from racekit.prove.stage import Stage
 @dataclass(eq=False)
 class _Player:
     actor: Actor
-    is_request: bool
+    lane: str
+    job: JobHistory | None
+    """None for the request."""
     backends: dict[Link, int] = field(default_factory=dict)
     has_committed: bool = False
     dead: bool = False
-    children: int = 0
+    children: list[JobHistory] = field(default_factory=list)
+    written: dict[Link, set[str | None]] = field(default_factory=dict)
+    """The tables of its uncommitted writes."""
+    opened_at: dict[Link, Site | None] = field(default_factory=dict)
+    sending: int = 0
+    """The moment of its latest statement."""
     publishing: Publication | None = None
     stored_in: Level | None = None
     """Where a table queue inserted the job that is being published."""
 
+    @property
+    def is_request(self) -> bool:
+        return self.job is None
 
+
+_ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
+_AFTER_TRANSACTION = (*_ENDINGS.values(), EventKind.CRASH, EventKind.FINISH)
 _playing: ContextVar[_Player | None] = ContextVar("racekit_app_player", default=None)
 
 
@@ -49,31 +65,59 @@ class AppTrial(stream.Listener):
     ) -> None:
         self.injector = injector
         self.actors: list[str] = []
-        self.timeline: list[tuple[str, str]] = []
+        self.jobs: list[JobHistory] = []
+        self.moments: list[Moment] = []
         self.request_error: BaseException | None = None
         self.met_an_eager_job = False
-        self._stage, self._project, self._threads = stage, project, Threads()
+        self._stage, self._project = stage, project
+        self._players: dict[Actor, _Player] = {}
+        self._interrupted: tuple[_Player, int] | None = None
         self._obstacle: CannotProve | None = None
-        self.scheduler = Scheduler(self, self._threads, choose, timeout)
+        # A used thread would hand its thread-local session or connection to the next actor.
+        self.scheduler = Scheduler(self, on_new_thread, choose, timeout)
         self.blockers, self.cancel = stage.blockers, stage.end_backend
 
+    @property
+    def steps(self) -> list[Step]:
+        return self.scheduler.taken
+
+    @property
+    def cut_off(self) -> int | None:
+        """The moment at which a fault stopped an enqueuer whose writes stand."""
+        player, moment = self._interrupted or (None, None)
+        return moment if player and player.has_committed else None
+
     def run(self, action: Callable[[], object]) -> None:
-        self._spawn("request", "the request", action)
-        try:
-            with stream.listening(self):
-                self.scheduler.run()
-        finally:
-            self._threads.close()
+        self._spawn("request", "request", action)
+        with stream.listening(self):
+            self.scheduler.run()
         if self._obstacle:
             raise self._obstacle
 
     def locate(self, frame: FrameType | None) -> str:
-        while frame and not self._project.owns(frame.f_code):
-            frame = frame.f_back
-        return f" at {self._project.place_at(frame.f_code, frame.f_lineno)}" if frame else ""
+        site = self._site(frame)
+        return f" at {site}" if site else ""
 
     def on_blocked(self, actor: Actor, holders: list[Actor]) -> None:
-        self.timeline.append((actor.title, f"waits for a lock that {holders[0].title} holds"))
+        self._tell(self._players[actor], f"waits for a lock that {holders[0].title} holds")
+
+    def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
+        if (player := _playing.get()) is None or not link.physical:
+            return
+        if kind is EventKind.BEGIN:
+            player.opened_at[link] = self._source_line()
+        elif kind is EventKind.COMMIT:
+            _note_commit(player, player.written.pop(link, set()))
+        elif kind is EventKind.ROLLBACK:
+            player.written.pop(link, None)
+
+    def on_write(self, statement: Statement, table: str | None) -> None:
+        if (player := _playing.get()) is None or statement.link not in player.backends:
+            return
+        if statement.link.transaction:
+            player.written.setdefault(statement.link, set()).add(table)
+        else:
+            _note_commit(player, {table})
 
     def before_statement(self, statement: Statement) -> None:
         player, link = _playing.get(), statement.link
@@ -93,25 +137,29 @@ class AppTrial(stream.Listener):
         footprint = self._stage.footprint(statement)
         self._pause(player, statement.commands[0].verb.name, footprint, cleanup=cleanup)
         if not cleanup or Verb.ROLLBACK in verbs:
-            self._tell(player, _shortened(statement.sql))
+            ending = _ENDINGS.get(statement.commands[0].verb)
+            player.sending = self._tell(player, _shortened(statement.sql), ending)
         exposed = Verb.COMMIT in verbs and player.is_request
         if exposed and self.injector.strikes(faults.ROLLBACK, player.actor.name):
-            self._tell(player, "its connection is lost, so the commit fails")
+            self._tell(player, "its connection is lost, so the commit fails", EventKind.CRASH)
             self._stage.end_backend(player.backends[link])
 
     def after_statement(self, statement: Statement) -> None:
         if (player := _playing.get()) and statement.link in player.backends:
-            self.scheduler.returned(player.actor)
+            self.scheduler.returned(player.actor, statement.error)
             verbs = {command.verb for command in statement.commands}
             at_once = Verb.WRITE in verbs and statement.link.transaction is None
             player.has_committed |= not statement.error and (at_once or Verb.COMMIT in verbs)
+            if player.job and verbs & DATA_VERBS:
+                player.job.uses.append(Use(player.sending, statement.sql, self._source_line()))
 
     def before_publish(self, publication: Publication) -> None:
         if (player := _playing.get()) is None or publication.category != "job":
             return
         self._pause(player, f"enqueue {publication.job}", LOCAL)
         if not publication.stored_by and self.injector.strikes(faults.BROKER_DOWN, "broker"):
-            self._tell(player, f"the broker refuses {publication.job}")
+            refusal = self._tell(player, f"the broker refuses {publication.job}", EventKind.CRASH)
+            self._interrupted = player, refusal
             raise BrokerDown("racekit made the broker refuse this job")
         player.publishing, player.stored_in = publication, None
         # The real call goes ahead where it can, since something beneath it may defer the job.
@@ -136,18 +184,30 @@ class AppTrial(stream.Listener):
             return
         player.publishing, level = None, player.stored_in
         for job in () if publication.error else publication.parts or [publication]:
-            player.children += 1
-            self._tell(player, f"enqueues {job.job}")
+            history = self._note_enqueue(player, job)
             with self._noting_obstacles():
-                name = f"{player.actor.name}.{player.children}"
-                deliver = partial(self._deliver, name, job, body_of(job))
+                deliver = partial(self._deliver, history, job, body_of(job))
             if job.stored_by and level:
-                level.transaction.root.on_close.append(partial(_unless_undone, level, deliver))
+                # Its row commits with whatever else that connection has written.
+                own = level.transaction
+                history.uncommitted = [x for x in history.uncommitted if x.transaction is not own]
+                own.root.on_close.append(partial(_unless_undone, level, deliver))
             else:
                 deliver()
 
+    def _note_enqueue(self, player: _Player, job: Publication) -> JobHistory:
+        job_id = f"{player.actor.name}.{len(player.children) + 1}"
+        moment = self._tell(player, f"enqueues {job.job}", EventKind.PUBLISHED, job_id=job_id)
+        history = JobHistory(job_id, job.job, moment, self._source_line())
+        for link in player.written:
+            if link.level:
+                history.uncommitted.append(link.level)
+                history.opened_at = player.opened_at.get(link)
+        player.children.append(history)
+        return history
+
     def _deliver(
-        self, name: str, job: Publication, fresh: Callable[[], Callable[[], object]]
+        self, history: JobHistory, job: Publication, fresh: Callable[[], Callable[[], object]]
     ) -> None:
         def work() -> None:
             player = _playing.get()
@@ -158,27 +218,40 @@ class AppTrial(stream.Listener):
                 self._risk_crash(player)
             finally:
                 if player.dead:
-                    self._deliver(f"{name}#2", job, fresh)
+                    self._deliver(history, job, fresh)
 
-        self._spawn(name, job.job.rpartition(".")[2], work)
+        if not history.starts:
+            self.jobs.append(history)
+        self._spawn(
+            history.id + "#2" * len(history.starts), job.job.rpartition(".")[2], work, history
+        )
 
-    def _spawn(self, name: str, title: str, body: Callable[[], object]) -> None:
+    def _spawn(
+        self, name: str, title: str, body: Callable[[], object], job: JobHistory | None = None
+    ) -> None:
         def live() -> None:
-            _playing.set(player := _Player(actor, is_request=name == "request"))
+            _playing.set(player)
             try:
-                self._tell(player, "starts")
+                start = self._tell(
+                    player, "starts", EventKind.START, job_id=job.id if job else None
+                )
+                if job:
+                    job.starts.append(start)
                 run_to_end(body)
-                self._tell(player, "ends")
+                self._tell(player, "ends", EventKind.FINISH)
             except (Crashed, CannotProve, Abandoned):
                 pass
             except BaseException as error:
-                self._tell(player, f"raises {error!r:.100}")
+                self._tell(player, f"raises {error!r:.100}", EventKind.FINISH)
                 self.request_error = error if player.is_request else self.request_error
             finally:
                 _playing.set(None)
                 self._leave(player)
 
-        actor = Actor(name, title, live, Step(name, f"start {title}"))
+        actor = Actor(name, title if job else "the request", live, Step(name, f"start {title}"))
+        namesakes = sum(other.title == title for other in self._players)
+        lane = f"{title} {namesakes + 1}" if namesakes else title
+        player = self._players[actor] = _Player(actor, lane, job)
         self.actors.append(name)
         self.scheduler.spawn(actor)
 
@@ -209,12 +282,35 @@ class AppTrial(stream.Listener):
         exposed = player.has_committed or not player.is_request
         if not player.dead and exposed and self.injector.strikes(fault, player.actor.name):
             player.dead = True
-            self._tell(player, "its process dies")
+            self._interrupted = player, self._tell(player, "its process dies", EventKind.CRASH)
         if player.dead:
             raise Crashed
 
-    def _tell(self, player: _Player, what: str) -> None:
-        self.timeline.append((player.actor.title, what + self.locate(sys._getframe())))
+    def _tell(
+        self, player: _Player, text: str, kind: EventKind | None = None, job_id: str | None = None
+    ) -> int:
+        """Returns the moment's position."""
+        site = self._site(sys._getframe()) if _playing.get() else None
+        inside = kind not in _AFTER_TRANSACTION and any(
+            link.transaction for link in player.backends
+        )
+        self.moments.append(
+            Moment(player.lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
+        )
+        return len(self.moments) - 1
+
+    def _site(self, frame: FrameType | None) -> Site | None:
+        while frame and not self._project.owns(frame.f_code):
+            frame = frame.f_back
+        if frame is None:
+            return None
+        place = self._project.place_at(frame.f_code, frame.f_lineno)
+        return Site(place.file, place.line)
+
+    def _source_line(self) -> Site | None:
+        """With a full path, so that a report can quote it."""
+        site = self._site(sys._getframe())
+        return Site(str(self._project.root / site.file), site.line) if site else None
 
     @contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
@@ -224,6 +320,11 @@ class AppTrial(stream.Listener):
         except CannotProve as obstacle:
             self._obstacle = obstacle
             raise
+
+
+def _note_commit(player: _Player, tables: set[str | None]) -> None:
+    for job in player.children if tables else ():
+        job.note_enqueuers_commit(tables)
 
 
 def _unless_undone(level: Level, deliver: Callable[[], None]) -> None:

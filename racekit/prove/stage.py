@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from racekit.lab.scheduling.scheduler import BLOCKERS
 from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb
+from racekit.prove.bound_methods import rebind_early_methods
 from racekit.prove.databases import TAKES_LOCKS, CannotProve, Database, database_of
 from racekit.prove.snapshots import Snapshot, unobserved_connection
 
@@ -62,21 +64,22 @@ class Stage:
         return Footprint(EVERYTHING, EVERYTHING, EVERYTHING * may_commit)
 
     def blockers(self, backend: int) -> list[int]:
-        return self._ask(backend, "SELECT unnest(pg_blocking_pids(%s))")
+        return self._ask(backend, BLOCKERS)
 
     def end_backend(self, backend: int) -> None:
-        alive = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %s"
+        alive = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {backend:d}"
         while self._ask(backend, alive):
             pass
 
     def _ask(self, backend: int, sql: str) -> list[int]:
         cursor = self._homes[backend].cursor()
-        cursor.execute(sql, [backend])
+        cursor.execute(sql.format(backend=backend))
         return [value for (value,) in cursor.fetchall()]
 
 
 @contextmanager
 def open_stage() -> Iterator[Stage]:
+    rebind_early_methods()
     patches = Patches()
     with ExitStack() as exits:
         exits.callback(patches.undo)

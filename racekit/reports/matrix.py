@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.findings import JSON_SCHEMA, Kind
+from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import Cell, Choice, harms, recommend
 from racekit.reports.console import console, count, plain
 
@@ -56,6 +57,8 @@ def tables(cells: Sequence[Cell]) -> dict[str, Rows]:
 
 def command(cell: Cell) -> str:
     options = ["--strategy", cell.strategy, "--fault", cell.fault.name]
+    if cell.isolation is not Isolation.READ_COMMITTED:
+        options += ["--isolation", cell.isolation]
     return shlex.join(["racekit", "run", cell.scenario, *options])
 
 
@@ -71,11 +74,12 @@ def as_json(cells: Sequence[Cell]) -> dict[str, object]:
                 "applies": cell.outcome.applies,
                 "reason": cell.outcome.not_applicable or doubt_about(cell),
                 "schedules": cell.outcome.schedules,
-                "exhausted": cell.outcome.exhausted,
+                "exhausted": cell.outcome.exhausted and cell.outcome.applies,
                 "anomalies": cell.outcome.anomalies,
                 "repeats_in_database": cell.outcome.repeats_in_database,
                 "replays": {
-                    str(w.verdict.kind): str(w.token) for w in cell.outcome.witnesses[::-1]
+                    w.verdict.kind or "unexplained": str(w.token)
+                    for w in cell.outcome.witnesses[::-1]
                 },
                 "command": command(cell),
             }

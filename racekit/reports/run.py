@@ -11,32 +11,45 @@ from rich.console import Console
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import JSON_SCHEMA, Certainty, Kind
+from racekit.findings import JSON_SCHEMA, Kind
 from racekit.lab.faults import NONE, Fault
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Outcome, Story, Verdict
-from racekit.lab.scripts import Script
+from racekit.lab.plan import Mode
+from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.strategies import Strategy
-from racekit.reports import explanations
+from racekit.reports import app_explanations, explanations
 from racekit.reports.console import count, plain
 from racekit.reports.timeline import timeline
+
+_NOT_EXHAUSTED = {
+    Mode.FREE: (
+        "No harm showed, but unsteered runs prove nothing: leave out --free to try every order."
+    ),
+    Mode.SEARCH: "No harm showed in this sample, which proves nothing. Try more --samples.",
+    Mode.ENUMERATION: "No harm showed before the search reached its limit. Raise --max-schedules.",
+}
 
 
 @dataclass(frozen=True)
 class RunReport:
-    script: Script
-    strategy: Strategy
+    scenario: str
+    strategy: Strategy | None
+    """None for an application, which has its own way to enqueue and its own isolation level."""
     faults: list[Fault]
-    isolation: Isolation
+    isolation: Isolation | None
     server: str
-    mode: str
-    """`enumeration`, `search`, `replay` or `free`."""
+    mode: Mode
     outcome: Outcome
     story: Story | None
 
     @property
     def fault(self) -> str:
         return ",".join(fault.name for fault in self.faults)
+
+    @property
+    def strategy_name(self) -> str:
+        return self.strategy.name if self.strategy else APPLICATION
 
     @property
     def worst(self) -> Verdict | None:
@@ -49,25 +62,26 @@ def as_json(report: RunReport) -> dict[str, object]:
     outcome, story = report.outcome, report.story
     return {
         "schema": JSON_SCHEMA,
-        "scenario": report.script.name,
-        "strategy": report.strategy.name,
+        "scenario": report.scenario,
+        "strategy": report.strategy_name,
         "fault": report.fault,
         "isolation": report.isolation,
         "mode": report.mode,
         "applies": outcome.applies,
         "schedules": outcome.schedules,
-        "exhausted": outcome.exhausted and report.mode == "enumeration",
+        "exhausted": outcome.exhausted and outcome.applies and report.mode is Mode.ENUMERATION,
         "anomalies": outcome.anomalies,
         "counts": outcome.tally,
         "findings": [
             {
                 "kind": witness.verdict.kind,
-                "certainty": Certainty.PROVEN,
-                "effect_lost": witness.verdict.effect_lost,
+                "certainty": witness.verdict.certainty,
+                "effect_lost": witness.verdict.effect_lost if report.strategy else None,
                 "replay": witness.token and str(witness.token),
                 "job": witness.verdict.job,
                 "job_id": witness.verdict.job_id,
-                "entity": witness.verdict.entity,
+                "entity": witness.verdict.entity or None,
+                "failed_check": witness.verdict.failed_check,
             }
             for witness in outcome.witnesses
             if witness.verdict.kind
@@ -82,25 +96,26 @@ def as_json(report: RunReport) -> dict[str, object]:
 
 def show(report: RunReport, console: Console) -> None:
     outcome, story = report.outcome, report.story
-    settings = [f"strategy {report.strategy.name}", f"fault {report.fault}"]
-    if report.isolation is not Isolation.READ_COMMITTED:
+    settings = [f"strategy {report.strategy_name}", f"fault {report.fault}"]
+    if report.isolation and report.isolation is not Isolation.READ_COMMITTED:
         settings.append(report.isolation)
-    console.print(plain(report.script.name, "bold") + f": {', '.join(settings)}")
+    console.print(plain(report.scenario, "bold") + f": {', '.join(settings)}")
     if story:
         console.print()
-        console.print(timeline(story.moments, entity=story.subject.entity if story.subject else ""))
+        entity = story.subject.entity if story.subject else ""
+        console.print(timeline(story.moments, entity=entity, show_sites=report.strategy is None))
     console.print()
     if finding := finding_of(report):
         _show_finding(report, finding, console)
     elif not doubts_about(report):
-        console.print(Text("clean", "bold green") + ": " + explanations.clean(report.worst))
+        console.print(Text("clean", "bold green") + ": " + clean(report))
     for doubt in doubts_about(report):
         console.print(Text("inconclusive", "bold yellow") + ": " + plain(doubt))
     if outcome.schedules:
         console.print(coverage(report))
         console.print(plain(f"Server: {report.server}."))
     if story:
-        replay = command(report, "--replay", story.token)
+        replay = command(report, "--replay", story.schedule.token)
         console.print(Text("Replay: ", "bold") + plain(replay), soft_wrap=True)
 
 
@@ -111,7 +126,17 @@ def finding_of(report: RunReport) -> Verdict | None:
     return worst if worst and worst.kind and not worst.unexplained and not buries else None
 
 
+def clean(report: RunReport) -> str:
+    return explanations.clean(report.worst) if report.strategy else app_explanations.CLEAN
+
+
+def fix(report: RunReport, verdict: Verdict) -> str:
+    return explanations.fix(verdict) if report.strategy else app_explanations.fix(verdict)
+
+
 def account(report: RunReport, verdict: Verdict) -> str:
+    if report.strategy is None:
+        return app_explanations.what_happened(verdict)
     sentences = explanations.what_happened(verdict)
     if verdict.kind is Kind.PHANTOM and report.strategy.name != "inline":
         sentences += " A rollback cannot take a job back from its queue."
@@ -129,10 +154,14 @@ def sites(verdict: Verdict) -> dict[str, Site]:
 
 def command_to_try(report: RunReport, verdict: Verdict) -> str | None:
     better = explanations.strategy_to_try(verdict)
-    if better in (None, report.strategy.name) or len(report.faults) != 1:
+    if report.strategy is None or better in (None, report.strategy.name) or len(report.faults) != 1:
         return None
-    fault = () if report.faults == [NONE] else ("--fault", report.fault)
-    return command(report, "--strategy", better, *fault)
+    options = ["--strategy", better]
+    if report.faults != [NONE]:
+        options += ["--fault", report.fault]
+    if report.isolation and report.isolation is not Isolation.READ_COMMITTED:
+        options += ["--isolation", report.isolation]
+    return command(report, *options)
 
 
 def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None:
@@ -142,7 +171,7 @@ def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None
     for label, site in sites(verdict).items():
         console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
     console.print()
-    console.print(Text("Fix: ", "bold") + plain(explanations.fix(verdict)))
+    console.print(Text("Fix: ", "bold") + plain(fix(report, verdict)))
     if better := command_to_try(report, verdict):
         console.print(Text("Try it: ", "bold") + plain(better), soft_wrap=True)
 
@@ -160,28 +189,23 @@ def doubts_about(report: RunReport) -> list[str]:
     elif not outcome.applies:
         doubts.append(f"This cannot apply: {outcome.not_applicable}.")
     elif not outcome.exhausted and not outcome.anomalies:
-        doubts.append(
-            "No harm showed, but unsteered runs prove nothing: leave out --free to try every order."
-            if report.mode == "free"
-            else "No harm showed in this sample, which proves nothing. Try more --samples."
-            if report.mode == "search"
-            else "No harm showed before the search reached its limit. Raise --max-schedules."
-        )
+        doubts.append(_NOT_EXHAUSTED[report.mode])
     unexplained = (w.verdict for w in outcome.witnesses if w.verdict.unexplained)
     if not outcome.anomalies and (verdict := next(unexplained, None)):
-        doubts.append(explanations.unexplained(verdict))
+        word = explanations.unexplained if report.strategy else app_explanations.unexplained
+        doubts.append(word(verdict))
     return doubts
 
 
 def coverage(report: RunReport) -> str:
     outcome = report.outcome
-    if report.mode == "replay":
+    if report.mode is Mode.REPLAY:
         return "This is one schedule, replayed."
     kinds = ", ".join(f"{kind} in {outcome.tally[kind]:,}" for kind in Kind if outcome.tally[kind])
-    if report.mode == "search":
+    if report.mode is Mode.SEARCH:
         shrunk = " The failure above is the smallest that was found." * bool(outcome.anomalies)
         return f"A sample of {count(outcome.schedules, 'case')}, not every order.{shrunk}"
-    if report.mode == "free":
+    if report.mode is Mode.FREE:
         rate = f"{outcome.harmful:,} of {count(outcome.schedules, 'unsteered run')}"
         share = outcome.harmful / outcome.schedules
         return f"The bug showed in {rate} ({share:.1%})" + (f": {kinds}." if kinds else ".")
@@ -191,4 +215,4 @@ def coverage(report: RunReport) -> str:
 
 
 def command(report: RunReport, *options: object) -> str:
-    return shlex.join(["racekit", "run", report.script.name, *map(str, options)])
+    return shlex.join(["racekit", "run", report.scenario, *map(str, options)])

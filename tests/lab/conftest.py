@@ -47,9 +47,9 @@ def experiment(server):
 def shop(tmp_path, experiment):
     """An experiment on a small shop, with its request, its job or more tables replaced."""
 
-    def build(request=REQUEST, job=JOB, setup="", **options):
+    def build(request=REQUEST, job=JOB, setup="", extra="", **options):
         path = tmp_path / "shop.py"
-        parts = HEADER.format(setup=setup), textwrap.dedent(request), textwrap.dedent(job)
+        parts = HEADER.format(setup=setup), textwrap.dedent(request), textwrap.dedent(job), extra
         path.write_text("\n".join(parts))
         return experiment(path, **options)
 

@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 from racekit import Change, Row, Scenario, Sent
 from racekit.lab.experiment import open_experiment
 from racekit.lab.faults import FAULTS, Injector
-from racekit.lab.scheduling.problems import Deadlock
+from racekit.lab.scheduling.problems import Deadlock, NotApplicable
 from racekit.lab.scheduling.search import Search
 from racekit.lab.scripts import Script
 from racekit.lab.strategies import STRATEGIES
-from racekit.lab.strategies.base import NotApplicable
 from racekit.lab.trials.narrator import Narrator
 from racekit.lab.trials.trial import Conditions, Trial
 from racekit.logs import analyze

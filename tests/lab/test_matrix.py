@@ -8,13 +8,14 @@ import pytest
 from racekit.lab import scripts
 from racekit.lab.experiment import open_experiment
 from racekit.lab.faults import FAULTS
+from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import compute, harms, recommend
 from racekit.lab.sampling import sample
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.setup.redis_broker import open_broker
 from racekit.lab.strategies import STRATEGIES, strategy_named
 from racekit.logs import analyze
-from racekit.reports.matrix import as_markdown, words
+from racekit.reports.matrix import as_markdown, command, words
 
 ON_ONE_WORKER = pytest.mark.xdist_group("matrix")
 COLUMNS = ["none", "rollback", "crash-after-commit", "broker-down", "relay-crash"]
@@ -30,7 +31,7 @@ EXPECTED = {
 
 def cells_of(experiment, strategies=STRATEGIES, faults=FAULTS):
     rows = [strategy_named(name, experiment.bench.script) for name in strategies]
-    cells = compute(experiment, rows, [FAULTS[name] for name in faults], 10_000, lambda cell: None)
+    cells = compute(experiment, rows, [FAULTS[name] for name in faults], 10_000)
     return {(cell.strategy, cell.fault.name): cell for cell in cells}
 
 
@@ -87,11 +88,26 @@ def test_the_checker_names_each_failing_cells_kind(checkout, cells, tmp_path):
     for (strategy, fault), cell in cells.items():
         for witness in cell.outcome.witnesses:
             path = tmp_path / f"{strategy} {fault} {len(expected)}"
-            _, story = checkout.replay(Token.parse(str(witness.token)))
+            story = checkout.replay(Token.parse(str(witness.token)))
             path.write_text("".join(f"{event.to_json()}\n" for event in story.events))
             expected[str(path)] = witness.verdict.kind, witness.verdict.effect_lost, "proven"
     findings = analyze([tmp_path]).findings
     assert {f.evidence[0].file: (f.kind, f.effect_lost, f.certainty) for f in findings} == expected
+
+
+@ON_ONE_WORKER
+@pytest.mark.parametrize("library", ["procrastinate", "pgqueuer"])
+def test_a_librarys_timeline_reads_like_the_job_tables(checkout, cells, library):
+    texts = [m.text for m in checkout.replay(cells[library, "none"].outcome.example).moments]
+    assert {"INSERT the job's row", "claim a job, if there is one", "mark the job done"} < {*texts}
+    assert not any(library in text or "WITH" in text for text in texts)
+
+
+def test_a_cell_that_was_cut_short_is_undecided_whatever_it_found(experiment):
+    scenario = experiment("bulk-import", isolation=Isolation.SERIALIZABLE)
+    (cell,) = compute(scenario, [STRATEGIES["direct"]], [FAULTS["rollback"]], limit=1)
+    assert (words(cell), cell.undecided) == (["phantom", "?"], True)
+    assert command(cell).endswith("--isolation serializable")
 
 
 @ON_ONE_WORKER
@@ -197,7 +213,7 @@ def test_a_broken_fix_changes_its_cell_and_the_search_shrinks_it(shop, sound, br
     found = sample(experiment, strategy, [FAULTS[fault]], seed=0, runs=300, wanted=kind)
     token = Token.parse(str(found.witnesses[0].token))
     assert (found.exhausted, token.requests, token.fault) == (False, 1, fault)
-    assert experiment.replay(token)[1].subject.kind == kind
+    assert experiment.replay(token).subject.kind == kind
 
 
 def test_the_command_gives_a_scripts_own_strategy_a_row(scratch, tmp_path):

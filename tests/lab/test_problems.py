@@ -1,3 +1,4 @@
+from racekit.lab.scheduling.scheduler import Scheduler
 from racekit.lab.strategies import STRATEGIES
 
 
@@ -7,7 +8,7 @@ def problem_of(experiment):
     return outcome.problem
 
 
-def test_a_deadlock_names_both_sides(shop):
+def deadlocking(shop):
     request = """
         @scenario.request
         def request(db, enqueue):
@@ -22,23 +23,45 @@ def test_a_deadlock_names_both_sides(shop):
             job.write.execute(STATUS + " FOR UPDATE")
             job.send("mail")
     """
-    problem = problem_of(shop(request, job))
+    return shop(request, job)
+
+
+def test_a_deadlock_names_both_sides(shop):
+    problem = problem_of(deadlocking(shop))
     assert problem.name == "deadlock"
     assert "the request at shop.py:19 waits for a lock that the job work holds" in str(problem)
     assert "the job work at shop.py:25 waits" in str(problem)
 
 
-def test_waiting_outside_the_database_is_a_hang(shop):
-    request = """
-        import threading
+def test_a_deadlock_that_the_server_ends_first_is_no_verdict(shop, monkeypatch):
+    experiment = deadlocking(shop)
+    blockers = experiment.bench.blockers
+
+    def too_late(backend):
+        """As on a machine so busy that the server's own check comes first."""
+        while (found := blockers(backend)) and backend in blockers(found[0]):
+            pass
+        return found
+
+    monkeypatch.setattr(experiment.bench, "blockers", too_late)
+    assert problem_of(experiment).name == "deadlock"
+
+
+def test_waiting_outside_the_database_is_a_hang(shop, tmp_path, monkeypatch):
+    stuck = tmp_path / "stuck"
+    request = f"""
+        import pathlib, threading
 
         @scenario.request
         def request(db, enqueue):
             db.execute(PAY)
             enqueue(work, 1)
-            threading.Event().wait()
+            pathlib.Path({str(stuck)!r}).touch(), threading.Event().wait()
     """
-    problem = problem_of(shop(request, timeout=1))
+    # The steps before it may take any time on a busy machine.
+    check = Scheduler._check_patience
+    monkeypatch.setattr(Scheduler, "_check_patience", lambda *a: stuck.exists() and check(*a))
+    problem = problem_of(shop(request, timeout=0.05))
     assert problem.name == "hang"
     assert "the request at shop.py:21" in str(problem)
 

@@ -7,7 +7,7 @@ from racekit.lab.faults import FAULTS
 from racekit.lab.scheduling.tokens import Token, WrongToken
 from racekit.lab.scripts import bundled
 from racekit.lab.strategies import STRATEGIES
-from racekit.lab.tally import token_of
+from racekit.lab.trials.summary import schedule_of
 
 
 def fates(experiment, strategy, fault, *, reduce):
@@ -46,6 +46,13 @@ def test_a_limit_makes_the_search_inconclusive(experiment):
     assert (outcome.schedules, outcome.exhausted, outcome.status) == (1, False, 3)
 
 
+def test_a_limit_also_bounds_the_orders_that_look_for_a_faults_points(experiment):
+    outcome = experiment("bulk-import").explore(
+        STRATEGIES["direct"], FAULTS["relay-crash"], limit=1
+    )
+    assert (outcome.applies, outcome.exhausted, outcome.status) == (True, False, 3)
+
+
 @pytest.fixture
 def busy_cores():
     spin = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
@@ -62,7 +69,7 @@ def busy_cores():
 def test_a_token_replays_one_timeline_a_hundred_times(experiment, busy_cores, name):
     scenario = experiment(name)
     token = Token.parse(str(scenario.explore(STRATEGIES["direct"]).witnesses[0].token))
-    stories = [scenario.replay(token)[1] for _ in range(100)]
+    stories = [scenario.replay(token) for _ in range(100)]
     assert all(story.moments == stories[0].moments for story in stories)
     assert {(story.subject.kind, story.subject.effect_lost) for story in stories} == {
         ("early", True)
@@ -70,9 +77,10 @@ def test_a_token_replays_one_timeline_a_hundred_times(experiment, busy_cores, na
 
 
 def test_a_lock_wait_is_a_step_of_its_own_order(experiment):
-    scenario, tokens = experiment("locking-worker"), []
-    scenario.explore(STRATEGIES["direct"], progress=lambda trial: tokens.append(token_of(trial)))
-    texts = ["|".join(m.text for m in scenario.replay(token)[1].moments) for token in tokens]
+    scenario, trials = experiment("locking-worker"), []
+    scenario.explore(STRATEGIES["direct"], progress=trials.append)
+    tokens = [schedule_of(trial).token for trial in trials]
+    texts = ["|".join(m.text for m in scenario.replay(token).moments) for token in tokens]
     assert sum("waits for a lock of the request|COMMIT|gets the lock" in t for t in texts) == 1
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from racekit.findings import ExitStatus, Kind
+from racekit.lab.isolation import Isolation
 from racekit.lab.scenario import ScriptError
 from racekit.lab.setup.fence import Fence
 from racekit.lab.strategies import STRATEGIES
@@ -19,17 +20,36 @@ def job_that(depends_on, *lines):
 
 @pytest.mark.parametrize(
     "sql",
-    ["INSERT INTO lines VALUES (3)", "SELECT 1 / count(*) FROM orders WHERE id = 3"],
+    [
+        "INSERT INTO lines VALUES (3)",
+        "SELECT 1 / count(*) FROM orders WHERE id = 3",
+        "SELECT status_of(3)",
+    ],
 )
 def test_a_statement_that_fails_on_the_old_state_is_early(shop, sql):
     experiment = shop(
         request_that("db.execute(\"INSERT INTO orders VALUES (3, 'paid')\")", "enqueue(work, 3)"),
         job_that('Change("orders")', f"job.write.execute({sql!r})"),
-        setup="CREATE TABLE lines (id int REFERENCES orders)",
+        setup="""
+            CREATE TABLE lines (id int REFERENCES orders);
+            CREATE FUNCTION status_of(key int, OUT state text) LANGUAGE plpgsql
+            AS $$ BEGIN SELECT status INTO STRICT state FROM orders WHERE id = key; END $$
+        """,
     )
     assert experiment.explore(DIRECT).anomalies == [Kind.EARLY]
     for fix in ("inline", "after-commit"):
         assert experiment.explore(STRATEGIES[fix]).status is ExitStatus.NOTHING_FOUND
+
+
+def test_the_wait_for_a_safe_snapshot_is_a_lock_wait(shop):
+    job = job_that(
+        'Change("orders", "status", to="paid")',
+        'job.read.execute("SET TRANSACTION READ ONLY, DEFERRABLE")',
+        "job.read.execute(STATUS)",
+    )
+    outcome = shop(job=job, isolation=Isolation.SERIALIZABLE).explore(DIRECT)
+    # The snapshot is the one from before the wait.
+    assert (outcome.problem, outcome.anomalies) == (None, [Kind.EARLY])
 
 
 def test_an_error_that_the_job_always_meets_is_not_early(shop):
@@ -55,7 +75,7 @@ def test_keys_in_another_spelling_and_names_with_a_percent_sign(shop, strategy):
     )
     outcome = experiment.explore(STRATEGIES[strategy])
     assert outcome.anomalies == [Kind.EARLY]
-    _, story = experiment.replay(outcome.witnesses[0].token)
+    story = experiment.replay(outcome.witnesses[0].token)
     assert story.moments[-1].committed == "present"
 
 

@@ -149,7 +149,7 @@ def test_bulk_writes_and_random_keys(shop, fault):
     users = shop(request, job, "CREATE TABLE users (id uuid)")
     outcome = explore(users, fault=fault)
     assert outcome.anomalies == (["early"] if fault == "none" else ["phantom"])
-    _, story = users.replay(outcome.witnesses[0].token)
+    story = users.replay(outcome.witnesses[0].token)
     assert story.subject.kind == outcome.anomalies[0]
 
 

@@ -1,20 +1,43 @@
+import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 MANUAL = Path(__file__).parents[2] / "docs" / "scenarios.md"
+BUG = re.search(r"## A real application.*?```python\n(.*?)```", MANUAL.read_text(), re.S)[1]
+FIX = BUG.replace("    send_receipt.send()", "send_receipt.send()")
 
 
-def test_the_manuals_application_scenario(scratch, tmp_path):
-    source = re.search(r"## A real application.*?```python\n(.*?)```", MANUAL.read_text(), re.S)[1]
+@pytest.fixture
+def run(scratch, tmp_path):
+    def run(source, *options):
+        (tmp_path / "app.py").write_text(source)
+        command = [sys.executable, "-m", "racekit", "run", "app.py", "--dsn", scratch.conninfo]
+        done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        done.words = " ".join((done.stdout + done.stderr).split())
+        return done
 
-    def run(text, *options):
-        (script := tmp_path / "app.py").write_text(text)
-        command = [sys.executable, "-m", "racekit", "run", script, "--dsn", scratch.conninfo]
-        return subprocess.run([*command, *options], capture_output=True, text=True)
+    return run
 
-    bug = run(source)
-    assert (bug.returncode, "--replay '1.app" in bug.stdout) == (1, True), bug.stderr
-    fixed = run(source.replace("    send_receipt.send()", "send_receipt.send()"))
-    assert (fixed.returncode, fixed.stdout) == (0, "The check holds in 1 schedule.\n"), fixed.stderr
+
+def test_the_manuals_application_is_reported_as_a_scenario_is(run, tmp_path):
+    bug = run(BUG, "--json", "--html", "run.html")
+    found = json.loads(bug.stdout)
+    assert (bug.returncode, found["anomalies"], found["exhausted"]) == (1, ["early"], True)
+    worst = found["findings"][0]
+    assert (worst["certainty"], worst["effect_lost"]) == ("likely", None)
+    assert [m["text"] for m in found["timeline"] if m["culprit"]] == ["SELECT ... FROM orders"]
+    assert "The check fails: AssertionError" in (tmp_path / "run.html").read_text()
+
+    again = run(BUG, "--replay", worst["replay"], "--expect", "early")
+    assert again.returncode == 0
+    assert "enqueue app.py:20 send_receipt.send()" in again.words
+
+
+def test_the_fixed_application_is_clean(run):
+    fixed = run(FIX)
+    assert (fixed.returncode, "1 distinct order: all clean" in fixed.words) == (0, True)

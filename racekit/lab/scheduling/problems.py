@@ -1,8 +1,16 @@
-"""The ways in which a schedule can fail to reach its end."""
+"""The ways in which a schedule or a search can fail to reach its end."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+
+
+class NotApplicable(Exception):
+    """This strategy or fault cannot be used with this scenario. The message says why."""
+
+
+class TooManySchedules(Exception):
+    """The search has reached its limit with orders left to try."""
 
 
 class Problem(Exception):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,11 +15,18 @@ from typing import Protocol
 from racekit.lab.scheduling.problems import Deadlock, Hang
 from racekit.lab.scheduling.search import Chooser, Search
 from racekit.lab.scheduling.steps import Footprint, Step
-from racekit.lab.scheduling.threads import Threads
+from racekit.lab.scheduling.threads import Start
 
 MAX_STEPS = 2_000
-_UNWIND_PATIENCE = 0.5
-_FIRST_LOOK, _IDLE_LOOK = 0.0002, 0.02
+DEFAULT_TIMEOUT = 30.0
+BLOCKERS = (
+    # The second is how a SERIALIZABLE READ ONLY DEFERRABLE transaction waits.
+    "SELECT unnest(pg_blocking_pids({backend:d}) || pg_safe_snapshot_blocking_pids({backend:d}))"
+)
+_DEADLOCK_DETECTED = "40P01"
+_DEADLOCK_ADVICE = "Take the locks in the same order on both sides."
+_PATIENCE_WITH_A_STUCK_ACTOR = 0.5
+_FIRST_LOOK, _FREED_LOOK, _IDLE_LOOK = 0.0002, 0.002, 0.02
 
 
 class Abandoned(BaseException):
@@ -60,12 +66,15 @@ class Host(Protocol):
 
 
 class Scheduler:
-    def __init__(self, host: Host, threads: Threads, choose: Chooser, timeout: float) -> None:
+    """A step's time is the sum of the waits asked for, so time without a processor is left out."""
+
+    def __init__(self, host: Host, start: Start, choose: Chooser, timeout: float) -> None:
         self.taken: list[Step] = []
-        self._host, self._threads, self._choose, self._timeout = host, threads, choose, timeout
+        self._host, self._start, self._choose, self._timeout = host, start, choose, timeout
         self._actors: dict[str, Actor] = {}
         self._stopped: SimpleQueue[None] = SimpleQueue()
-        self._transition = threading.Lock()
+        self._transition = threading.Condition()
+        self._deadlock: Deadlock | None = None
         self._abandoned = False
         self._chosen: Actor | Exception | None = None
         # Any other chooser may wait for a person, which only the caller's thread can do.
@@ -87,12 +96,17 @@ class Scheduler:
         if self._abandoned and not cleanup:
             raise Abandoned
 
-    def returned(self, actor: Actor) -> None:
+    def returned(self, actor: Actor, error: BaseException | None = None) -> None:
         """On the actor's thread, after a statement: if others ran meanwhile, wait for them."""
+        # On a busy machine the server finds a deadlock first. Whom it ends is up to the clock.
+        if _is_deadlock(error):
+            where = self._where(actor)
+            self._deadlock = Deadlock(f"Deadlock: the server stopped {where}. {_DEADLOCK_ADVICE}")
         with self._transition:
             if actor.state is not State.BLOCKED or self._abandoned:
                 return
             actor.state = State.UNBLOCKED
+            self._transition.notify()
         actor.turn.get()
 
     def widen(self, footprint: Footprint) -> None:
@@ -109,6 +123,8 @@ class Scheduler:
                 if chosen or self._in(State.READY):
                     self._resume(chosen or self._take())
                 self._wake_blocked()
+                if self._deadlock:
+                    raise self._deadlock
         except BaseException:
             self._abandon()
             raise
@@ -118,7 +134,7 @@ class Scheduler:
 
     def _carries_on(self, actor: Actor) -> bool:
         """Choose on the actor's own thread, which saves two thread switches if it is chosen."""
-        if self._supervised or self._in(State.BLOCKED, State.UNBLOCKED):
+        if self._supervised or self._deadlock or self._in(State.BLOCKED, State.UNBLOCKED):
             return False
         try:
             self._chosen = self._take()
@@ -169,10 +185,10 @@ class Scheduler:
         interval = _FIRST_LOOK if self._may_wait(actor) else _IDLE_LOOK
         actor.state = State.RUNNING
         if actor.thread is None:
-            self._threads.run(lambda: self._live(actor))
+            self._start(lambda: self._live(actor))
         else:
             actor.turn.put(None)
-        since, steps = time.monotonic(), len(self.taken)
+        waited, steps = 0.0, len(self.taken)
         while not self._has_stopped(interval):
             if holders := self._holders(actor):
                 with self._transition:
@@ -182,8 +198,9 @@ class Scheduler:
                 self._host.on_blocked(actor, holders)
                 return
             if steps != len(self.taken):
-                since, steps = time.monotonic(), len(self.taken)
-            self._check_patience(actor, since)
+                waited, steps = 0.0, len(self.taken)
+            waited += interval
+            self._check_patience(actor, waited)
             interval = min(interval * 1.5, _IDLE_LOOK)
         if actor.state is State.DONE:
             del self._actors[actor.name]
@@ -197,7 +214,7 @@ class Scheduler:
 
     def _wake_blocked(self) -> None:
         """Statements that the last step set free finish as part of that step."""
-        since = time.monotonic()
+        waited = 0.0
         while waiting := self._in(State.BLOCKED, State.UNBLOCKED):
             waits = {actor: self._holders(actor) for actor in waiting}
             free = next((actor for actor in waiting if not waits[actor]), None)
@@ -208,9 +225,12 @@ class Scheduler:
                 self.widen(free.step.footprint)
                 free.enabled_by = len(self.taken) - 1
                 self._resume(free)
-                since = time.monotonic()
+                waited = 0.0
             else:
-                self._check_patience(free, since)
+                with self._transition:
+                    if free.state is State.BLOCKED and not self._transition.wait(_FREED_LOOK):
+                        waited += _FREED_LOOK
+                self._check_patience(free, waited)
 
     def _holders(self, actor: Actor) -> list[Actor]:
         if actor.backend is None or len(self._actors) == 1:
@@ -228,14 +248,14 @@ class Scheduler:
                 for actor in waits
                 if actor in stuck
             )
-            raise Deadlock(f"Deadlock: {cycle}. Take the locks in the same order on both sides.")
+            raise Deadlock(f"Deadlock: {cycle}. {_DEADLOCK_ADVICE}")
 
-    def _check_patience(self, actor: Actor, since: float) -> None:
-        if time.monotonic() - since > self._timeout:
+    def _check_patience(self, actor: Actor, waited: float) -> None:
+        if waited > self._timeout:
             raise Hang(
                 f"The scenario hangs: {self._where(actor)} has not finished its step in "
                 f"{self._timeout:g} s. Only one actor runs at a time, so none may wait for another "
-                "outside the database. If the step is just slow, raise --timeout."
+                "outside the database. If the step is just slow, raise the timeout."
             )
 
     def _where(self, actor: Actor) -> str:
@@ -246,10 +266,23 @@ class Scheduler:
         with self._transition:
             self._abandoned = True
         started = [actor for actor in list(self._actors.values()) if actor.thread]
+        # One that was paused is sure to unwind, and must be gone before the tables are reset.
+        paused = [actor for actor in started if actor.state is not State.RUNNING]
         for actor in started:
             if actor.backend and actor.state in (State.BLOCKED, State.RUNNING):
                 self._host.cancel(actor.backend)
             actor.turn.put(None)
-        deadline = time.monotonic() + _UNWIND_PATIENCE
-        while any(a.state is not State.DONE for a in started) and time.monotonic() < deadline:
+        self._await_end(paused, self._timeout)
+        self._await_end(started, _PATIENCE_WITH_A_STUCK_ACTOR)
+
+    def _await_end(self, actors: list[Actor], patience: float) -> None:
+        while patience > 0 and any(actor.state is not State.DONE for actor in actors):
             self._has_stopped(_IDLE_LOOK)
+            patience -= _IDLE_LOOK
+
+
+def _is_deadlock(error: BaseException | None) -> bool:
+    """Django and SQLAlchemy raise their own error from the driver's."""
+    causes = (error, error.__cause__) if error else ()
+    codes = (getattr(cause, name, None) for cause in causes for name in ("sqlstate", "pgcode"))
+    return _DEADLOCK_DETECTED in codes

@@ -1,4 +1,4 @@
-"""Threads that outlive a schedule, since starting one costs as much as several steps."""
+"""The actors' threads. They are daemons, so a script that hangs cannot keep the process alive."""
 
 from __future__ import annotations
 
@@ -7,11 +7,16 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+Start = Callable[[Callable[[], None]], None]
 _Inbox = SimpleQueue[Callable[[], None] | None]
 
 
+def on_new_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=contextvars.Context().run, args=(work,), daemon=True).start()
+
+
 class Threads:
-    """They are daemons, so a script that hangs cannot keep the process alive."""
+    """They outlive a schedule, since starting one costs as much as several steps."""
 
     def __init__(self) -> None:
         self._idle: list[_Inbox] = []
@@ -23,7 +28,7 @@ class Threads:
         except IndexError:
             inbox = SimpleQueue()
             self._all.append(inbox)
-            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+            on_new_thread(lambda: self._serve(inbox))
         inbox.put(work)
 
     def close(self) -> None:

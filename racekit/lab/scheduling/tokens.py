@@ -14,6 +14,8 @@ from racekit.lab.scheduling.scheduler import MAX_STEPS
 from racekit.lab.scheduling.search import Ready
 from racekit.lab.scheduling.steps import Step
 
+APPLICATION = "app"
+"""Stands for the strategy of a real application."""
 _VERSION = "1"
 _TOKEN = re.compile(
     r"(?P<strategy>[\w-]+)\.(?P<faults>[\w@+-]+)\.(?P<isolation>rc|rr|s)(?P<requests>[2-9]?)"

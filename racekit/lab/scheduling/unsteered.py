@@ -8,13 +8,13 @@ import time
 from racekit.lab.scheduling.problems import Hang
 from racekit.lab.scheduling.scheduler import Actor
 from racekit.lab.scheduling.steps import Footprint, Step
-from racekit.lab.scheduling.threads import Threads
+from racekit.lab.scheduling.threads import Start
 
 
 class Unsteered:
-    def __init__(self, threads: Threads, timeout: float) -> None:
+    def __init__(self, start: Start, timeout: float) -> None:
         self.taken: list[Step] = []
-        self._threads, self._timeout = threads, timeout
+        self._start, self._timeout = start, min(timeout, threading.TIMEOUT_MAX)
         self._changed = threading.Condition()
         self._running: list[Actor] = []
         self._timers: list[tuple[float, Actor]] = []
@@ -27,12 +27,12 @@ class Unsteered:
                 self._changed.notify()
                 return
             self._running.append(actor)
-        self._threads.run(lambda: self._live(actor))
+        self._start(lambda: self._live(actor))
 
     def pause(self, actor: Actor, step: Step, *, cleanup: bool = False) -> None:
         pass
 
-    def returned(self, actor: Actor) -> None:
+    def returned(self, actor: Actor, error: BaseException | None = None) -> None:
         pass
 
     def widen(self, footprint: Footprint) -> None:

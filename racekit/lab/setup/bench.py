@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,12 +12,16 @@ from typing import Any
 import psycopg
 from psycopg import Connection
 from psycopg.pq import ExecStatus
+from psycopg.sql import SQL, Identifier
 
 from racekit.errors import RacekitError
 from racekit.lab.isolation import Isolation
+from racekit.lab.messages import failure
 from racekit.lab.scenario import ScriptError
+from racekit.lab.scheduling.problems import NotApplicable
+from racekit.lab.scheduling.scheduler import BLOCKERS
 from racekit.lab.scheduling.threads import Threads
-from racekit.lab.scripts import Script, failure
+from racekit.lab.scripts import Script
 from racekit.lab.servers import Scratch, Server, dsn
 from racekit.lab.setup import tables
 from racekit.lab.setup.brokers import Broker
@@ -25,10 +30,18 @@ from racekit.lab.setup.fence import Fence
 from racekit.lab.setup.lanes import Lane
 from racekit.lab.setup.replica import Replica
 from racekit.lab.setup.watches import MUTE, Watches
-from racekit.lab.strategies.base import NotApplicable, Strategy
+from racekit.lab.strategies.base import Strategy
 from racekit.probes import registry
 
 MAX_WORKERS = 32
+# A role's own time limits would end a paused actor's transaction or its wait for a lock.
+_SETTINGS = (
+    "-csynchronous_commit=off -cjit=off "
+    "-cstatement_timeout=0 -clock_timeout=0 -cidle_in_transaction_session_timeout=0"
+)
+
+# After Ctrl-C, psycopg would warn of each rollback that the stopping server cuts short.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Bench:
@@ -44,7 +57,9 @@ class Bench:
         self.script, self.scratch, self.isolation = script, scratch, isolation
         self.broker, self._server, self._exits = broker, server, exits
         self._installed: set[object] = set()
-        self._used_tables: tuple[str, ...] = ()
+        self._clearings: dict[str, bytes] = {}
+        """By a strategy's name, the SQL that empties its tables."""
+        self._last_clearing = b""
         self.threads = Threads()
         exits.callback(self.threads.close)
         self.observer = self._connect(autocommit=True)
@@ -87,17 +102,11 @@ class Bench:
             self._close_lanes()
             self._build()
         else:
-            deletes = (b"DELETE FROM %s; " % table.encode() for table in self._used_tables)
-            self._ask(self.observer, b"".join(deletes) + tables.RESET)
+            self._ask(self.observer, self._last_clearing + tables.RESET)
         self.broker.clear()
-        # Strategies that inherit one `install` share its tables.
-        if (install := type(strategy).install) not in self._installed:
-            try:
-                strategy.install(self.observer)
-            except Exception as error:
-                raise failure(self.script.path, f"installing {strategy.name}", error) from None
-            self._installed.add(install)
-        self._used_tables = strategy.tables
+        if strategy.name not in self._clearings:
+            self._install(strategy)
+        self._last_clearing = self._clearings[strategy.name]
 
     def borrow(self, kind: str) -> Lane:
         """A request's own lane, or the first free one of its kind: every job can start at once."""
@@ -126,14 +135,27 @@ class Bench:
         lane.link.open_transaction()
 
     def has_rows(self, table: str) -> bool:
-        return bool(self._ask(self.observer, b"SELECT 1 FROM %s LIMIT 1" % table.encode()))
+        query = SQL("SELECT 1 FROM {} LIMIT 1").format(Identifier(table))
+        return bool(self._ask(self.observer, query.as_bytes(self.observer)))
 
     def blockers(self, backend: int) -> list[int]:
-        query = b"SELECT unnest(pg_blocking_pids(%d))" % backend
+        query = BLOCKERS.format(backend=backend).encode()
         return [int(pid) for pid in self._ask(self._monitor, query)]
 
     def cancel(self, backend: int) -> None:
         self._ask(self._monitor, b"SELECT pg_cancel_backend(%d)" % backend)
+
+    def _install(self, strategy: Strategy) -> None:
+        # Strategies that inherit one `install` share its tables.
+        if (install := type(strategy).install) not in self._installed:
+            try:
+                strategy.install(self.observer)
+            except Exception as error:
+                raise failure(self.script.path, f"installing {strategy.name}", error) from None
+            self._installed.add(install)
+        self._clearings[strategy.name] = tables.clearing(self.observer, self.script, strategy)
+        if install is not Strategy.install or strategy.tables:
+            self.catalog.add_strategy(strategy.tables)
 
     def _retire(self, lane: Lane) -> None:
         """End the session and wait for it, so that its locks are gone before the next step."""
@@ -153,7 +175,7 @@ class Bench:
         self.catalog = Catalog(self.observer, self.scratch.schema)
         tables.remember(self.observer)
         self.watches = Watches(self.script, self.observer)
-        self._schema_altered, self._installed, self._used_tables = False, set(), ()
+        self._schema_altered, self._installed, self._clearings = False, set(), {}
 
     def _connect_lane(self, kind: str) -> Connection[Any]:
         if kind == "replica" and (standby := self._server.standby()):
@@ -166,7 +188,7 @@ class Bench:
         self, *, autocommit: bool = False, level: Isolation = Isolation.READ_COMMITTED, **where: Any
     ) -> Connection[Any]:
         spelled = level.replace("-", r"\ ")
-        options = f"-cdefault_transaction_isolation={spelled} -csynchronous_commit=off -cjit=off"
+        options = f"-cdefault_transaction_isolation={spelled} {_SETTINGS}"
         return self.scratch.connect(autocommit=autocommit, options=options, **where)
 
     def _ask(self, connection: Connection[Any], query: bytes) -> list[bytes]:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from importlib.resources import files
+from operator import or_
 from typing import Any
 
 from psycopg import Connection
@@ -38,24 +42,20 @@ class Reach:
 
 class Catalog:
     def __init__(self, connection: Connection[Any], schema: str) -> None:
-        query = files("racekit.lab.setup").joinpath("catalog.sql").read_text()
+        self._connection, self._schema = connection, schema
         self._bits: dict[str, int] = {}
         self._definitions: dict[str, set[str]] = {}
-        self._neighbours: list[tuple[str, str]] = []
-        facts: dict[str, set[str]] = {"opaque": set(), "triggered": set(), "volatile": set()}
-        facts["schema"] = set()
-        for fact, name, detail in connection.execute(query, {"schema": schema}):
-            if fact == "table":
-                self._bits[name] = 1 << len(self._bits)
-            elif fact == "foreign key":
-                self._neighbours.append((name, detail))
-            elif fact == "definition":
-                self._definitions.setdefault(name, set()).update(_names(detail))
-            else:
-                facts[fact].add(name)
-        self._facts = facts
-        self.other_schemas = facts["schema"]
+        self._neighbours: set[tuple[str, str]] = set()
+        self._facts: dict[str, set[str]] = defaultdict(set)
         self._cache: dict[str, Reach] = {}
+        self._learn(ignoring=())
+        self.other_schemas = self._facts["schema"]
+
+    def add_strategy(self, tables: Iterable[str]) -> None:
+        """Learn what a strategy has installed. The bundled queues each count as one table."""
+        self._learn(ignoring=_JOB_TABLE_PREFIXES)
+        for table in self._bits.keys() & tables:
+            self._bits[table] |= JOB_TABLE
 
     def bit(self, table: str) -> int:
         return self._bits.get(table, EVERYTHING)
@@ -65,6 +65,21 @@ class Catalog:
             self._cache[sql] = self._analyse(sql)
         return self._cache[sql]
 
+    def _learn(self, ignoring: tuple[str, ...]) -> None:
+        self._cache.clear()
+        query = files("racekit.lab.setup").joinpath("catalog.sql").read_text("utf-8")
+        for fact, name, detail in self._connection.execute(query, {"schema": self._schema}):
+            if name.startswith(ignoring):
+                continue
+            if fact == "table":
+                self._bits.setdefault(name, 1 << len(self._bits))
+            elif fact == "foreign key":
+                self._neighbours.add((name, detail))
+            elif fact == "definition":
+                self._definitions.setdefault(name, set()).update(_names(detail))
+            else:
+                self._facts[fact].add(name)
+
     def _analyse(self, sql: str) -> Reach:
         tokens, parts = _names(sql), commands(sql)
         pairs = set(itertools.pairwise(tokens))
@@ -73,9 +88,10 @@ class Catalog:
         tables = names & self._bits.keys()
         if tokens[:2] == ["set", "constraints"]:
             return Reach(0, 0, False, frozenset(), checks_constraints=True)
-        if not tables and any(name.startswith(_JOB_TABLE_PREFIXES) for name in names):
-            bit = _RECEIVED if "racekit_received" in names else JOB_TABLE
-            return Reach(bit, bit, False, frozenset(names))
+        queue = _RECEIVED if "racekit_received" in names else JOB_TABLE
+        queue *= any(name.startswith(_JOB_TABLE_PREFIXES) for name in names)
+        if queue and not tables:
+            return Reach(queue, queue, False, frozenset(names))
         writes = any(part.verb is Verb.WRITE for part in parts)
         locking = writes or bool(pairs & _ROW_LOCKS)
         if writes:
@@ -92,7 +108,7 @@ class Catalog:
             or (writes and tables & self._facts["triggered"])
             or any(name.startswith("pg_") for name in names if parts[0].verb in DATA_VERBS)
         )
-        mask = EVERYTHING if opaque else sum(self._bits[table] for table in tables)
+        mask = EVERYTHING if opaque else reduce(or_, map(self.bit, tables), queue)
         return Reach(
             reads=mask,
             locks=mask if locking or opaque else 0,

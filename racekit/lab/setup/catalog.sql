@@ -27,7 +27,9 @@ UNION ALL
 -- Writes that run the script's own code, or draw from a sequence that another table may share.
 SELECT 'triggered', relname, NULL FROM relations r
 WHERE relhasrules
-   OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = r.oid AND NOT tgisinternal)
+   OR EXISTS (
+       SELECT FROM pg_trigger
+       WHERE tgrelid = r.oid AND NOT tgisinternal AND tgname !~ '^racekit_watch_')
    OR EXISTS (
        SELECT FROM pg_depend d
        WHERE d.objid IN (

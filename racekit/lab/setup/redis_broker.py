@@ -16,7 +16,7 @@ from racekit.lab.servers.signals import cleanup_stack, uninterrupted
 from racekit.lab.servers.workspace import workspace
 from racekit.lab.setup.brokers import Broker
 
-_START_SECONDS = 20
+_PATIENCE, _BETWEEN_PINGS = 30, 0.005
 # So that a run which is killed leaves nothing for good.
 _KEY_SECONDS = 3600
 _MOVE = """
@@ -67,17 +67,19 @@ def open_broker(choice: str | None) -> Iterator[Broker]:
         throwaway = choice.lower() == "redis"
         try:
             url = _start_server(stack) if throwaway else choice
-            client = stack.enter_context(redis.Redis.from_url(url, socket_connect_timeout=5))
+            client = redis.Redis.from_url(url, socket_connect_timeout=5, socket_timeout=_PATIENCE)
+            stack.enter_context(client)
             where = urlsplit(url).hostname or urlsplit(url).path
         except ValueError:
             raise RacekitError(
                 "--broker takes redis, or a URL such as redis://host:6379/0."
             ) from None
-        deadline = time.monotonic() + _START_SECONDS * throwaway
+        deadline = time.monotonic() + _PATIENCE * throwaway
         while time.monotonic() < deadline:
             with suppress(redis.ConnectionError):
                 client.ping()
                 break
+            time.sleep(_BETWEEN_PINGS)
         try:
             broker = RedisBroker(client)
             broker.clear()

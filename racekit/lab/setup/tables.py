@@ -10,6 +10,7 @@ from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scripts import Script
+from racekit.lab.strategies.base import Strategy
 
 _TABLES = """
     SELECT relname,
@@ -19,6 +20,10 @@ _TABLES = """
                  WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled = 'O')
     FROM pg_class c WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
     ORDER BY oid
+"""
+_TABLE_NAMES = """
+    SELECT relname FROM pg_class
+    WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p')
 """
 _SEQUENCES = """
     SELECT relname FROM pg_class
@@ -101,6 +106,18 @@ def remember(connection: Connection[Any]) -> None:
     body = SQL("BEGIN {}; END").format(SQL("; ").join(steps or [SQL("NULL")]))
     define = SQL("CREATE FUNCTION racekit_reset() RETURNS void LANGUAGE plpgsql AS {}")
     connection.execute(define.format(Literal(body.as_string(connection))))
+
+
+def clearing(connection: Connection[Any], script: Script, strategy: Strategy) -> bytes:
+    """The SQL that empties a strategy's tables."""
+    for name in strategy.tables:
+        if not connection.execute(f"{_TABLE_NAMES} AND relname = %s", [name]).rowcount:
+            raise ScriptError(
+                f"{script.path.name}: the strategy {strategy.name} names {name!r} in tables, and "
+                "there is no such table. Create it in install, or correct the name."
+            )
+    deletes = [SQL("DELETE FROM {}").format(Identifier(name)) for name in strategy.tables]
+    return b"".join(write.as_bytes(connection) + b"; " for write in _together([*deletes]))
 
 
 def _together(writes: list[Composable]) -> list[Composable]:

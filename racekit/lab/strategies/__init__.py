@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 
-from racekit.lab.scripts import Script, unknown
+from racekit.lab.messages import unknown
+from racekit.lab.scripts import Script
 from racekit.lab.strategies import after_commit, in_transaction, job_table, other_queues
 from racekit.lab.strategies.base import Strategy
+from racekit.lab.strategies.own import own_strategies
 
-__all__ = ["STRATEGIES", "Strategy", "strategies_for", "strategy_named"]
+__all__ = ["STRATEGIES", "Strategy", "strategies_for", "strategies_named", "strategy_named"]
 
 _OTHER_QUEUES = (
     other_queues.Procrastinate,
@@ -40,7 +43,12 @@ STRATEGIES: dict[str, Strategy] = {
 
 def strategies_for(script: Script) -> dict[str, Strategy]:
     """The bundled ones, and then the script's own."""
-    return STRATEGIES | script.own_strategies(Strategy, taken=STRATEGIES)
+    return STRATEGIES | own_strategies(script, taken=STRATEGIES)
+
+
+def strategies_named(names: Sequence[str], script: Script) -> list[Strategy]:
+    """All of them if none is named."""
+    return [strategy_named(name, script) for name in dict.fromkeys(names or strategies_for(script))]
 
 
 def strategy_named(name: str, script: Script) -> Strategy:

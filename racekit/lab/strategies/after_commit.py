@@ -11,7 +11,8 @@ from racekit.fixes import tracking
 from racekit.fixes.auto_defer import defer_enqueues
 from racekit.fixes.deferral import after_commit
 from racekit.fixes.hooks import RowChange, current_transaction
-from racekit.lab.strategies.base import Call, NotApplicable, Strategy
+from racekit.lab.scheduling.problems import NotApplicable
+from racekit.lab.strategies.base import Call, Strategy
 
 _SOMETHING_ELSE = object()
 

@@ -66,10 +66,6 @@ class Repeat(Exception):
     """This message has been acted on before."""
 
 
-class NotApplicable(Exception):
-    """This strategy or fault cannot be used with this scenario. The message says why."""
-
-
 class Strategy:
     """Enqueues inside the transaction: the bug."""
 

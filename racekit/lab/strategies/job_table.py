@@ -7,7 +7,7 @@ from uuid import UUID
 
 from psycopg import Connection
 
-from racekit.fixes.queue import outbox, producing, schema
+from racekit.fixes.queue import outbox, producing, receiving, schema
 from racekit.fixes.queue.batch import Batch, Policy
 from racekit.lab.scenario import JobContext
 from racekit.lab.strategies.base import Call, Poller, Repeat, Strategy
@@ -73,5 +73,5 @@ class OutboxIdempotent(Outbox):
     why_it_fails = "The record of a delivery rolls back with the job, and what was sent does not."
 
     def before_job(self, call: Call, job: JobContext, attempt: int) -> None:
-        if not outbox.first_delivery(job.write, call.message_id):
+        if not receiving.first_delivery(job.write, call.message_id):
             raise Repeat

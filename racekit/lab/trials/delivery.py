@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
+from racekit.lab.messages import failure
+from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.setup.catalog import JOB_TABLE
 from racekit.lab.strategies.base import Repeat, Retry
@@ -41,7 +44,10 @@ class Delivery:
         self._pause_to_enqueue(player, record)
         if not reliable and trial.injector.strikes(BROKER_DOWN, player.actor.name):
             self._fail(player, "the broker refuses the message")
-        trial.bench.broker.publish(f"{record.id} {message_id}")
+        with trial.fatal_errors():
+            if not (isinstance(delay, int | float) and 0 <= delay < math.inf):
+                raise self._mistake(f"delay is a number of seconds, as in delay=60, not {delay!r}.")
+            trial.bench.broker.publish(f"{record.id} {message_id}")
         self._note_published(player, record, delay)
         self._deliver(record, message_id, delay)
         if not reliable and trial.injector.strikes(BROKER_DOWN, player.actor.name):
@@ -82,6 +88,18 @@ class Delivery:
     def next_attempt(self, record: Record) -> int:
         self._attempts[record] += 1
         return self._attempts[record]
+
+    def record_of(self, message: object) -> Record:
+        with self._trial.fatal_errors():
+            for record in self._trial.ledger.records:
+                if record.id == message:
+                    return record
+            raise self._mistake(f"no job has the message {message!r}. Store call.message as it is.")
+
+    def _mistake(self, words: str) -> ScriptError:
+        script = self._trial.bench.script
+        site = script.current_site()
+        return ScriptError(f"{script.path.name}{f':{site.line}' if site else ''}: {words}")
 
     def _pause_to_enqueue(
         self, player: Player, record: Record, more: Footprint | None = None
@@ -142,7 +160,9 @@ class Delivery:
 
     def _start_poller(self, parent: Player) -> None:
         role = self._trial.conditions.strategy.polled_by
-        assert role is not None, "a strategy that stores jobs must set polled_by"
+        if role is None:
+            with self._trial.fatal_errors():
+                raise self._mistake('a strategy that stores jobs must set polled_by = "worker".')
         self._pollers[parent.actor.name] += 1
         name = f"{parent.actor.name}>{self._pollers[parent.actor.name]}"
         self._yet_to_look.add(name)
@@ -156,34 +176,30 @@ class Delivery:
             # A last poll of an empty table would multiply the orders, and could change nothing.
             while strategy.poll(poller) and self._trial.bench.has_rows(strategy.tables[0]):
                 player.empty_handed = True
+            poller.db.autocommit = False
         except Crashed:
             # One that has yet to look is as good as a restart, and a third multiplies the orders.
             self._yet_to_look.discard(player.actor.name)
             if not self._yet_to_look:
                 self._start_poller(player)
-        else:
-            poller.db.autocommit = False
-        if poller.fatal:
-            raise poller.fatal
+        except Exception as error:
+            what = f"the strategy {strategy.name}'s poll failed"
+            raise failure(self._trial.bench.script.path, what, error) from None
 
 
 class _Poller:
     def __init__(self, trial: Trial, player: Player) -> None:
         self._trial, self._player, self.db = trial, player, player.lane.connection
         self.other_db = trial.bench.observer
-        self.fatal: Exception | None = None
-        """Kept here, since a queue swallows what its handler raises."""
 
     def perform(self, message: str) -> None:
-        trial, player, record = self._trial, self._player, self._record(message)
+        trial, player = self._trial, self._player
+        record = trial.delivery.record_of(message)
         player.empty_handed = False
         trial.conditions.holds.at("before-start")
         work = partial(trial.jobs.perform, record, trial.delivery.next_attempt(record))
-        try:
+        with trial.fatal_errors():
             record.error = self._inside(work) if player.lane.link.transaction else self._alone(work)
-        except Exception as error:
-            self.fatal = error
-            raise
         if trial.narrator:
             trial.narrator.finished(player, record, record.error)
         player.record = None
@@ -192,7 +208,8 @@ class _Poller:
 
     def publish(self, message: str, message_id: str) -> None:
         self._player.empty_handed = False
-        self._trial.delivery.publish(self._record(message), message_id=message_id)
+        delivery = self._trial.delivery
+        delivery.publish(delivery.record_of(message), message_id=message_id)
 
     def _inside(self, work: partial[None]) -> Exception | None:
         try:
@@ -209,6 +226,3 @@ class _Poller:
         error = transact(self._player, work)
         self.db.autocommit = True
         return error
-
-    def _record(self, message: str) -> Record:
-        return next(record for record in self._trial.ledger.records if record.id == message)

@@ -12,15 +12,18 @@ from psycopg import Connection
 
 from racekit.errors import RacekitError
 from racekit.lab.faults import REPLICA_LAG, RequestFailed
+from racekit.lab.messages import failure
 from racekit.lab.scenario import JobContext, ScriptError, Sent
+from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.scheduler import Abandoned
-from racekit.lab.scripts import failure
-from racekit.lab.strategies.base import NotApplicable
 from racekit.lab.trials.ledger import Record
 from racekit.lab.trials.players import Player, playing
 
 if TYPE_CHECKING:
     from racekit.lab.trials.trial import Trial
+
+_DATA_ERRORS = ("20", "21", "22", "23", "44", "P0")
+"""SQLSTATE classes: CASE, cardinality, data, constraints, CHECK OPTION, and a function's RAISE."""
 
 
 class Jobs:
@@ -146,6 +149,10 @@ def end_reading(player: Player) -> None:
         reader.closing = False
 
 
+def failed_on_data(error: BaseException | None) -> bool:
+    return (getattr(error, "sqlstate", None) or "").startswith(_DATA_ERRORS)
+
+
 def raise_if_fatal(player: Player, error: BaseException) -> None:
     if isinstance(error, NotApplicable):
         raise error
@@ -153,7 +160,9 @@ def raise_if_fatal(player: Player, error: BaseException) -> None:
         raise NotApplicable("the job locks or writes through job.read, which is a replica here")
     if isinstance(error, psycopg.ProgrammingError) and "commit() forbidden" in str(error):
         raise NotApplicable("the job commits by itself, and here it runs inside a transaction")
-    if isinstance(error, RacekitError | psycopg.ProgrammingError):
+    # psycopg counts some failures on data as ProgrammingError too, such as a function's RAISE.
+    bad_sql = isinstance(error, psycopg.ProgrammingError) and not failed_on_data(error)
+    if bad_sql or isinstance(error, RacekitError):
         raise failure(player.trial.bench.script.path, "bad SQL", error) from None
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from racekit.events import Event, EventKind
 from racekit.findings import Kind, Moment
+from racekit.lab.messages import describe
 from racekit.lab.scenario import MISSING, PRESENT, Row
 from racekit.lab.scheduling.scheduler import Actor
-from racekit.lab.scripts import describe
 from racekit.lab.setup.bench import Bench
 from racekit.lab.setup.watches import Watch, Write
 from racekit.lab.strategies.base import Repeat, Retry

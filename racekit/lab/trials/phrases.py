@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from contextlib import suppress
 
 import psycopg
 
 from racekit.events import EventKind
-from racekit.lab.scripts import describe
+from racekit.lab.messages import describe
 from racekit.lab.trials.ledger import Record
 from racekit.probes.links import Statement
 from racekit.probes.sql import Verb
 
 _LONGEST = 120
+_INSERT = "INSERT the job's row"
+_CLAIM = "claim a job, if there is one"
+_COMPLETE = "mark the job done"
 _JOB_TABLE = {
-    "racekit_enqueue(": "INSERT the job's row",
-    "racekit_claim(": "claim a job, if there is one",
-    "racekit_complete(": "mark the job done",
-    "racekit_bury(": "dead-letter the job",
-    "SET crashes = ": "count the job's crash",
-    "SET failures = ": "count the job's failure",
-    "INTO racekit_received": "record the message's id",
+    re.compile(pattern, re.DOTALL): words
+    for pattern, words in {
+        r"racekit_enqueue\(|procrastinate_defer_jobs|INSERT INTO pgqueuer\s": _INSERT,
+        r"racekit_claim\(|procrastinate_fetch_job|FROM pgqueuer\s.*SKIP LOCKED": _CLAIM,
+        r"racekit_complete\(|procrastinate_finish_job|DELETE FROM pgqueuer\s": _COMPLETE,
+        r"racekit_bury\(": "dead-letter the job",
+        r"racekit_jobs.*SET crashes = ": "count the job's crash",
+        r"racekit_jobs.*SET failures = ": "count the job's failure",
+        r"INTO racekit_received": "record the message's id",
+    }.items()
 }
+# On one line, a comment would seem to swallow the rest of the statement.
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"[^"]*")|--.*""")
 
 
 def statement(sent: Statement) -> str:
     sql = sent.sql
-    if words := next((words for name, words in _JOB_TABLE.items() if name in sql), None):
+    if words := _about_the_job_table(sql):
         return words
     # The parameters of executemany do not fit the text, which is then shown as it is.
-    if sent.params and not sent.cursor.connection._pipeline:
+    if sent.params and not sent.cursor.connection.pgconn.pipeline_status:
         with suppress(psycopg.Error, TypeError):
             sql = psycopg.ClientCursor(sent.cursor.connection).mogrify(sql, sent.params)
-    return _short(sql)
+    return _short(_QUOTED_OR_COMMENT.sub(r"\1", sql))
 
 
 def is_read(sent: Statement) -> bool:
@@ -43,7 +52,7 @@ def is_read(sent: Statement) -> bool:
 def result(sent: Statement) -> str:
     if sent.error:
         return f"\n-> {_short(describe(sent.error))}"
-    if any(name in sent.sql for name in _JOB_TABLE):
+    if _about_the_job_table(sent.sql):
         return ""
     rows = sent.cursor and sent.cursor.pgresult
     if not rows or not rows.nfields or rows.binary_tuples:
@@ -69,6 +78,10 @@ def call(record: Record) -> str:
 
 def message(channel: str, values: dict[str, object]) -> str:
     return _short(" ".join([f"send {channel}", *(f"{k}={v!r}" for k, v in values.items())]))
+
+
+def _about_the_job_table(sql: str) -> str | None:
+    return next((words for pattern, words in _JOB_TABLE.items() if pattern.search(sql)), None)
 
 
 def _short(text: str) -> str:

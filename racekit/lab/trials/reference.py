@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from racekit.lab.faults import Injector
+from racekit.lab.messages import failure
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.search import one_at_a_time
-from racekit.lab.scripts import failure
 from racekit.lab.setup.bench import Bench
 from racekit.lab.strategies import Strategy
 from racekit.lab.trials.ledger import Record

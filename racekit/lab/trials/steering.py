@@ -7,6 +7,7 @@ from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.setup.catalog import Reach
 from racekit.lab.trials import players
+from racekit.lab.trials.jobs import failed_on_data
 from racekit.lab.trials.players import Player
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
@@ -14,8 +15,6 @@ from racekit.probes.stream import Listener
 
 _COMPARED_ROWS = 1_000
 _FOREIGN_KEY_VIOLATION = "23503"
-_DATA_ERRORS = ("21", "22", "23", "P0")
-"""SQLSTATE classes: cardinality, data, constraints, and what a function raises."""
 
 
 class Steering(Listener):
@@ -37,17 +36,7 @@ class Steering(Listener):
             trial.conditions.holds.at("before-commit")
         elif _reads_dependency(player, reach):
             trial.conditions.holds.at("before-read")
-        footprint = lane.footprint(statement, reach)
-        # Nobody can tell when a transaction that only read, or that claimed nothing, was ended.
-        unseen = player.closing and not (lane.locks or player.enqueues)
-        if not (unseen or (player.empty_handed and verb is Verb.COMMIT)):
-            site = trial.bench.script.current_site()
-            label = f"{verb.name} on line {site.line}" if site else verb.name
-            step = Step(player.actor.name, label, footprint)
-            cleanup = reach.checks_constraints or all(
-                command.verb not in (*DATA_VERBS, Verb.COMMIT) for command in statement.commands
-            )
-            trial.pause(player, step, cleanup=cleanup)
+        self._pause(player, statement, reach)
         player.statement = statement
         player.began_uncommitted = bool(player.record and not player.record.committed)
         if trial.narrator:
@@ -58,7 +47,7 @@ class Steering(Listener):
         if player is None or player.statement is not statement:
             return
         trial, lane = player.trial, player.lane
-        trial.scheduler.returned(player.actor)
+        trial.scheduler.returned(player.actor, statement.error)
         player.statement = None
         if trial.narrator:
             trial.narrator.returned(player, statement)
@@ -84,6 +73,24 @@ class Steering(Listener):
 
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
         self._on_event(kind, link, savepoint)
+
+    def _pause(self, player: Player, statement: Statement, reach: Reach) -> None:
+        trial, lane, verb = player.trial, player.lane, statement.commands[0].verb
+        footprint = lane.footprint(statement, reach)
+        # Nobody can tell when a transaction that only read was ended.
+        if player.closing and not (lane.locks or player.enqueues):
+            return
+        # A claim and its commit are one step.
+        if player.empty_handed and verb is Verb.COMMIT:
+            if lane.link.transaction and lane.link.transaction.has_written:
+                trial.scheduler.widen(footprint)
+            return
+        site = trial.bench.script.current_site()
+        label = f"{verb.name} on line {site.line}" if site else verb.name
+        cleanup = reach.checks_constraints or all(
+            command.verb not in (*DATA_VERBS, Verb.COMMIT) for command in statement.commands
+        )
+        trial.pause(player, Step(player.actor.name, label, footprint), cleanup=cleanup)
 
     def _on_event(self, kind: EventKind, link: Link, name: str | None) -> None:
         if (player := _player_on(link)) is None or player.dead:
@@ -177,7 +184,7 @@ def _may_have_tripped(player: Player, statement: Statement, reach: Reach) -> boo
         return False
     if code == _FOREIGN_KEY_VIOLATION:
         return player.record.watch.table in reach.checks
-    return code.startswith(_DATA_ERRORS) and _reads_dependency(player, reach)
+    return failed_on_data(statement.error) and _reads_dependency(player, reach)
 
 
 def _may_copy(player: Player, statement: Statement, reach: Reach) -> bool:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
+from typing import Self
 
 from racekit.lab import faults
 from racekit.lab.faults import Crashed, Injector, RequestFailed
@@ -62,13 +64,17 @@ class Trial:
         self._fatal: BaseException | None = None
         timeout = conditions.timeout + sum(conditions.holds.seconds.values())
         self.scheduler = (
-            Scheduler(self, bench.threads, choose, timeout)
+            Scheduler(self, bench.threads.run, choose, timeout)
             if choose
-            else Unsteered(bench.threads, timeout)
+            else Unsteered(bench.threads.run, timeout)
         )
         self.blockers, self.cancel = bench.blockers, bench.cancel
 
-    def run(self) -> None:
+    @property
+    def steps(self) -> list[Step]:
+        return self.scheduler.taken
+
+    def run(self) -> Self:
         self.bench.reset(self.conditions.strategy)
         if self.replica:
             self.replica.catch_up()
@@ -83,6 +89,16 @@ class Trial:
         self.ledger.judge()
         if self.narrator:
             self.narrator.end()
+        return self
+
+    @contextmanager
+    def fatal_errors(self) -> Iterator[None]:
+        """An error in the block is no part of the schedule, even if the script swallows it."""
+        try:
+            yield
+        except Exception as error:
+            self._fatal = self._fatal or error
+            raise
 
     def locate(self, frame: FrameType | None) -> str:
         site = self.bench.script.site_of(frame)
@@ -147,12 +163,8 @@ class Trial:
         self.scheduler.spawn(actor, delay)
 
     def _guarded(self, live: Callable[[], None]) -> None:
-        try:
+        with suppress(Crashed, Exception), self.fatal_errors():
             live()
-        except Crashed:
-            pass
-        except Exception as error:
-            self._fatal = self._fatal or error
 
     def _replay(self) -> None:
         assert self.replica is not None

@@ -18,15 +18,16 @@ from racekit.reports.html.timeline import timeline
 
 
 def as_html(report: wording.RunReport) -> str:
-    settings = f"Strategy {report.strategy.name}, fault {report.fault}, {report.isolation}."
-    return page(f"Run of {report.script.name}", settings, _parts(report))
+    settings = [f"Strategy {report.strategy_name}", f"fault {report.fault}", report.isolation]
+    subtitle = f"{', '.join(filter(None, settings))}."
+    return page(f"Run of {report.scenario}", subtitle, _parts(report))
 
 
-def story_timeline(story: Story, faults: Sequence[Fault], isolation: Isolation) -> Markup:
+def story_timeline(story: Story, faults: Sequence[Fault], isolation: Isolation | None) -> Markup:
     caveats = []
     if REPLICA_LAG in faults:
         caveats.append("The job reads a replica, which shows a commit only after replaying it.")
-    if isolation is not Isolation.READ_COMMITTED:
+    if isolation not in (None, Isolation.READ_COMMITTED):
         caveats.append(f"Under {isolation}, a transaction sees no commit after its first query.")
     kind, entity = (story.subject.kind, story.subject.entity) if story.subject else (None, "")
     return timeline(story.moments, kind, entity=entity, caveat=" ".join(caveats))
@@ -42,7 +43,7 @@ def _parts(report: wording.RunReport) -> Iterator[Content]:
     if finding:
         yield finding_banner(finding, wording.account(report, finding))
     elif not doubts:
-        yield banner(Tone.GOOD, "clean", explanations.clean(report.worst))
+        yield banner(Tone.GOOD, "clean", wording.clean(report))
     yield (banner(Tone.DOUBT, "inconclusive", doubt) for doubt in doubts)
     if report.story:
         yield story_timeline(report.story, report.faults, report.isolation)
@@ -50,7 +51,7 @@ def _parts(report: wording.RunReport) -> Iterator[Content]:
         yield tag("h2", "Source")
         for title, site in wording.sites(finding).items():
             yield excerpt(title, Path(site.file).name, Path(site.file), site.line)
-        yield tag("h2", "Fix"), tag("p", explanations.fix(finding))
+        yield tag("h2", "Fix"), tag("p", wording.fix(report, finding))
         if command := wording.command_to_try(report, finding):
             yield tag("pre", command)
     if report.outcome.schedules:
@@ -58,4 +59,4 @@ def _parts(report: wording.RunReport) -> Iterator[Content]:
         yield labelled("Server", report.server)
     if report.story:
         yield tag("p", "To repeat the schedule above:")
-        yield tag("pre", wording.command(report, "--replay", report.story.token))
+        yield tag("pre", wording.command(report, "--replay", report.story.schedule.token))

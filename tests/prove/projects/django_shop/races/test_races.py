@@ -1,10 +1,19 @@
+from pathlib import Path
+
 import pytest
 from django.core import mail
 from django.db import transaction
 
 import racekit
+from racekit.guard.project import Project
+from racekit.lab.faults import FAULTS
+from racekit.lab.tally import tally
+from racekit.prove.app_experiment import AppExperiment, Application
+from racekit.prove.stage import open_stage
 from shop import jobs, services
 from shop.models import Order, Receipt
+
+SEND_TASK = jobs.app.send_task
 
 
 @pytest.fixture
@@ -58,6 +67,46 @@ def test_what_the_fix_leaves_open(race, order, fault):
         race(lambda: pay_safely(order), one_mail_if_paid, faults=[fault])
 
 
+def pay_unsafely(order):
+    services.pay(order, "silent_skip")
+
+
+@pytest.mark.parametrize(
+    ("pay", "check", "fault", "kinds"),
+    [
+        (pay_unsafely, one_mail, "rollback", ["phantom"]),
+        (pay_safely, one_mail_if_paid, "rollback", []),
+        (pay_safely, one_mail_if_paid, "crash-after-commit", ["lost"]),
+        (pay_safely, one_mail_if_paid, "broker-down", ["lost"]),
+        (pay_safely, one_mail_if_paid, "worker-crash", ["duplicate"]),
+    ],
+)
+def test_a_failure_is_named_from_the_order_of_events(race, order, pay, check, fault, kinds):
+    application = Application(lambda: pay(order), check)
+    with open_stage() as stage:
+        experiment = AppExperiment(application, stage, Project(Path.cwd()), 30)
+        experiment.rehearse()
+        schedules = (checked.story.schedule for checked in experiment.explore(FAULTS[fault], 100))
+        assert tally(schedules).anomalies == kinds
+
+
+def test_a_method_that_was_bound_at_import_is_seen(race, order):
+    @transaction.atomic
+    def pay():
+        Order.objects.filter(id=order.id).update(status="paid")
+        SEND_TASK(jobs.silent_skip.name, [order.id])
+
+    with pytest.raises(AssertionError, match="fails in this order"):
+        race(pay, one_mail)
+
+
+def test_one_that_cannot_be_bound_again_is_no_pass(race, order):
+    hidden = [type(jobs.app).send_task.__wrapped__.__get__(jobs.app)]
+    with pytest.raises(racekit.RacekitError, match=r"Celery.send_task was stored.*--racekit"):
+        race(lambda: pay_safely(order), one_mail)
+    hidden.clear()
+
+
 def test_a_job_that_waits_for_the_lock_is_safe(race, order):
     assert race(lambda: services.pay(order, "locks"), one_mail) > 1
 
@@ -86,8 +135,9 @@ def test_bad_arguments_are_named(race, order):
         yield
 
     good = {"action": lambda: pay_safely(order), "check": one_mail}
-    names = ("action", "check", "reset", "faults", "max_schedules")
-    for name, value in [*((name, None) for name in names), ("replay", 3), ("check", never_runs)]:
+    names = ("action", "check", "reset", "faults", "max_schedules", "timeout")
+    others = [("replay", 3), ("check", never_runs), ("timeout", 0), ("max_schedules", 0)]
+    for name, value in [*((name, None) for name in names), *others]:
         with pytest.raises(racekit.RacekitError, match=f"as {name},"):
             race(**good | {name: value})
 

@@ -1,0 +1,33 @@
+"""Words for a mistake in a script or on the command line."""
+
+from __future__ import annotations
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+from racekit.errors import RacekitError
+from racekit.lab.scenario import ScriptError
+
+
+def failure(path: Path, what: str, error: BaseException) -> ScriptError:
+    """An exception from a script, as a message that shows the script's own line."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    where = f"{path.name}:{frames[-1].lineno}" if frames else path.name
+    cause = error if isinstance(error, RacekitError) else f"{what}: {describe(error)}"
+    return ScriptError(f"{where}: {cause}" + (f"\n    {frames[-1].line}" if frames else ""))
+
+
+def describe(error: BaseException) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> RacekitError:
+    names = list(known)
+    close = difflib.get_close_matches(name.lower(), names, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return RacekitError(
+        f"there is no {what} named {name!r}.{hint} Choose from: {', '.join(names)}."
+    )

@@ -1,0 +1,71 @@
+"""A finished trial as plain data."""
+
+from __future__ import annotations
+
+from racekit.events import EventKind
+from racekit.findings import Kind
+from racekit.lab.faults import BrokerDown
+from racekit.lab.messages import describe, failure
+from racekit.lab.outcomes import Schedule, Story, Verdict, severity
+from racekit.lab.scheduling import tokens
+from racekit.lab.trials.ledger import Record
+from racekit.lab.trials.narrator import Narrator
+from racekit.lab.trials.trial import Trial
+
+_CULPRITS = {
+    Kind.EARLY: EventKind.OBSERVED,
+    Kind.STALE: EventKind.OBSERVED,
+    Kind.LOST: EventKind.ENQUEUE_REQUESTED,
+    Kind.DUPLICATE: Kind.DUPLICATE,
+}
+
+
+def schedule_of(trial: Trial) -> Schedule:
+    error, complaint = trial.request_error, None
+    # A fault's own error is what the schedule is there to try.
+    if isinstance(error, Exception) and not isinstance(error, BrokerDown):
+        complaint = str(failure(trial.bench.script.path, "the request failed", error))
+    return Schedule(_token_of(trial), list(map(_verdict_of, trial.ledger.records)), complaint)
+
+
+def story_of(trial: Trial, narrator: Narrator) -> Story:
+    subject = min(trial.ledger.records, key=lambda one: severity(_verdict_of(one)), default=None)
+    mark = ""
+    if subject and subject.kind:
+        escape = EventKind.PUBLISHED if subject.published else EventKind.EFFECT
+        mark = _CULPRITS.get(subject.kind, escape)
+    return Story(schedule_of(trial), narrator.timeline(subject, mark), narrator.events)
+
+
+def _verdict_of(record: Record) -> Verdict:
+    return Verdict(
+        kind=record.kind,
+        job=record.job.name,
+        job_id=record.id,
+        entity=record.entity,
+        effect_lost=record.effect_lost,
+        needed=record.watch.needed,
+        saw=record.saw_old,
+        missing=record.missing,
+        repeated=record.repeated,
+        repeated_in_database=record.repeated_in_database,
+        happened=tuple(+record.effects),
+        raised=describe(record.error) if record.error else None,
+        refused=isinstance(record.error, BrokerDown),
+        opened_at=record.opened_at,
+        enqueued_at=record.enqueued_at,
+        read_at=record.read_at,
+    )
+
+
+def _token_of(trial: Trial) -> tokens.Token | None:
+    if not trial.steps:
+        return None
+    return tokens.Token(
+        trial.conditions.strategy.name,
+        trial.injector.points,
+        trial.bench.isolation,
+        tokens.turns(trial.steps, trial.actors),
+        tokens.digest(trial.steps),
+        trial.conditions.requests,
+    )
