@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import connections, transaction
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit.guard import recorder
+from racekit import recorder
 from racekit.lab.servers import open_server
 
 ROUNDS, WARM_UP, TRANSACTIONS = 60, 30, 150

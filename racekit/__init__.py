@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
     from racekit.guard.allowing import allow
     from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
-    from racekit.guard.recorder import observe, record
     from racekit.lab.scenario import Change, Row, Scenario, Sent
     from racekit.lab.strategies.base import Strategy
+    from racekit.recorder import observe, record
 
 __all__ = [
     "Change",
@@ -50,7 +50,7 @@ _HOMES = {
     "fixes.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
     "guard.allowing": ("allow",),
     "guard.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
-    "guard.recorder": ("observe", "record"),
+    "recorder": ("observe", "record"),
     "lab.strategies.base": ("Strategy",),
     "lab.scenario": ("Change", "Row", "Scenario", "Sent"),
 }

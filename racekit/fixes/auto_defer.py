@@ -12,7 +12,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from racekit.fixes import deferral, tracking
-from racekit.fixes.queue.outbox import publishes_when_called
+from racekit.fixes.publishers import publishes_when_called
+from racekit.probes.job_names import names_job
+from racekit.probes.queues import deferring
 
 Client = TypeVar("Client")
 
@@ -85,6 +87,12 @@ def _defer_client(client: Any, library: _Library, exempt: set[str]) -> None:
     if library.module == "celery":
         _defer_eager_tasks(client, exempt)
 
+    def holds(job: str) -> bool:
+        at_once = _at_once.get() or _is_among(job, exempt)
+        return not at_once and deferral.coming_commit(None) is not None
+
+    deferring.declare(client, holds)
+
 
 def _defer_eager_tasks(app: Any, exempt: set[str]) -> None:
     """Eager mode skips `send_task`, and tests should see the order that production has."""
@@ -125,12 +133,16 @@ def _deferring(
         call = describe(client, real, *args, **kwargs)
         # One deferring client may call another, as Huey calls itself for a group.
         publish = _enqueueing(at_once=True)(call.publish)
-        if call.is_retry or exempt.issuperset(call.names):
+        if call.is_retry or all(_is_among(name, exempt) for name in call.names):
             return publish()
         commit.hold(publish)
         return call.early_result
 
     return enqueue
+
+
+def _is_among(job: str, names: set[str]) -> bool:
+    return any(names_job(name, job) for name in names)
 
 
 def _frozen(value: Any) -> Any:
@@ -187,7 +199,7 @@ def _huey(huey: Any, real: Any, /, task: Any) -> _Enqueue:
         results.append(api.Result(huey, step))
         step = step.on_complete
     handle = api.ResultGroup(results) if len(results) > 1 else next(iter(results), None)
-    return _Enqueue([task.name], publish, handle)
+    return _Enqueue([f"{task.__module__}.{task.name}"], publish, handle)
 
 
 def _function(function: Any, real: Any, /, *args: Any, **kwargs: Any) -> _Enqueue:

@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from racekit.errors import RacekitError
+from racekit.probes.job_names import names_job
 
 if TYPE_CHECKING:
     from racekit.guard.results import CallPath
@@ -72,10 +73,6 @@ class allow:
 
         wrapper = call_async if inspect.iscoroutinefunction(function) else call
         return cast(_Function, functools.wraps(function)(wrapper))
-
-
-def names_job(pattern: str, job: str) -> bool:
-    return job == pattern or fnmatchcase(job, pattern) or job.endswith(f".{pattern}")
 
 
 def _names_function(pattern: str | None, name: str) -> bool:

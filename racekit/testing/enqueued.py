@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any, Self
 
 from racekit.guard import advice, explain, text
-from racekit.guard.allowing import names_job
 from racekit.guard.guard import Guard
 from racekit.guard.journal import Journal, Sighting
 from racekit.guard.rule import application_level
+from racekit.probes.job_names import names_job
 from racekit.probes.publications import Publication
 
 

@@ -3,6 +3,7 @@
 import sqlite3
 import uuid
 from contextlib import closing
+from unittest import mock
 
 import celery
 import dramatiq
@@ -52,6 +53,33 @@ def test_celery_retries_and_replacements_outlive_the_rollback_that_they_cause(db
     task.delay()
     db.rollback()
     assert app.sent == ["job"] * 4
+
+
+def test_a_job_is_exempted_by_the_end_of_its_name(db, app):
+    racekit.defer_enqueues(app, immediate=["alert"])
+    for name in "shop.alert", "shop.no_alert":
+        app.task(name=name, shared=False)(job).delay()
+    assert app.sent == ["shop.alert"]
+
+
+def test_the_guard_knows_that_a_mock_hides_the_deferral(app):
+    racekit.defer_enqueues(app, immediate=["alert"])
+
+    def pay(name):
+        task = app.task(name=name, shared=False)(job)
+        with (
+            racekit.no_enqueue_in_transaction(),
+            mock.patch.object(task, "delay"),
+            closing(sqlite3.connect(":memory:")) as db,
+            db,
+        ):
+            db.execute("CREATE TABLE t (id int)")
+            db.execute("INSERT INTO t VALUES (1)")
+            task.delay()
+
+    pay("shop.receipt")
+    with pytest.raises(racekit.UnsafeEnqueueError):
+        pay("shop.alert")
 
 
 def test_celery_refuses_bad_arguments_while_the_write_can_still_be_undone(db, app):

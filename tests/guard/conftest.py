@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import re
 import subprocess
 import sys
@@ -11,12 +10,11 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from psycopg.conninfo import conninfo_to_dict
 
+from tests.environments import environment_for
 from tests.redis_server import running_redis
 
 PROJECTS = Path(__file__).parent / "projects"
-LIBPQ_VARIABLES = {"dbname": "PGDATABASE", "application_name": "PGAPPNAME"}
 
 
 @dataclass
@@ -55,7 +53,7 @@ def run_project(server, tmp_path_factory):
         command = [python, "-m", "pytest", "-rfEp", "--color=no", "-p", "no:cacheprovider"]
         command += ["--racekit", "--racekit-mode", mode, "--racekit-json", report]
         with server.scratch() as scratch, running_redis() as redis_url:
-            environment = _environment_for(scratch) | {"REDIS_URL": redis_url}
+            environment = environment_for(scratch) | {"REDIS_URL": redis_url}
             done = subprocess.run(
                 command, cwd=root, env=environment, capture_output=True, text=True, timeout=240
             )
@@ -63,13 +61,3 @@ def run_project(server, tmp_path_factory):
         return ProjectRun(root, done.returncode, done.stdout + done.stderr, found)
 
     return run
-
-
-def _environment_for(scratch):
-    foreign = ("PYTEST_", "PG", "DJANGO_", "CELERY_")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    libpq = {
-        LIBPQ_VARIABLES.get(name, f"PG{name.upper()}"): str(value)
-        for name, value in conninfo_to_dict(scratch.conninfo).items()
-    }
-    return inherited | libpq | {"DATABASE_SCHEMA": scratch.schema}

@@ -10,11 +10,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from racekit.events import EventKind
-from racekit.guard.recorder.limit import Limit
-from racekit.guard.recorder.log import Line, Log
-from racekit.guard.recorder.work import Work
 from racekit.probes.publications import Publication
 from racekit.probes.units import Unit
+from racekit.recorder.limit import Limit
+from racekit.recorder.log import Line, Log
+from racekit.recorder.work import Work
 
 
 class Stretch:

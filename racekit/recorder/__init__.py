@@ -12,13 +12,13 @@ from typing import Literal
 from racekit.errors import RacekitError
 from racekit.guard import settings as settings_module
 from racekit.guard.project import Project
-from racekit.guard.recorder.limit import Limit
-from racekit.guard.recorder.listener import Recorder
-from racekit.guard.recorder.log import Log, warn
-from racekit.guard.recorder.setup import describe_setup
 from racekit.guard.settings import Settings
 from racekit.probes import registry, stream
 from racekit.probes.queues import QUEUES
+from racekit.recorder.limit import Limit
+from racekit.recorder.listener import Recorder
+from racekit.recorder.log import Log, warn
+from racekit.recorder.setup import describe_setup
 
 _running: dict[str, Recorder] = {}
 _attachments = ExitStack()

@@ -19,7 +19,7 @@ from celery import Celery, group
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import racekit
-from racekit.guard import recorder
+from racekit import recorder
 from racekit.logs import analyze
 from racekit.probes.publications import Publication, publishing, running_job
 
@@ -353,7 +353,7 @@ def test_a_job_tells_what_it_saw_and_how_it_ended(log):
 
 def test_the_limit_renews_and_leaves_out_allowed_jobs(log, db, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("racekit.guard.recorder.limit.monotonic", lambda: now[0])
+    monkeypatch.setattr("racekit.recorder.limit.monotonic", lambda: now[0])
     racekit.record(mode="unsafe", per_minute=2)
     for number in range(9):
         now[0] = 61.0 * (number == 8)

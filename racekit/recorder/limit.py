@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable
 from time import monotonic
 
-from racekit.guard.recorder.log import Log, Process
+from racekit.recorder.log import Log, Process
 
 _MINUTE = 60.0
 

@@ -10,12 +10,6 @@ from racekit.guard.allowing import allowances
 from racekit.guard.explain import calls_in, function_and_caller
 from racekit.guard.openers import Opener, opener_at
 from racekit.guard.project import Project
-from racekit.guard.recorder.accounts import Account, Enqueue
-from racekit.guard.recorder.jobs import entity_of, single_jobs
-from racekit.guard.recorder.ledger import Ledger
-from racekit.guard.recorder.limit import Limit
-from racekit.guard.recorder.log import Line, Log
-from racekit.guard.recorder.work import current_work
 from racekit.guard.results import CallPath
 from racekit.guard.rule import commits_with
 from racekit.guard.settings import Settings
@@ -24,6 +18,12 @@ from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link
 from racekit.probes.publications import Publication
 from racekit.probes.stacks import Stack
+from racekit.recorder.accounts import Account, Enqueue
+from racekit.recorder.jobs import entity_of, single_jobs
+from racekit.recorder.ledger import Ledger
+from racekit.recorder.limit import Limit
+from racekit.recorder.log import Line, Log
+from racekit.recorder.work import current_work
 
 # Every later write is checked against each of these, so their number is bounded.
 _MOST_WAITING = 16

@@ -9,12 +9,6 @@ from typing import Any, TypeVar, cast
 
 from racekit.events import EventKind
 from racekit.guard.project import Project
-from racekit.guard.recorder.enqueues import Call, Enqueues, open_ledgers
-from racekit.guard.recorder.jobs import ending_of, entity_of
-from racekit.guard.recorder.ledger import Ledger
-from racekit.guard.recorder.limit import Limit
-from racekit.guard.recorder.log import Line, Log, this_thread, warn
-from racekit.guard.recorder.work import Work, current_work
 from racekit.guard.rule import carriers_of
 from racekit.guard.settings import Settings
 from racekit.probes.hooks import CommitHook
@@ -22,6 +16,12 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.stream import Listener
 from racekit.probes.units import Unit
+from racekit.recorder.enqueues import Call, Enqueues, open_ledgers
+from racekit.recorder.jobs import ending_of, entity_of
+from racekit.recorder.ledger import Ledger
+from racekit.recorder.limit import Limit
+from racekit.recorder.log import Line, Log, this_thread, warn
+from racekit.recorder.work import Work, current_work
 
 # Those that always lie between a probe and the look at the stack.
 _OWN_FRAMES = 4

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from racekit.guard import rows
-from racekit.guard.allowing import names_job
+from racekit.probes.job_names import names_job
 from racekit.probes.publications import Publication
 
 _NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}

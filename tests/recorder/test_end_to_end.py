@@ -7,14 +7,15 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from racekit.logs import analyze
-from tests.guard.conftest import PROJECTS, _environment_for
+from tests.environments import environment_for
 from tests.redis_server import running_redis
 
-ROOT = PROJECTS / "recorded_shop"
+ROOT = Path(__file__).parent / "projects" / "recorded_shop"
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def run_load(scratch, tmp_path):
     def run(rounds, shift=0, mode="all"):
         web, worker = tmp_path / "web.log", tmp_path / "worker.log"
         with running_redis() as redis_url:
-            environment = _environment_for(scratch) | {
+            environment = environment_for(scratch) | {
                 "DJANGO_SETTINGS_MODULE": "receipts.settings",
                 "REDIS_URL": redis_url,
                 "RECORDER_MODE": mode,
