@@ -50,7 +50,7 @@ class LogFile:
                     self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
                     if self.problem is FileProblem.EMPTY and not block.isspace() and block:
                         self._look_at_head(block[:100_000])
-                        if self.problem is FileProblem.BINARY and block.startswith(_NOT_UTF_8):
+                        if block.startswith(_NOT_UTF_8) and "\0" in block[:4]:
                             return
                     before, self.lines = self.lines, self.lines + block.count("\n") + 1
                     self.fingerprint += (hash(block),)

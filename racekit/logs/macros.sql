@@ -39,11 +39,7 @@ END;
 CREATE MACRO pair_value(pairs, names) AS
     nullif(list_filter(pairs, lambda pair: list_contains(names, pair.key))[1].value, '');
 
-CREATE MACRO csv_text(cell) AS if(
-    ends_with(trim(cell), '"') AND starts_with(trim(cell), '"'),
-    replace(trim(cell)[2:-2], '""', '"'),
-    cell
-);
+CREATE MACRO csv_text(cell) AS if(starts_with(cell, '"'), replace(cell[2:-2], '""', '"'), cell);
 
 -- Whether a line ends in the value of a pair such as order=48, and another pair goes on from there.
 CREATE MACRO cut_from(pair, other, line) AS

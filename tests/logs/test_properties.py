@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from racekit.findings import Certainty
@@ -35,6 +35,7 @@ seeded = settings(
     max_examples=int(os.environ.get("RACEKIT_LOG_EXAMPLES", "3")),
     derandomize=True,
     deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
     phases=[Phase.generate],
 )
 cases = st.sampled_from(CASES)

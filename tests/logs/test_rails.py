@@ -252,6 +252,7 @@ def test_untimed_lines_of_two_processes_prove_nothing_by_their_order(tmp_path, g
         lines = [*web[:3], *worker, *web[3:]]
     analysis = analyze_files(tmp_path, lines)
     assert (kinds(analysis), analysis.undecided) == ([], {"maybe-deferred": 1})
+    assert "have no times" in analysis.notices[0]
 
 
 def test_a_job_is_one_job_when_rails_and_sidekiq_share_standard_output(tmp_path):

@@ -197,6 +197,13 @@ def test_an_untouched_draft_changes_nothing(tmp_path):
     assert kinds(analyze(logs, Options(mapping=mapping))) == PROVEN
 
 
+def test_a_mapped_field_that_no_record_has_is_named(tmp_path):
+    (tmp_path / "app.jsonl").write_text("\n".join(as_json(STORY)))
+    (mapping := tmp_path / "mapping.toml").write_text('[fields]\nevent = "event"\nstate = "Status"')
+    (notice,) = analyze([tmp_path], Options(mapping=mapping)).notices
+    assert "gives state as Status" in notice
+
+
 def test_records_without_events_point_to_init(tmp_path):
     analysis = analyze_files(tmp_path, as_json([{"event": "request_started"}]))
     assert analysis.files[0].problem == "unrecognised"

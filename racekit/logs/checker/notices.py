@@ -10,6 +10,9 @@ _SKEWED = """
     SELECT worker_file, publisher_file, wrong_zone, shift / 1e6 FROM clocks
     WHERE wrong_zone OR behind ORDER BY abs(shift) DESC, 1, 2 LIMIT 5
 """
+_UNORDERED = """
+    SELECT worker_file, publisher_file FROM clocks WHERE incomparable ORDER BY ALL LIMIT 1
+"""
 _APART = """
     SELECT a.file, b.file FROM files AS a, files AS b
     WHERE a.zoneless AND NOT b.zoneless AND NOT b.untimed AND NOT EXISTS (
@@ -24,6 +27,12 @@ _ZONE_ADVICE = "Give the zone of times that name none with --timezone, as in Eur
 
 
 def about_clocks(database: Database, names: Sequence[str], *, compared: bool) -> Iterator[str]:
+    for pair in database.execute(_UNORDERED).fetchall() if compared else []:
+        yield (
+            f"Lines in {' and '.join(dict.fromkeys(names[file] for file in pair))} have no times, "
+            "so a job's reads cannot be placed before or after its commit. Add a timestamp to "
+            "the log's format."
+        )
     skewed = database.execute(_SKEWED).fetchall() if compared else []
     for worker, publisher, wrong_zone, seconds in skewed:
         if wrong_zone:

@@ -1,6 +1,6 @@
 CREATE OR REPLACE TEMP MACRO unquoted(cell) AS nullif(csv_text(cell), '');
 CREATE OR REPLACE TEMP MACRO cells(record, mark) AS
-    regexp_extract_all(record || mark, ' ?((?:"[^"]*")+|[^"' || mark || ']*)' || mark, 1);
+    regexp_extract_all(record || mark, ' ?((?:"[^"]*")+|[^ "' || mark || '][^"' || mark || ']*|)' || mark, 1);
 
 CREATE TEMP TABLE records AS
 WITH heads AS (FROM postgres_lines WHERE NOT continues),
@@ -15,7 +15,7 @@ whole AS (
     SELECT * REPLACE (concat_ws(chr(10), message, rest) AS message)
     FROM heads LEFT JOIN rests USING (file, line)
 ),
-split AS (
+split AS MATERIALIZED (
     -- A spreadsheet may have saved it with another delimiter.
     SELECT *, CASE regexp_extract(message, '[,;\t]')
         WHEN ',' THEN cells(message, ',') WHEN ';' THEN cells(message, ';') ELSE cells(message, chr(9))

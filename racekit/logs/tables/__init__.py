@@ -21,14 +21,14 @@ class Table:
 
     @property
     def cell(self) -> str:
-        """A pattern for one cell, with its quotes. A quote is special only at its beginning."""
+        """A pattern for one cell, whose group keeps its quotes. A stray quote is text."""
         mark = self.delimiter
-        return f' *(?:"{_INSIDE_QUOTES}" *|[^ "{mark}][^{mark}]*)?'
+        return f' *("{_INSIDE_QUOTES}"|[^ "{mark}][^{mark}]*|) *'
 
     @property
     def cells(self) -> str:
         """An expression for the cells of `text`, as a list. The macro `csv_text` unquotes one."""
-        pattern = literal(f"({self.cell}){self.delimiter}")
+        pattern = literal(self.cell + self.delimiter)
         return f"regexp_extract_all(text || '{self.delimiter}', {pattern}, 1)"
 
     def join_broken_records(self, database: Database) -> int:

@@ -38,6 +38,7 @@ class AppReader(Reader):
         self.mapping = mapping.load(options.mapping)
         self._with_records: set[int] = set()
         self._with_events: set[int] = set()
+        self._fields_seen: set[str] = set()
 
     def syntaxes(self, block: Block) -> Iterator[Syntax]:
         raise NotImplementedError
@@ -57,6 +58,7 @@ class AppReader(Reader):
         assert syntax is not None
         found = survey(block, syntax, self.mapping)
         self._with_records.add(block.file)
+        self._fields_seen.update(found.fields)
         if any(_kind(shape) for shape in found.shapes):
             self._with_events.add(block.file)
         self.notices = [
@@ -88,6 +90,12 @@ class AppReader(Reader):
         )
 
     def finish(self, database: Database) -> None:
+        self.notices += [
+            f"The mapping gives {role} as {' or '.join(fields)}, but no {self.name} record has "
+            "such a field. Check its spelling and its case."
+            for role, fields in self.mapping.fields.items()
+            if self._fields_seen.isdisjoint(fields)
+        ]
         if exists(database, "events WHERE kind = 'write' AND starts_with(label, 'status=')"):
             database.execute(sql("readers/app/named_states"))
         if exists(database, "events WHERE job_guess = 'entity' AND job IS NULL"):
