@@ -1,12 +1,13 @@
-"""The PostgreSQL queue and the outbox. Only `Worker` needs psycopg 3."""
+"""The PostgreSQL queue and the outbox. Only `Worker` and `install` need psycopg 3."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from racekit.fixes.queue.job import Job
-from racekit.fixes.queue.outbox import afirst_delivery, first_delivery, relay_to
+from racekit.fixes.queue.outbox import relay_to
 from racekit.fixes.queue.producing import aenqueue, aenqueue_many, enqueue, enqueue_many
+from racekit.fixes.queue.receiving import afirst_delivery, first_delivery
 from racekit.fixes.queue.schema import install, schema_sql
 
 if TYPE_CHECKING:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from racekit.cli.database import connected
+from racekit.cli.lengths import seconds_of
 from racekit.cli.options import AsJson, Dsn, print_json
 from racekit.errors import RacekitError
 from racekit.findings import JSON_SCHEMA
@@ -22,12 +24,6 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-
-Target = Annotated[str, Argument(metavar="MODULE:NAME", show_default=False)]
-Queue = Annotated[str, Option(metavar="NAME", help="The queue to take jobs from.")]
-BatchSize = Annotated[int, Option(min=1, max=100_000, help="Jobs in each transaction.")]
-MaxFailures = Annotated[int, Option(min=1, help="Dead-letter a job that has raised this often.")]
-UntilEmpty = Annotated[bool, Option("--until-empty", help="Stop when no job is due.")]
 
 
 @app.command()
@@ -46,45 +42,51 @@ def install(
     typer.echo(f"The job table is {state} at version {schema.VERSION}.")
 
 
-@app.command()
-def work(
-    handlers: Target,
-    dsn: Dsn = None,
-    queue: Queue = "default",
-    batch_size: BatchSize = 1,
-    max_failures: MaxFailures = 25,
-    until_empty: UntilEmpty = False,
-) -> None:
-    """Run jobs. MODULE:NAME is a dict of task names and handlers, or one handler for all."""
-    target = _load(handlers)
-    if not (callable(target) or isinstance(target, Mapping)):
-        raise RacekitError(f"{handlers} must be a dict of task names and functions, or a function.")
-    named = target if isinstance(target, Mapping) else {handlers: target}
-    if not named:
-        raise RacekitError(f"{handlers} has no handlers, so every job would fail.")
-    for name, handler in named.items():
-        _require_handler(name, handler)
-    _work(dsn, target, until_empty, queue=queue, batch_size=batch_size, max_failures=max_failures)
+def _worker_command(as_handlers: Callable[[Any], Any]) -> Callable[..., None]:
+    def command(
+        target: Annotated[str, Argument(metavar="MODULE:NAME", show_default=False)],
+        dsn: Dsn = None,
+        queue: Annotated[str, Option(metavar="NAME", help="Take jobs from this one.")] = "default",
+        batch_size: Annotated[int, Option(min=1, max=100_000, help="Jobs a transaction.")] = 1,
+        max_failures: Annotated[int, Option(min=1, help="Dead-letter a job at this many.")] = 25,
+        until_empty: Annotated[bool, Option("--until-empty", help="Stop if none is due.")] = False,
+    ) -> None:
+        import logging
+
+        from racekit.fixes.queue.worker import Worker
+
+        handlers = _load(target, as_handlers)
+        try:
+            worker = Worker(
+                partial(connected, dsn),
+                handlers,
+                queue=queue,
+                batch_size=batch_size,
+                max_failures=max_failures,
+            )
+        except (TypeError, ValueError) as error:
+            raise RacekitError(f"cannot start {target}: {error}.") from None
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+        typer.echo(f"Starting on the queue {queue}.", err=True)
+        worker.run(until_empty=until_empty)
+
+    return command
 
 
-@app.command()
-def relay(
-    broker: Target,
-    dsn: Dsn = None,
-    queue: Queue = "default",
-    batch_size: BatchSize = 1,
-    max_failures: MaxFailures = 25,
-    until_empty: UntilEmpty = False,
-) -> None:
-    """Publish jobs. MODULE:NAME is a Celery app, an RQ queue, a Dramatiq broker or a function."""
+def _relay_to(broker: Any) -> Any:
     from racekit.fixes.queue.outbox import relay_to
 
-    try:
-        handler = relay_to(_load(broker))
-    except TypeError as error:
-        raise RacekitError(f"{error}.") from None
-    _require_handler(broker, handler)
-    _work(dsn, handler, until_empty, queue=queue, batch_size=batch_size, max_failures=max_failures)
+    return relay_to(broker)
+
+
+app.command(
+    "work",
+    help="Run jobs. MODULE:NAME is a dict of task names and handlers, or one handler for all.",
+)(_worker_command(lambda handlers: handlers))
+app.command(
+    "relay",
+    help="Publish jobs. MODULE:NAME is a Celery app, an RQ queue, a Dramatiq broker or a function.",
+)(_worker_command(_relay_to))
 
 
 @app.command()
@@ -122,14 +124,15 @@ def requeue(
 
 @app.command()
 def prune(
-    keep_months: Annotated[int, Option(min=0, max=1200, help="Whole months before this one.")],
+    keep: Annotated[str, Option(metavar="DURATION", help="How much history stays, as in 90d.")],
     dsn: Dsn = None,
 ) -> None:
     """Drop old history, and forget old message ids."""
     from racekit.fixes.queue import upkeep
 
+    keep_seconds = seconds_of("--keep", keep)
     with _installed(dsn) as connection:
-        partitions, message_ids = upkeep.prune(connection, keep_months)
+        partitions, message_ids = upkeep.prune(connection, keep_seconds)
     typer.echo(f"Dropped: {', '.join(partitions) or 'no partition'}. Message ids: {message_ids:,}.")
 
 
@@ -142,55 +145,17 @@ def _installed(dsn: str | None) -> Iterator[Connection[Any]]:
         yield connection
 
 
-def _load(target: str) -> Any:
+def _load(target: str, as_handlers: Callable[[Any], Any]) -> Any:
     import pkgutil
     import sys
 
     # As other workers' commands do, so that the project need not be installed.
     sys.path.insert(0, "")
+    advice = " Name it as in shop.jobs:handlers, from the directory that has the package."
     try:
-        return pkgutil.resolve_name(target)
+        loaded, advice = pkgutil.resolve_name(target), ""
+        return as_handlers(loaded)
     except Exception as error:
         raise RacekitError(
-            f"cannot load {target}: {type(error).__name__}: {error}. Name it as in "
-            "shop.jobs:handlers, from the directory that has the package."
+            f"cannot load {target}: {type(error).__name__}: {error}.{advice}"
         ) from None
-
-
-def _require_handler(name: str, handler: Any) -> None:
-    """Found out later, this mistake would use up every job's attempts."""
-    import inspect
-
-    try:
-        # A decorator may supply arguments, so only the outermost signature counts.
-        inspect.signature(handler, follow_wrapped=False).bind(None)
-    except TypeError:
-        raise RacekitError(f"{name} must be a function that takes one argument, the job.") from None
-    except ValueError:
-        pass  # Some built-in functions have no signature.
-
-
-def _work(dsn: str | None, handlers: Any, until_empty: bool, **options: Any) -> None:
-    import logging
-
-    from psycopg.conninfo import make_conninfo
-
-    from racekit.fixes.queue.worker import Worker
-
-    if not options["queue"]:
-        raise RacekitError("--queue is empty, and no job can be in a queue without a name.")
-    with _installed(dsn) as connection:
-        # Just where this connection went, whatever PG variables the handlers see.
-        info = connection.info
-        where: dict[str, Any] = {
-            "host": info.host,
-            "port": info.port,
-            "dbname": info.dbname,
-            "user": info.user,
-        }
-        conninfo = (
-            make_conninfo(dsn or "") if "," in (dsn or "") else make_conninfo(dsn or "", **where)
-        )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
-    typer.echo(f"Working on the queue {options['queue']}.", err=True)
-    Worker(conninfo, handlers, **options).run(until_empty=until_empty)

@@ -10,6 +10,7 @@ from rich.text import Text
 from racekit.findings import JSON_SCHEMA
 from racekit.fixes.doctor.diagnosis import Diagnosis
 from racekit.reports.console import console, plain
+from racekit.reports.tables import print_table
 
 _STYLES = {"ok": "green", "problem": "bold red", "unknown": "yellow"}
 
@@ -24,7 +25,7 @@ def show(diagnosis: Diagnosis) -> None:
     checks = Table(box=None, show_header=False, pad_edge=False)
     for check in diagnosis.checks:
         checks.add_row(Text(check.status, _STYLES[check.status]), check.name, plain(check.finding))
-    terminal.print(checks)
+    print_table(terminal, checks)
     remedies = dict.fromkeys(check.remedy for check in diagnosis.checks if check.remedy)
     if remedies:
         terminal.print(Text("\nRemedies", "bold"))
@@ -38,6 +39,6 @@ def show(diagnosis: Diagnosis) -> None:
     answers = Table(box=None, show_header=False, pad_edge=False)
     for (answer, reason), jobs in groups.items():
         answers.add_row(plain(", ".join(jobs), "cyan"), Text(answer, "bold"), reason)
-    terminal.print(answers)
+    print_table(terminal, answers)
     if any(placement.atomic is None for placement in diagnosis.placements):
         terminal.print("Answer for each job with --atomic JOB or --independent JOB.")

@@ -8,6 +8,7 @@ from typing import Any
 from rich.table import Table
 
 from racekit.reports.console import console, count, plain
+from racekit.reports.tables import print_table
 
 DEAD_SHOWN = 20
 _COUNTS = ("due", "scheduled", "retrying", "dead")
@@ -25,7 +26,7 @@ def show(queues: Sequence[Mapping[str, Any]], dead: Sequence[Mapping[str, Any]])
         age = queue["oldest_due_seconds"]
         counts = (f"{queue[name]:,}" for name in _COUNTS)
         table.add_row(plain(queue["queue"]), *counts, "" if age is None else f"{age:,.0f} s")
-    terminal.print(table)
+    print_table(terminal, table)
     if not dead:
         return
     table = Table("id", "task", "died", "last error", box=None, pad_edge=False)
@@ -35,5 +36,6 @@ def show(queues: Sequence[Mapping[str, Any]], dead: Sequence[Mapping[str, Any]])
         table.add_row(str(job["id"]), plain(job["task"]), died, plain(last_line))
     total = sum(queue["dead"] for queue in queues)
     more = f", the newest {len(dead)} shown (--json has all)" if total > len(dead) else ""
-    terminal.print(f"\n{count(total, 'dead job')}{more}:", table, sep="")
+    terminal.print(f"\n{count(total, 'dead job')}{more}:")
+    print_table(terminal, table)
     terminal.print("Run them again with `racekit queue requeue ID...` or `--all`.")

@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from racekit import queue
+from racekit import RacekitError, queue
 
 
 def test_a_connection_with_raw_cursors_can_enqueue(table, scratch):
@@ -18,6 +18,17 @@ def test_a_connection_with_raw_cursors_can_enqueue(table, scratch):
         queue.enqueue(db, "t", 1)
     asyncio.run(enqueue())
     assert table.column("SELECT payload FROM racekit_jobs ORDER BY id") == [1, 2]
+
+
+def test_a_connection_may_make_any_rows(table, scratch):
+    with scratch.connect(row_factory=psycopg.rows.scalar_row) as db:
+        assert (queue.enqueue(db, "t"), queue.first_delivery(db, "m")) == (1, True)
+
+
+@pytest.mark.parametrize("function", [queue.enqueue, queue.first_delivery])
+def test_a_missing_job_table_is_named_with_its_remedy(scratch, function):
+    with scratch.connect() as db, pytest.raises(RacekitError, match="racekit queue install"):
+        function(db, "t")
 
 
 def test_sqlite_is_refused_by_name():

@@ -5,13 +5,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from queue import SimpleQueue
 
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit import RacekitError, after_commit, queue
+from racekit import RacekitError, after_commit, defer_enqueues, queue
 from racekit.fixes.queue import upkeep
 
 PATIENCE = 60
@@ -81,10 +82,14 @@ def test_every_client_enqueues_in_its_own_transaction(table, scratch):
     plain = psycopg2.connect(scratch.conninfo)
     for client in plain, Session(engine), engine.connect():
         queue.enqueue(client, "t", 0)
+        assert queue.first_delivery(client, "m")
         client.rollback()
         queue.enqueue(client, "t", 1, run_at=now)
         client.commit()
         client.close()
+    autocommit = engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+    with autocommit, pytest.raises(RacekitError, match="inside the transaction"):
+        queue.first_delivery(autocommit, "m")
     engine.dispose()
 
     async def main():
@@ -94,6 +99,7 @@ def test_every_client_enqueues_in_its_own_transaction(table, scratch):
         connection = await psycopg.AsyncConnection.connect(scratch.conninfo)
         for client in connection, AsyncSession(engine):
             await queue.aenqueue_many(client, "t", [0])
+            assert await queue.afirst_delivery(client, "m")
             await client.rollback()
             await queue.aenqueue(client, "t", 1, run_at=now)
             await client.commit()
@@ -101,7 +107,11 @@ def test_every_client_enqueues_in_its_own_transaction(table, scratch):
         await engine.dispose()
         raw = await asyncpg.connect(**names)
         await queue.aenqueue(raw, "t", 1, key="k")
-        assert await queue.afirst_delivery(raw, "m")
+        with pytest.raises(RacekitError, match="inside the transaction"):
+            await queue.afirst_delivery(raw, "m")
+        pool = asyncpg.create_pool(**names, min_size=1)
+        async with pool, pool.acquire() as pooled, pooled.transaction():
+            assert await queue.afirst_delivery(pooled, "m")
         await raw.close()
 
     asyncio.run(main())
@@ -110,10 +120,15 @@ from django.conf import settings
 settings.configure(DATABASES={{"default": {{"ENGINE": "django.db.backends.postgresql",
     "NAME": {params["dbname"]!r}, "OPTIONS": {params!r}}}}})
 from django.db import transaction
-from racekit import queue
+from racekit import RacekitError, queue
+try:
+    raise SystemExit(f"autocommit gave {{queue.first_delivery('default', 'd')}}")
+except RacekitError:
+    pass
 for payload in 0, 1:
     with transaction.atomic():
         queue.enqueue("default", "t", payload)
+        assert queue.first_delivery("default", "d")
         transaction.set_rollback(payload == 0)
 """
     subprocess.run([sys.executable, "-c", django], check=True)
@@ -258,6 +273,7 @@ def test_partitions_appear_by_themselves_and_retention_drops_old_ones(table, scr
     )
     queue.enqueue(table, "t", 1)
     drain(scratch, record)
+    assert upkeep.prune(table, 1e12) == ([], 0)
     assert upkeep.prune(table, 0) == (["racekit_history_2020_01"], 1)
     assert (table.column(partitions), len(table.column("TABLE racekit_history"))) == (current, 1)
 
@@ -278,4 +294,92 @@ def test_installing_is_safe_twice_and_at_once_and_refuses_a_newer_table(scratch)
 def test_a_repeat_is_dropped_unless_the_first_delivery_rolled_back(table):
     with table.transaction(force_rollback=True):
         assert queue.first_delivery(table, "m")
-    assert [queue.first_delivery(table, "m") for _ in range(2)] == [True, False]
+    with pytest.raises(RacekitError, match="inside the transaction"):
+        queue.first_delivery(table, "m")
+    for is_new in True, False:
+        with table.transaction():
+            assert queue.first_delivery(table, "m") is is_new
+
+
+def a_generator(job):
+    yield
+
+
+@pytest.mark.parametrize(
+    ("handlers", "options", "complaint"),
+    [
+        ({"fail": "app.fail"}, {}, "'fail' must be a function"),
+        ({}, {}, "has no handlers"),
+        ({record: record}, {}, "a task's name"),
+        (lambda: None, {}, "takes one argument"),
+        ({"t": a_generator}, {}, "has a yield"),
+        (record, {"queue": ""}, "queue must be text"),
+        (record, {"poll_seconds": 0}, "above 0"),
+    ],
+)
+def test_a_worker_that_could_finish_no_job_is_refused(handlers, options, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        queue.Worker("", handlers, **options)
+
+
+def test_a_worker_does_not_start_where_it_cannot_claim(table, scratch):
+    def read_only():
+        connection = scratch.connect(autocommit=True)
+        connection.execute("SET default_transaction_read_only = on")
+        return connection
+
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+        queue.Worker(read_only, record).run(until_empty=True)
+
+
+def test_a_worker_leaves_a_server_that_became_read_only(table, scratch):
+    def handler(job):
+        record(job)
+        job.db.execute("SET default_transaction_read_only = on")
+
+    queue.enqueue_many(table, "t", [1, 2])
+    drain(scratch, handler)
+    assert table.column("TABLE effects") == [1, 2]
+
+
+def test_a_failed_callback_neither_stops_the_worker_nor_repeats_its_job(table, scratch, caplog):
+    def handler(job):
+        record(job)
+        after_commit(int, "no number", using=job.db)
+
+    queue.enqueue_many(table, "t", [1, 2])
+    drain(scratch, handler)
+    assert table.column("SELECT failures + crashes FROM racekit_history") == [0, 0]
+    assert "the transaction did commit" in caplog.text
+
+
+def test_a_connection_may_have_any_encoding_and_rows(table, scratch):
+    seen = []
+    queue.enqueue(table, "é")
+    connect = partial(scratch.connect, client_encoding="latin1", row_factory=psycopg.rows.dict_row)
+    queue.Worker(connect, {"é": seen.append}).run(until_empty=True)
+    assert len(seen) == 1
+
+
+def test_behind_a_pooler_a_worker_does_not_listen(table, scratch, monkeypatch):
+    channels = []
+
+    def handler(job):
+        channels.append(job.db.execute("SELECT pg_listening_channels()").fetchall())
+
+    queue.enqueue(table, "t")
+    drain(scratch, handler)
+    # What gives a pooler away: it greets each client with a process id of its own making.
+    monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", -1)
+    queue.enqueue(table, "t")
+    drain(scratch, handler)
+    assert channels == [[("racekit_jobs",)], []]
+
+
+def test_the_relay_keeps_a_job_that_a_deferring_client_failed_to_publish(table, scratch):
+    def broker_is_down(job):
+        raise ConnectionError
+
+    queue.enqueue(table, "t")
+    drain(scratch, queue.relay_to(defer_enqueues(broker_is_down)), backoff=lambda attempt: 3600)
+    assert table.column("SELECT failures FROM racekit_jobs") == [1]

@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 from racekit import queue
+from racekit.cli import app
 
 APPLICATION = """
 import os, sys
@@ -18,14 +20,19 @@ def wait_for_a_line(job):
     sys.stdin.readline()
 
 handlers = {"fail": fail, "wait": wait_for_a_line}
-misnamed, empty, no_argument = {"fail": "app.fail"}, {}, lambda: None
+misnamed, no_argument = {"fail": "app.fail"}, lambda: None
+"""
+CELERY_TASKS = """
+import app
+
+@app.broker.task(name="shop.receipt", queue=app.NAME)
+def receipt(order_id): ...
 """
 # Each defines `broker`, and prints the first message as its consumer would get it.
 BROKERS = {
     "celery": """
 from celery import Celery
-broker = Celery(broker=URL)
-broker.conf.task_default_queue = NAME
+broker = Celery(broker=URL, include=["tasks"])
 def show():
     message = broker.connection().SimpleQueue(NAME).get(timeout=60)
     print(message.headers["id"], message.headers["task"], message.payload[1])
@@ -34,6 +41,14 @@ def show():
 from redis import Redis
 from rq import Queue
 broker = Queue(NAME, connection=Redis.from_url(URL))
+def show():
+    print(broker.jobs[0].id, broker.jobs[0].func_name, broker.jobs[0].kwargs)
+""",
+    "django-rq": """
+from django.conf import settings
+settings.configure(RQ_QUEUES={NAME: {"URL": URL}}, RQ={"AUTOCOMMIT": False})
+from django_rq.queues import get_queue
+broker = get_queue(NAME)
 def show():
     print(broker.jobs[0].id, broker.jobs[0].func_name, broker.jobs[0].kwargs)
 """,
@@ -68,28 +83,33 @@ def command(scratch, tmp_path):
 
 
 def test_from_install_to_requeue(command, scratch):
+    def output(*arguments):
+        environment = {"RACEKIT_DSN": scratch.conninfo, "COLUMNS": "100"}
+        done = CliRunner().invoke(app, ["queue", *arguments], env=environment)
+        assert done.exit_code == 0, done.exception
+        return done.stdout
+
     refused = command("status")
     assert (refused.returncode, "racekit queue install" in refused.stderr) == (2, True)
     with scratch.connect(autocommit=True) as db:
-        db.execute(command("install", "--sql").stdout)
-        assert "already at version 1" in command("install").stdout
+        db.execute(output("install", "--sql"))
+        assert "already at version 1" in output("install")
         queue.enqueue(db, "fail")
     assert command("work", "app:handlers", "--until-empty", "--max-failures", "1").returncode == 0
-    assert "ValueError: [bold]no such order" in command("status").stdout
-    assert command("requeue", "1").stdout == "Requeued: 1.\n"
-    status = json.loads(command("status", "--json").stdout)
+    assert "ValueError: [bold]no such order" in output("status")
+    assert " \n" not in output("status")
+    assert output("requeue", "1") == "Requeued: 1.\n"
+    status = json.loads(output("status", "--json"))
     assert (status["queues"][0]["due"], status["dead"]) == (1, [])
-    assert "no partition" in command("prune", "--keep-months", "0").stdout
+    assert "no partition" in output("prune", "--keep", "90d")
     assert "cannot load app:nothing" in command("work", "app:nothing").stderr
 
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["work", "app:misnamed"], "fail must be a function"),
-        (["work", "app:empty"], "has no handlers"),
+        (["work", "app:misnamed"], "'fail' must be a function"),
         (["relay", "app:no_argument"], "takes one argument"),
-        (["work", "app:handlers", "--queue", ""], "--queue is empty"),
     ],
 )
 def test_a_worker_that_could_finish_no_job_does_not_start(command, table, arguments, complaint):
@@ -123,6 +143,7 @@ def test_the_relay_publishes_with_the_jobs_message_id(
     worker.run()
     settings = f"URL, NAME = {redis_url!r}, {scratch.name!r}\n"
     (tmp_path / "app.py").write_text(settings + BROKERS[library])
+    (tmp_path / "tasks.py").write_text(CELERY_TASKS)
     done = command("relay", "app:broker", "--until-empty")
     assert table.column("SELECT failures FROM racekit_history") == [1], done.stderr
     show = [sys.executable, "-c", "import app; app.show()"]

@@ -13,10 +13,9 @@ from typing import Any
 from uuid import UUID
 
 from psycopg import Connection, Transaction
-from psycopg.sql import Literal
+from psycopg.sql import SQL
 
-from racekit.fixes.queue.job import Handler, Job
-from racekit.fixes.queue.producing import DEFAULT_QUEUE
+from racekit.fixes.queue.job import DEFAULT_QUEUE, Handler, Job, require_name
 from racekit.probes.callbacks import finish
 
 log = logging.getLogger("racekit.queue")
@@ -47,6 +46,7 @@ class Policy:
     backoff: Callable[[int], float] = exponential_backoff
 
     def __post_init__(self) -> None:
+        require_name("queue", self.queue)
         if min(self.batch_size, self.max_failures) < 1 or self.max_crashes < 2:
             raise ValueError(
                 "batch_size and max_failures must be at least 1, and max_crashes at least 2, "
@@ -61,17 +61,15 @@ class Batch:
         self.installation = installation
         self._connection, self._policy = connection, policy
         self._savepoint: Transaction | None = None
-        self._claim = b"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT racekit_claim(%s, %d)" % (
-            Literal(policy.queue).as_bytes(connection),
-            policy.batch_size,
-        )
+        # As text, since psycopg reads JSON as UTF-8 whatever the connection's encoding is.
+        claim = SQL("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT racekit_claim({}, {})::text")
+        self._claim = claim.format(policy.queue, policy.batch_size).as_bytes(connection)
 
     def run(self, handler: Handler, stopping: Callable[[], bool] = lambda: False) -> bool:
         """Returns whether there was anything to do."""
         cursor = self._connection.execute(self._claim, prepare=False)
         cursor.nextset()
-        assert cursor.pgresult is not None
-        ids, tasks, payloads, tries, interrupted = json.loads(cursor.pgresult.get_value(0, 0) or "")
+        ids, tasks, payloads, tries, interrupted = json.loads(cursor.fetchall()[0][0])
         done: list[int] = []
         if interrupted:
             # Counted and committed before anything that could crash again.

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
     from racekit.fixes.queue.batch import Batch
 
+DEFAULT_QUEUE = "default"
+_LONGEST_NAME = 500
+
 
 @dataclass(slots=True)
 class Job:
@@ -33,3 +36,8 @@ class Job:
 
 
 Handler = Callable[[Job], object]
+
+
+def require_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or not 0 < len(name.encode()) <= _LONGEST_NAME or "\0" in name:
+        raise ValueError(f"{what} must be text of 1 to {_LONGEST_NAME} bytes, not {name!r:.60}")

@@ -1,17 +1,16 @@
-"""The outbox: a handler that publishes each job to a broker, and a consumer's guard on repeats."""
+"""The outbox's relay: a handler that publishes each job to a broker."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import Any, TypeGuard
+from inspect import isawaitable
+from typing import Any
 
-from racekit.fixes.queue import clients
+from racekit.fixes.auto_defer import enqueue_now
+from racekit.fixes.publishers import publishes_when_called
+from racekit.fixes.queue.handlers import require_handler
 from racekit.fixes.queue.job import Handler, Job
-
-_RECEIVE = (
-    "INSERT INTO racekit_received (message_id) VALUES (%s) ON CONFLICT DO NOTHING RETURNING true"
-)
+from racekit.probes.callbacks import finish
 
 
 def relay_to(broker: Any) -> Handler:
@@ -20,66 +19,65 @@ def relay_to(broker: Any) -> Handler:
     A payload that is a list becomes the task's arguments, and a dict its keyword arguments. The
     job's `message_id` becomes the task's id. A function gets the `Job` itself.
     """
+    publish = _publisher(broker)
 
-    def celery(job: Job) -> None:
-        args, kwargs = _arguments(job)
-        # Through the task where this process has it, so that its own routing applies.
-        if task := broker.tasks.get(job.task):
-            task.apply_async(args, kwargs, task_id=job.message_id)
-        else:
-            broker.send_task(job.task, args, kwargs, task_id=job.message_id)
+    def relay(job: Job) -> None:
+        # Deferred to the batch's commit, a publish that failed would have no job left to retry.
+        with enqueue_now():
+            if isawaitable(result := publish(job)):
+                finish(result)
 
-    def rq(job: Job) -> None:
-        args, kwargs = _arguments(job)
-        broker.enqueue_call(job.task, args=args, kwargs=kwargs, job_id=job.message_id)
+    return relay
 
-    def dramatiq(job: Job) -> None:
-        args, kwargs = _arguments(job)
-        message = broker.get_actor(job.task).message_with_options(args=tuple(args), kwargs=kwargs)
-        broker.enqueue(message.copy(message_id=job.message_id))
 
-    for module, name, handler in (
-        ("celery", "Celery", celery),
-        ("rq", "Queue", rq),
-        ("dramatiq", "Broker", dramatiq),
+def _publisher(broker: Any) -> Handler:
+    for module, name, publisher in (
+        ("celery", "Celery", _to_celery),
+        ("rq", "Queue", _to_rq),
+        ("dramatiq", "Broker", _to_dramatiq),
     ):
         if isinstance(broker, getattr(sys.modules.get(module), name, ())):
-            return handler
+            return publisher(broker)
     if not publishes_when_called(broker):
         raise TypeError(
             "a relay needs a Celery app, an RQ queue, a Dramatiq broker or a function, "
             f"not {broker!r:.60}"
         )
+    require_handler("the relay's function", broker)
     return broker
 
 
-def publishes_when_called(client: object) -> TypeGuard[Callable[..., object]]:
-    """A class or a task is callable too, but calling a task runs it here and publishes nothing."""
-    tasks = (("celery.app.task", "Task"), ("dramatiq", "Actor"))
-    return (
-        callable(client)
-        and not isinstance(client, type)
-        and not any(isinstance(client, getattr(sys.modules.get(m), name, ())) for m, name in tasks)
-    )
+def _to_celery(app: Any) -> Handler:
+    # As Celery's worker does. A task that is not imported is sent without its own queue.
+    app.loader.import_default_modules()
+
+    def publish(job: Job) -> None:
+        args, kwargs = _arguments(job)
+        if task := app.tasks.get(job.task):
+            task.apply_async(args, kwargs, task_id=job.message_id)
+        else:
+            app.send_task(job.task, args, kwargs, task_id=job.message_id)
+
+    return publish
 
 
-def first_delivery(using: Any, message_id: str) -> bool:
-    """Whether this message is new. Call it inside the transaction that acts on the message.
+def _to_rq(queue: Any) -> Handler:
+    def publish(job: Job) -> None:
+        args, kwargs = _arguments(job)
+        # django-rq's own method can hold a job for the end of a request, which never comes here.
+        enqueue = getattr(queue, "original_enqueue_call", queue.enqueue_call)
+        enqueue(job.task, args=args, kwargs=kwargs, job_id=job.message_id)
 
-    The record commits or rolls back with that work. A repeat that comes meanwhile waits for it.
-    """
-    return bool(clients.value(using, _RECEIVE, [_checked(message_id)]))
-
-
-async def afirst_delivery(using: Any, message_id: str) -> bool:
-    return bool(await clients.avalue(using, _RECEIVE, [_checked(message_id)]))
+    return publish
 
 
-def _checked(message_id: object) -> str:
-    # As text, None would make every later message without an id a repeat.
-    if not message_id:
-        raise ValueError("first_delivery needs the message's id, and got none")
-    return str(message_id)
+def _to_dramatiq(broker: Any) -> Handler:
+    def publish(job: Job) -> None:
+        args, kwargs = _arguments(job)
+        message = broker.get_actor(job.task).message_with_options(args=tuple(args), kwargs=kwargs)
+        broker.enqueue(message.copy(message_id=job.message_id))
+
+    return publish
 
 
 def _arguments(job: Job) -> tuple[list[Any], dict[str, Any]]:

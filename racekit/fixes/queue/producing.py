@@ -3,51 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from racekit.fixes.queue import clients
+from racekit.fixes.queue import clients, schema
+from racekit.fixes.queue.job import DEFAULT_QUEUE, require_name
 from racekit.probes.publications import Publication, publishing
-
-DEFAULT_QUEUE = "default"
-LONGEST_NAME = 500
 
 _ENQUEUE = (
     "SELECT racekit_enqueue(%s, %s, CAST(CAST(%s AS text) AS json), CAST(%s AS timestamptz), %s)"
 )
-
-
-def enqueue(
-    using: Any,
-    task: str,
-    payload: object = None,
-    *,
-    queue: str = DEFAULT_QUEUE,
-    run_at: datetime | None = None,
-    key: str | None = None,
-) -> int:
-    """Add a job, and return its id.
-
-    `using` is a psycopg or psycopg2 connection, a SQLAlchemy session or connection, or a Django
-    alias. If a job with the same `key` is waiting in the queue, that one is kept instead.
-    """
-    with _adding(queue, task, [payload], run_at, key) as params:
-        return int(clients.value(using, _ENQUEUE, params)[0])
-
-
-def enqueue_many(
-    using: Any,
-    task: str,
-    payloads: Iterable[object],
-    *,
-    queue: str = DEFAULT_QUEUE,
-    run_at: datetime | None = None,
-) -> list[int]:
-    """Add a job for each payload, in one statement."""
-    with _adding(queue, task, _listed(payloads), run_at, None) as params:
-        return clients.value(using, _ENQUEUE, params) or []
 
 
 async def aenqueue(
@@ -59,9 +25,13 @@ async def aenqueue(
     run_at: datetime | None = None,
     key: str | None = None,
 ) -> int:
-    """`enqueue` for async psycopg, asyncpg, async SQLAlchemy and Django."""
-    with _adding(queue, task, [payload], run_at, key) as params:
-        return int((await clients.avalue(using, _ENQUEUE, params))[0])
+    """Add a job, and return its id.
+
+    `using` is a connection, a SQLAlchemy session or a Django alias. If a job with the same `key`
+    is waiting in the queue, that one is kept instead.
+    """
+    (job_id,) = await _add(using, queue, task, [payload], run_at, key)
+    return job_id
 
 
 async def aenqueue_many(
@@ -72,28 +42,34 @@ async def aenqueue_many(
     queue: str = DEFAULT_QUEUE,
     run_at: datetime | None = None,
 ) -> list[int]:
-    with _adding(queue, task, _listed(payloads), run_at, None) as params:
-        return await clients.avalue(using, _ENQUEUE, params) or []
-
-
-def _listed(payloads: Iterable[object]) -> list[object]:
-    # Either would quietly become a job for each character or key.
-    if isinstance(payloads, str | bytes | dict):
+    """Add a job for each payload, in one statement."""
+    # Each would quietly become a job for each character or key.
+    if isinstance(payloads, str | bytes | Mapping):
         raise TypeError(f"payloads must be a list of payloads, not one {type(payloads).__name__}")
-    return list(payloads)
+    return await _add(using, queue, task, list(payloads), run_at, None)
 
 
-@contextmanager
-def _adding(
-    queue: str, task: str, payloads: list[object], run_at: datetime | None, key: str | None
-) -> Iterator[list[object]]:
+enqueue = clients.blocking(aenqueue)
+enqueue_many = clients.blocking(aenqueue_many)
+
+
+async def _add(
+    using: Any,
+    queue: str,
+    task: str,
+    payloads: list[object],
+    run_at: datetime | None,
+    key: str | None,
+) -> list[int]:
     """Checks everything first: an error from the server would abort the caller's transaction."""
-    for what, name in (("task", task), ("queue", queue), ("key", "-" if key is None else key)):
-        if not isinstance(name, str) or not 0 < len(name.encode()) <= LONGEST_NAME or "\0" in name:
-            raise ValueError(f"{what} must be text of 1 to {LONGEST_NAME} bytes, not {name!r:.60}")
+    require_name("task", task)
+    require_name("queue", queue)
+    if key is not None:
+        require_name("key", key)
     if run_at is not None and (not isinstance(run_at, datetime) or run_at.utcoffset() is None):
         raise ValueError("run_at must be a datetime with a time zone, such as datetime.now(UTC)")
     encoded = json.dumps(payloads, allow_nan=False, separators=(",", ":"))
     # So that the guard can tell whether this connection is the one with the writes.
-    with publishing(Publication("racekit", task, payloads[:1], stored_by="statement")):
-        yield [queue, task, encoded, run_at, key]
+    publication = Publication("racekit", task, payloads[:1], stored_by="statement")
+    with clients.explaining(schema.NOT_INSTALLED), publishing(publication):
+        return await clients.avalue(using, _ENQUEUE, [queue, task, encoded, run_at, key]) or []

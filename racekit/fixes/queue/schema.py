@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from psycopg import Connection
 
 VERSION = 1
+_ABSENT = "the job table is not in this database, or not on its search path."
+_INSTALL = "Run: racekit queue install"
+NOT_INSTALLED = dict.fromkeys(("42883", "42P01"), f"{_ABSENT} {_INSTALL}")
+"""What the SQLSTATEs for an undefined function and an undefined table mean."""
 
 
 def schema_sql(installed: int = 0) -> str:
@@ -31,8 +35,8 @@ def install(connection: Connection[Any]) -> bool:
 
 def require(connection: Connection[Any]) -> None:
     if (version := _installed_version(connection)) < VERSION:
-        state = f"is at version {version}" if version else "is not in this database"
-        raise RacekitError(f"the job table {state}. Run: racekit queue install")
+        state = f"the job table is at version {version}." if version else _ABSENT
+        raise RacekitError(f"{state} {_INSTALL}")
 
 
 def _installed_version(connection: Connection[Any]) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from psycopg import Connection
@@ -34,14 +35,17 @@ _REQUEUE = """
     OVERRIDING SYSTEM VALUE
     SELECT id, now(), enqueued_at, queue, task, payload, key FROM revived RETURNING id
 """
-_CUTOFF = "date_trunc('month', now() AT TIME ZONE 'UTC') - %s * interval '1 month'"
-_OLD_PARTITIONS = f"""
+_OLD_PARTITIONS = r"""
     SELECT relnamespace::regnamespace::text, relname
     FROM pg_inherits JOIN pg_class ON oid = inhrelid
-    WHERE inhparent = 'racekit_history'::regclass AND relname ~ '^racekit_history_\\d{{4}}_\\d\\d$'
-      AND relname < 'racekit_history_' || to_char({_CUTOFF}, 'YYYY_MM')
+    WHERE inhparent = 'racekit_history'::regclass AND relname ~ '^racekit_history_\d{4}_\d\d$'
+      AND relname < 'racekit_history_' || to_char((now() - %s) AT TIME ZONE 'UTC', 'YYYY_MM')
     ORDER BY relname
 """
+# A repeat can come days after the first delivery.
+_IDS_KEPT_AT_LEAST = timedelta(days=30)
+# Far longer would reach the years before Christ, which are spelled like later ones.
+_CENTURY = timedelta(days=36_500)
 
 
 def queues(connection: Connection[Any]) -> list[dict[str, Any]]:
@@ -61,20 +65,17 @@ def requeue(connection: Connection[Any], ids: Sequence[int] | None) -> list[int]
     return sorted(job_id for (job_id,) in rows)
 
 
-def prune(connection: Connection[Any], keep_months: int) -> tuple[list[str], int]:
-    """Keep this month and `keep_months` before it. Returns partitions and message ids dropped."""
-    if keep_months < 0:
-        raise ValueError("keep_months cannot be negative")
-    old = connection.execute(_OLD_PARTITIONS, [keep_months]).fetchall()
+def prune(connection: Connection[Any], keep_seconds: float) -> tuple[list[str], int]:
+    """Drop the months that ended longer ago. Returns them, and how many message ids went."""
+    keep = timedelta(seconds=min(keep_seconds, _CENTURY.total_seconds()))
+    old = connection.execute(_OLD_PARTITIONS, [keep]).fetchall()
     for schema, name in old:
         with connection.transaction():
             # Workers queue up behind this lock, so it must not wait long behind a slow reader.
             connection.execute("SET LOCAL lock_timeout = '2s'", prepare=False)
             connection.execute(SQL("DROP TABLE {}.{}").format(SQL(schema), Identifier(name)))
-    # A repeat can come days after the first delivery, even if the month has just turned.
     forgotten = connection.execute(
-        "DELETE FROM racekit_received "
-        f"WHERE received_at < least(({_CUTOFF}) AT TIME ZONE 'UTC', now() - interval '30 days')",
-        [keep_months],
+        "DELETE FROM racekit_received WHERE received_at < now() - %s",
+        [max(keep, _IDS_KEPT_AT_LEAST)],
     )
     return [name for _, name in old], forgotten.rowcount
