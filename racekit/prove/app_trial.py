@@ -15,9 +15,10 @@ from racekit.findings import Moment
 from racekit.guard.project import Project
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
+from racekit.lab.messages import describe
 from racekit.lab.scheduling.scheduler import Abandoned, Actor, Scheduler
 from racekit.lab.scheduling.search import Chooser
-from racekit.lab.scheduling.steps import LOCAL, Footprint, Step
+from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint, Step
 from racekit.lab.scheduling.threads import on_new_thread
 from racekit.probes import stream, units
 from racekit.probes.links import Link, Statement
@@ -154,7 +155,13 @@ class AppTrial(stream.Listener):
                 player.job.uses.append(Use(player.sending, statement.sql, self._source_line()))
 
     def before_publish(self, publication: Publication) -> None:
-        if (player := _playing.get()) is None or publication.category != "job":
+        if publication.category != "job":
+            return
+        if (player := _playing.get()) is None:
+            self._obstacle = CannotProve(
+                f"{publication.job} was enqueued on a thread that racekit cannot steer. Have the "
+                "action call the code that the thread runs"
+            )
             return
         self._pause(player, f"enqueue {publication.job}", LOCAL)
         if not publication.stored_by and self.injector.strikes(faults.BROKER_DOWN, "broker"):
@@ -222,38 +229,41 @@ class AppTrial(stream.Listener):
 
         if not history.starts:
             self.jobs.append(history)
-        self._spawn(
-            history.id + "#2" * len(history.starts), job.job.rpartition(".")[2], work, history
-        )
+        name = history.id + "#2" * len(history.starts)
+        self._spawn(name, job.job.rpartition(".")[2], work, history)
 
     def _spawn(
         self, name: str, title: str, body: Callable[[], object], job: JobHistory | None = None
     ) -> None:
-        def live() -> None:
-            _playing.set(player)
-            try:
-                start = self._tell(
-                    player, "starts", EventKind.START, job_id=job.id if job else None
-                )
-                if job:
-                    job.starts.append(start)
-                run_to_end(body)
-                self._tell(player, "ends", EventKind.FINISH)
-            except (Crashed, CannotProve, Abandoned):
-                pass
-            except BaseException as error:
-                self._tell(player, f"raises {error!r:.100}", EventKind.FINISH)
-                self.request_error = error if player.is_request else self.request_error
-            finally:
-                _playing.set(None)
-                self._leave(player)
-
-        actor = Actor(name, title if job else "the request", live, Step(name, f"start {title}"))
+        start = Step(name, f"start {title}")
+        actor = Actor(name, title if job else "the request", lambda: self._live(actor, body), start)
         namesakes = sum(other.title == title for other in self._players)
-        lane = f"{title} {namesakes + 1}" if namesakes else title
-        player = self._players[actor] = _Player(actor, lane, job)
+        self._players[actor] = _Player(
+            actor, f"{title} {namesakes + 1}" if namesakes else title, job
+        )
         self.actors.append(name)
         self.scheduler.spawn(actor)
+
+    def _live(self, actor: Actor, body: Callable[[], object]) -> None:
+        _playing.set(player := self._players[actor])
+        job = player.job
+        try:
+            start = self._tell(player, "starts", EventKind.START, job.id if job else None)
+            if job:
+                job.starts.append(start)
+            run_to_end(body)
+            self._tell(player, "ends", EventKind.FINISH)
+        except (Crashed, CannotProve, Abandoned):
+            pass
+        except BaseException as error:
+            self._tell(player, f"raises {describe(error):.100}", EventKind.FINISH)
+            self.request_error = error if player.is_request else self.request_error
+        finally:
+            _playing.set(None)
+            if job and not job.uses:
+                # It may have read where no probe sees, as through the bare driver or a service.
+                self.scheduler.widen(Footprint(reads=EVERYTHING))
+            self._leave(player)
 
     def _leave(self, player: _Player) -> None:
         for link, backend in player.backends.items():

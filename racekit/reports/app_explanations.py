@@ -24,8 +24,9 @@ def what_happened(verdict: Verdict) -> str:
 
 def unexplained(verdict: Verdict) -> str:
     return (
-        "In one order the check fails, yet no job used the database before its commit. Look for "
-        f"jobs that get in each other's way. It failed with: {verdict.failed_check}"
+        f"In one order the check fails ({verdict.failed_check}), yet no job was seen to run too "
+        "soon. Look for jobs that get in each other's way. Under a fault, the check must also "
+        "hold for a request that failed."
     )
 
 

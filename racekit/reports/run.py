@@ -170,7 +170,8 @@ def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None
     console.print()
     for label, site in sites(verdict).items():
         console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
-    console.print()
+    if sites(verdict):
+        console.print()
     console.print(Text("Fix: ", "bold") + plain(fix(report, verdict)))
     if better := command_to_try(report, verdict):
         console.print(Text("Try it: ", "bold") + plain(better), soft_wrap=True)

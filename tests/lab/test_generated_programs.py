@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-from hypothesis import HealthCheck, event, given, reject, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
 from racekit import Change, Row, Scenario, Sent
@@ -108,33 +108,38 @@ def bench(server):
         yield experiment.bench
 
 
-@settings(quick, max_examples=150)
-@given(
-    requests(),
-    jobs,
-    st.sampled_from(list(STRATEGIES)),
-    st.sampled_from(["none", *FAULTS]),
-    st.integers(0, 2**32).map(random.Random),
-)
-def test_the_checker_agrees_with_the_lab(bench, tmp_path_factory, ops, job, strategy, fault, rng):
-    program.request, program.job = ops, job
-    narrator = Narrator("generated")
-    conditions = Conditions(STRATEGIES[strategy], timeout=30)
-    injector = Injector([FAULTS[fault]], lambda *_: rng.random() < 0.5)
-    trial = Trial(bench, conditions, injector, lambda r, _: rng.choice(list(r)), narrator)
-    try:
-        trial.run()
-    except (NotApplicable, Deadlock):
-        reject()
-    trace = tmp_path_factory.mktemp("trace") / "trace.jsonl"
-    trace.write_text("".join(f"{line.to_json()}\n" for line in narrator.events))
+def test_the_checker_agrees_with_the_lab(bench, tmp_path):
+    by_the_lab = {}
 
-    lab = {(r.id, r.kind, r.effect_lost) for r in trial.ledger.records if r.kind}
-    findings = analyze([trace]).findings
-    assert {(f.job_id, f.kind, f.effect_lost) for f in findings} == lab, trace.read_text()
+    @settings(quick, max_examples=150)
+    @given(
+        requests(),
+        jobs,
+        st.sampled_from(list(STRATEGIES)),
+        st.sampled_from(["none", *FAULTS]),
+        st.integers(0, 2**32).map(random.Random),
+    )
+    def run(ops, job, strategy, fault, rng):
+        program.request, program.job = ops, job
+        trace = tmp_path / f"{len(by_the_lab)}-{strategy}-{fault}.jsonl"
+        narrator = Narrator(trace.stem)
+        conditions = Conditions(STRATEGIES[strategy], timeout=30)
+        injector = Injector([FAULTS[fault]], lambda *_: rng.random() < 0.5)
+        trial = Trial(bench, conditions, injector, lambda r, _: rng.choice(list(r)), narrator)
+        try:
+            trial.run()
+        except (NotApplicable, Deadlock):
+            reject()
+        trace.write_text("".join(f"{line.to_json()}\n" for line in narrator.events))
+        by_the_lab[trace] = {(r.id, r.kind, r.effect_lost) for r in trial.ledger.records if r.kind}
+
+    run()
+    # All at once, since starting the checker costs far more than one trace does.
+    findings = analyze([tmp_path]).findings
     assert all(finding.certainty == "proven" for finding in findings)
-    for _, kind, _ in lab:
-        event(kind)
+    for trace, expected in by_the_lab.items():
+        own = (f for f in findings if f.evidence[0].file == str(trace))
+        assert {(f.job_id, f.kind, f.effect_lost) for f in own} == expected, trace.read_text()
 
 
 @settings(quick, max_examples=25)

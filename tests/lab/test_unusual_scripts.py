@@ -101,6 +101,11 @@ def test_tables_that_would_not_be_reset_are_refused(shop):
         shop(setup="CREATE SCHEMA audit; CREATE TABLE audit.seen (id serial)")
 
 
+def test_a_pipeline_is_refused(shop):
+    with pytest.raises(ScriptError, match=r"shop.py:\d+: the lab cannot steer a pipeline"):
+        shop(request_that("with db.pipeline():", "    db.execute(PAY)")).explore(DIRECT)
+
+
 def test_keyword_arguments_to_enqueue_are_explained(shop):
     with pytest.raises(ScriptError, match="by position"):
         shop(request_that("db.execute(PAY)", "enqueue(work, key=1)")).explore(DIRECT)

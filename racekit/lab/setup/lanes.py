@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 import psycopg
@@ -10,6 +12,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 
 from racekit.events import Site
 from racekit.lab.isolation import Isolation
+from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
 from racekit.lab.setup.catalog import JOB_TABLE, Reach
 from racekit.lab.setup.watches import NOTICE_CODE
@@ -30,6 +33,7 @@ class Lane:
         self._isolation = isolation
         self._defaults = self._settings()
         connection.add_notice_handler(self._on_notice)
+        connection.pipeline = self._pipeline  # type: ignore[method-assign]
 
     @property
     def reusable(self) -> bool:
@@ -87,6 +91,12 @@ class Lane:
         if result.status != ExecStatus.COMMAND_OK:
             statement.error = psycopg.errors.error_from_result(result)
         self.link.after(statement)
+
+    def _pipeline(self) -> AbstractContextManager[psycopg.Pipeline]:
+        # In psycopg 3.2, executemany opens one this way, and is still a single step.
+        if sys._getframe(1).f_globals.get("__package__") != "psycopg":
+            raise ScriptError("the lab cannot steer a pipeline: send the statements one by one.")
+        return Connection.pipeline(self.connection)
 
     def _settings(self) -> tuple[object, ...]:
         c = self.connection

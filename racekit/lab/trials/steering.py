@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from racekit.events import EventKind
-from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.setup.catalog import Reach
 from racekit.lab.trials import players
@@ -23,11 +22,9 @@ class Steering(Listener):
         # A BEGIN that psycopg sends by itself belongs to the statement that needed it.
         if player is None or player.statement is not None or not statement.commands:
             return
-        trial, lane, verb = player.trial, player.lane, statement.commands[0].verb
+        trial, verb = player.trial, statement.commands[0].verb
         if player.dead:
             trial.risk_crash(player)
-        if lane.connection._pipeline and lane.connection._pipeline._lock is lane.connection.lock:
-            raise ScriptError("the lab cannot steer a pipeline: send the statements one by one.")
         reach = trial.bench.reach(statement.sql)
         self._note_writes(player)
         if player.rollbacks and not player.enqueuing and not player.record:

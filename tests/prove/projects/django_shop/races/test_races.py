@@ -1,8 +1,10 @@
+import threading
 from pathlib import Path
 
+import psycopg
 import pytest
 from django.core import mail
-from django.db import transaction
+from django.db import connection, transaction
 
 import racekit
 from racekit.guard.project import Project
@@ -118,6 +120,34 @@ def test_a_deferring_client_is_safe(race, order, monkeypatch, eager):
     monkeypatch.setattr(jobs.app, "send_task", jobs.app.send_task)
     racekit.defer_enqueues(jobs.app)
     assert race(lambda: services.pay(order, "silent_skip"), one_mail) == 1
+
+
+@jobs.app.task
+def reads_behind_djangos_back():
+    with psycopg.connect(**connection.get_connection_params()) as db:
+        if db.execute("SELECT status FROM shop_order").fetchone() == ("paid",):
+            mail.send_mail("Receipt", "", None, ["a@example.com"])
+
+
+def test_a_job_whose_reads_are_unseen_still_runs_before_the_commit(race, order):
+    @transaction.atomic
+    def pay():
+        Order.objects.filter(id=order.id).update(status="paid")
+        reads_behind_djangos_back.delay()
+
+    with pytest.raises(AssertionError, match="fails in this order"):
+        race(pay, one_mail)
+
+
+def test_an_enqueue_on_another_thread_is_no_pass(race, order):
+    def pay():
+        pay_safely(order)
+        thread = threading.Thread(target=jobs.silent_skip.delay, args=[order.id])
+        thread.start()
+        thread.join()
+
+    with pytest.raises(racekit.RacekitError, match="a thread that racekit cannot steer"):
+        race(pay, one_mail)
 
 
 def test_no_job_is_no_pass(race, order):
