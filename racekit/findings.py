@@ -64,6 +64,9 @@ class Moment:
     uncommitted: str | None = None
     """The state that this lane has written and only it can see."""
 
+    def as_json(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in ("lane", "text", "committed", "culprit")}
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:

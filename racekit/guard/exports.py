@@ -11,7 +11,7 @@ from urllib.parse import quote
 from racekit.findings import JSON_SCHEMA
 from racekit.guard import text
 from racekit.guard.project import Place
-from racekit.guard.results import Violation
+from racekit.guard.results import Proof, Violation
 from racekit.guard.summary import Summary
 
 _RULE = "enqueue-in-transaction"
@@ -29,7 +29,7 @@ def as_json(summary: Summary) -> dict[str, object]:
             "opened_at": _line(violation.opened_at),
             "tests": violation.tests,
             "effect_lost": violation.proof and violation.proof.effect_lost,
-            "proof": violation.proof and asdict(violation.proof),
+            "proof": violation.proof and _proof(violation.proof),
             "status": status,
             "reason": violation.allowed_because,
             "path": violation.path._asdict(),
@@ -65,6 +65,10 @@ def as_json(summary: Summary) -> dict[str, object]:
         "baseline_gone": [entry._asdict() | {"status": s} for entry, s in summary.gone.items()],
         "blind_spots": sorted(results.blind_spots),
     }
+
+
+def _proof(proof: Proof) -> dict[str, Any]:
+    return asdict(proof) | {"timeline": [moment.as_json() for moment in proof.timeline]}
 
 
 def as_sarif(summary: Summary) -> dict[str, object]:

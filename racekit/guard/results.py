@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from racekit.findings import Certainty, Kind
+from racekit.events import EventKind
+from racekit.findings import Certainty, Kind, Moment
 from racekit.guard.project import Place
 
 A_TEST = "a test"
@@ -42,12 +43,15 @@ class Proof:
     words: str
     kind: Kind | None = None
     effect_lost: bool | None = None
-    timeline: list[list[str]] = field(default_factory=list)
+    timeline: list[Moment] = field(default_factory=list)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Proof:
         outcome, kind = Outcome(plain["outcome"]), plain["kind"] and Kind(plain["kind"])
-        return cls(outcome, plain["words"], kind, plain["effect_lost"], plain["timeline"])
+        timeline = [
+            Moment(**step | {"kind": EventKind(step["kind"])}) for step in plain["timeline"]
+        ]
+        return cls(outcome, plain["words"], kind, plain["effect_lost"], timeline)
 
 
 @dataclass

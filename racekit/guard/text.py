@@ -42,8 +42,8 @@ def finding(violation: Violation, project: Project) -> str:
     if proof := violation.proof:
         lines.append(_wrapped(f"{'Proof' if proof.kind else 'Not proven'}: {proof.words}"))
         lines += [
-            f"    {'>>' if who == 'worker' else '':2} {who:8} {what}"
-            for who, what in proof.timeline
+            f"    {'>>' if moment.culprit else '':2} {moment.lane:8} {moment.text}"
+            for moment in proof.timeline
         ]
     lines += ["  Fix:", textwrap.indent(violation.fix, "    ")]
     lines.append(_wrapped(f"What that leaves open: {violation.leaves_open}"))

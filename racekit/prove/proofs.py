@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from racekit.findings import Certainty, Kind
+from racekit.events import EventKind
+from racekit.findings import Certainty, Kind, Moment
 from racekit.guard.guard import Guard
 from racekit.guard.results import Outcome, Proof, Violation
 from racekit.prove import comparison
@@ -79,10 +80,12 @@ def _early(
     before = f"{reads[0]} and {comparison.what_it_did(early, late, unsteady)}"
     after = f"{reads[1]} and {comparison.what_it_did(late, early, unsteady)}"
     timeline = [
-        ["request", f"opens a transaction at {violation.opened_at}"],
-        ["request", f"enqueues {violation.path.job} at {violation.site}"],
-        ["worker", before],
-        ["request", f"commits {', '.join(violation.tables)}"],
+        Moment("request", EventKind.BEGIN, f"opens a transaction at {violation.opened_at}"),
+        Moment(
+            "request", EventKind.PUBLISHED, f"enqueues {violation.path.job} at {violation.site}"
+        ),
+        Moment("worker", EventKind.START, before, culprit=True),
+        Moment("request", EventKind.COMMIT, f"commits {', '.join(violation.tables)}"),
     ]
     # What it would have done once it had the lock was not seen.
     # Nor is what it does to files or a search index.

@@ -10,6 +10,7 @@ from tests.logs.histories import analyze_files, verdicts
 SAMPLE = (Path(__file__).with_name("samples") / "causal_plain/trace.log").read_text().splitlines()
 WRITE, ENQUEUE, START, SAW_OLD, SKIP, COMMIT = SAMPLE
 SAW_NEW = SAW_OLD.replace("pending", "paid")
+SAW_NONE = SAW_OLD.replace("pending", "missing")
 SENT = "receipt_job sent order=4821"
 ROLLBACK = "checkout rolled back order=4821"
 EARLY = [("early", "proven", True)]
@@ -42,6 +43,14 @@ HISTORIES = {
             "signup committed user=7",
         ],
         [("early", "proven", True)],
+    ),
+    "missing row, written with a status": (
+        [WRITE, ENQUEUE, START, SAW_NONE, SKIP, COMMIT],
+        EARLY,
+    ),
+    "row deleted later": (
+        [WRITE, COMMIT, ENQUEUE, START, SAW_NONE],
+        [],
     ),
     "after commit": ([WRITE, COMMIT, ENQUEUE, START, SAW_NEW, SENT], []),
     "commit logged late": ([WRITE, f"{ENQUEUE} transaction=none", START, SAW_NEW, COMMIT], []),

@@ -55,6 +55,9 @@ WITH looks AS (
             WHEN NOT has_value THEN NULL
             WHEN list_contains(need.states, run.state) THEN false
             WHEN run.exact THEN NOT (need.states = ['present'] AND run.state <> 'missing')
+            -- The application says so itself, and its line for the write may not tell an insert.
+            WHEN run.state = 'missing' AND run.kind = 'observed' AND run.stamp <= run.commit_until
+                THEN true
             -- A row that is only updated was there all along: not finding it is no race.
             WHEN run.state = 'missing' THEN if(need.inserted, true, NULL)
             WHEN need.inserted THEN false

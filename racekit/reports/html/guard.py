@@ -4,22 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from racekit.events import EventKind
-from racekit.findings import Kind, Moment
 from racekit.guard import text
 from racekit.guard.project import Project
-from racekit.guard.results import Proof, Violation
+from racekit.guard.results import Violation
 from racekit.guard.summary import Summary
-from racekit.reports.html.markup import Content, Markup, labelled, tag
+from racekit.reports.html.markup import Content, labelled, tag
 from racekit.reports.html.page import Tone, banner, page
 from racekit.reports.html.source import excerpt
 from racekit.reports.html.timeline import timeline
-
-_REQUEST_VERBS = {
-    "opens": EventKind.BEGIN,
-    "enqueues": EventKind.PUBLISHED,
-    "commits": EventKind.COMMIT,
-}
 
 
 def as_html(summary: Summary) -> str:
@@ -75,22 +67,12 @@ def _finding(violation: Violation, project: Project) -> Iterator[Content]:
     if proof := violation.proof:
         yield labelled("Proof" if proof.kind else "Not proven", proof.words)
         if proof.timeline:
-            yield _proof_timeline(proof)
+            yield timeline(proof.timeline, proof.kind)
     yield tag("h3", "Fix"), tag("pre", violation.fix)
     yield labelled("What that leaves open", violation.leaves_open)
     if violation.tests:
         tests = tag("ul", (tag("li", tag("code", test)) for test in violation.tests))
         yield tag("details", tag("summary", f"Tests that reach it: {len(violation.tests)}"), tests)
-
-
-def _proof_timeline(proof: Proof) -> Markup:
-    moments = [
-        Moment(who, EventKind.START, what, culprit=True)
-        if who == "worker"
-        else Moment(who, _REQUEST_VERBS.get(what.partition(" ")[0]), what)
-        for who, what in proof.timeline
-    ]
-    return timeline(moments, Kind.EARLY)
 
 
 def _list(title: str, entries: Sequence[Content]) -> Content:
