@@ -67,7 +67,7 @@ def as_json(summary: Summary) -> dict[str, object]:
     }
 
 
-def _proof(proof: Proof) -> dict[str, Any]:
+def _proof(proof: Proof) -> dict[str, object]:
     return asdict(proof) | {"timeline": [moment.as_json() for moment in proof.timeline]}
 
 
