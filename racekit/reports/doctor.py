@@ -21,7 +21,7 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
 
 def show(diagnosis: Diagnosis) -> None:
     terminal = console()
-    terminal.print(plain(diagnosis.subject, "bold"))
+    terminal.print(plain(diagnosis.subject, "bold"), soft_wrap=True)
     checks = Table(box=None, show_header=False, pad_edge=False)
     for check in diagnosis.checks:
         checks.add_row(Text(check.status, _STYLES[check.status]), check.name, plain(check.finding))

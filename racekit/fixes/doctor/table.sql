@@ -5,10 +5,13 @@ SELECT
     (CASE WHEN reltuples >= 0 THEN reltuples ELSE pg_stat_get_live_tuples(c.oid) END)::float AS rows,
     pg_stat_get_dead_tuples(c.oid) AS dead,
     pg_stat_get_tuples_inserted(c.oid) AS inserted,
+    pg_stat_get_tuples_deleted(c.oid) AS deleted,
     -- A HOT update's old version is cleared by later reads of its page, with no vacuum.
     pg_stat_get_tuples_updated(c.oid) - pg_stat_get_tuples_hot_updated(c.oid)
         + pg_stat_get_tuples_deleted(c.oid) AS killed,
     coalesce(pg_relation_size(c.oid), 0) AS bytes,
+    -- Only PostgreSQL 18 and later have this column.
+    least(coalesce((to_jsonb(c) ->> 'relallfrozen')::float, 0) / greatest(relpages, 1), 1) AS frozen,
     (SELECT count(*) FROM pg_index WHERE indrelid = c.oid) AS indexes,
     (SELECT sum(avg_width) FROM pg_stats
      WHERE (schemaname, tablename) = (nspname, relname) AND NOT inherited)::float AS width,

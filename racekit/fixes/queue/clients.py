@@ -93,7 +93,7 @@ def explaining(messages: Mapping[str, str]) -> Iterator[None]:
     except Exception as error:
         # Django and SQLAlchemy raise their own errors from the driver's.
         for each in error, error.__cause__:
-            state = getattr(each, "sqlstate", None) or getattr(each, "pgcode", None)
+            state = getattr(each, "sqlstate", "") or getattr(each, "pgcode", "")
             if state in messages:
                 raise RacekitError(messages[state]) from error
         raise
