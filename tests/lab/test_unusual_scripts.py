@@ -101,6 +101,18 @@ def test_tables_that_would_not_be_reset_are_refused(shop):
         shop(setup="CREATE SCHEMA audit; CREATE TABLE audit.seen (id serial)")
 
 
+def test_a_databases_own_time_limits_do_not_end_a_paused_actor(shop):
+    experiment = shop()
+    limits = "statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"
+    for limit in limits:
+        alter = f"ALTER DATABASE {experiment.bench.scratch.name} SET {limit} = '1min'"
+        experiment.bench.observer.execute(alter)
+    lane = experiment.bench.borrow("worker")
+    assert {lane.connection.execute(f"SHOW {limit}").fetchone() for limit in limits} == {("0",)}
+    lane.connection.rollback()
+    experiment.bench.give_back(lane)
+
+
 def test_a_pipeline_is_refused(shop):
     with pytest.raises(ScriptError, match=r"shop.py:\d+: the lab cannot steer a pipeline"):
         shop(request_that("with db.pipeline():", "    db.execute(PAY)")).explore(DIRECT)

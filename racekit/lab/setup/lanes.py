@@ -33,7 +33,7 @@ class Lane:
         self._isolation = isolation
         self._defaults = self._settings()
         connection.add_notice_handler(self._on_notice)
-        connection.pipeline = self._pipeline  # type: ignore[method-assign]
+        connection.pipeline = self._pipeline  # type: ignore[method-assign, assignment]
 
     @property
     def reusable(self) -> bool:
