@@ -30,7 +30,7 @@ PATIENCE_SECONDS = 120
 TABLES = "CREATE TABLE orders (n int PRIMARY KEY); CREATE TABLE effects (role text, n int)"
 SERVING = """
     SELECT application_name FROM pg_stat_activity
-    WHERE query ~ 'racekit_(claim|jobs|complete)|effects|COMMIT'
+    WHERE query ~ 'BEGIN|racekit_jobs|effects|COMMIT'
 """
 
 
@@ -98,7 +98,7 @@ class _Run:
             self._crew.kill_and_replace(self._chance.choice(self._crew.pids(role)))
             return
         if how == "crash":
-            # A worker that has never connected takes a missing server for a wrong DSN, and exits.
+            # A worker that has not started takes a missing server for a wrong DSN, and exits.
             self._wait_for_crew()
         roles = ("work", "relay") if how == "crash" else (role,)
         for each in roles:

@@ -46,10 +46,18 @@ def _worker_command(as_handlers: Callable[[Any], Any]) -> Callable[..., None]:
     def command(
         target: Annotated[str, Argument(metavar="MODULE:NAME", show_default=False)],
         dsn: Dsn = None,
-        queue: Annotated[str, Option(metavar="NAME", help="Take jobs from this one.")] = "default",
-        batch_size: Annotated[int, Option(min=1, max=100_000, help="Jobs a transaction.")] = 1,
-        max_failures: Annotated[int, Option(min=1, help="Dead-letter a job at this many.")] = 25,
-        until_empty: Annotated[bool, Option("--until-empty", help="Stop if none is due.")] = False,
+        queue: Annotated[
+            str, Option(metavar="NAME", help="The queue to take jobs from.")
+        ] = "default",
+        batch_size: Annotated[
+            int, Option(min=1, max=100_000, help="Jobs in each transaction.")
+        ] = 1,
+        max_failures: Annotated[
+            int, Option(min=1, help="Dead-letter a job that has raised this often.")
+        ] = 25,
+        until_empty: Annotated[
+            bool, Option("--until-empty", help="Stop when no job is due.")
+        ] = False,
     ) -> None:
         import logging
 

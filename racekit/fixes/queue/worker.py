@@ -89,6 +89,7 @@ class Worker:
         connection.prepare_threshold = None
         schema.require(connection)
         connection.execute(_TRY_CLAIM)
+        self._has_started = True
         ((installation, backend),) = connection.execute(
             "SELECT installation, pg_backend_pid() FROM racekit_schema"
         )
@@ -96,7 +97,6 @@ class Worker:
         if backend == connection.info.backend_pid:
             connection.add_notify_handler(self._on_notify)
             connection.execute("LISTEN racekit_jobs")
-        self._has_started = True
         return Batch(connection, self._policy, installation)
 
     def _serve(
