@@ -11,8 +11,7 @@ import typer
 from typer import Option
 
 from racekit.cli.database import connected
-from racekit.cli.lengths import seconds_of
-from racekit.cli.options import AsJson, Dsn, print_json
+from racekit.cli.options import AsJson, Dsn, print_json, seconds_of
 from racekit.errors import RacekitError
 
 Jobs = list[str] | None

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 
 from typer import CallbackParam, Option
 
+from racekit.durations import parse_duration
+from racekit.errors import RacekitError
 from racekit.lab.isolation import Isolation
 from racekit.output import check_destination
 
@@ -23,6 +25,12 @@ def output_file(description: str, *suffixes: str) -> Any:
         return path
 
     return Option(metavar="FILE", callback=checked, readable=False, help=description)
+
+
+def seconds_of(option: str, text: str) -> float:
+    if (seconds := parse_duration(text)) is None:
+        raise RacekitError(f"{option} needs a number and a unit: 90s, 15m, 12h, 30d, 2w or 1y.")
+    return seconds
 
 
 def print_json(document: Mapping[str, object]) -> None:

@@ -11,8 +11,7 @@ import typer
 from typer import Argument, Option
 
 from racekit.cli.database import connected
-from racekit.cli.lengths import seconds_of
-from racekit.cli.options import AsJson, Dsn, print_json
+from racekit.cli.options import AsJson, Dsn, print_json, seconds_of
 from racekit.errors import RacekitError
 from racekit.findings import JSON_SCHEMA
 

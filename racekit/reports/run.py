@@ -87,10 +87,7 @@ def as_json(report: RunReport) -> dict[str, object]:
             if witness.verdict.kind
         ],
         "inconclusive": doubts_about(report),
-        "timeline": [
-            {"lane": m.lane, "text": m.text, "committed": m.committed, "culprit": m.culprit}
-            for m in (story.moments if story else ())
-        ],
+        "timeline": [moment.as_json() for moment in (story.moments if story else ())],
     }
 
 

@@ -1,0 +1,343 @@
+"""Runs every command and every piece of code in the manual. Each test is named after its page."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+from psycopg.conninfo import conninfo_to_dict
+
+from tests.manual.following import PAGES, PROJECT, name_of_test, runnable
+
+SAMPLES = PROJECT / "tests" / "logs" / "samples"
+NEW_ORDER = """
+import pytest
+from django.core import mail
+from django.db import transaction
+
+from shop.models import Order, Receipt
+from shop.tasks import send_receipt
+
+@pytest.fixture
+def order(transactional_db):
+    return Order.objects.create(id=1, email="buyer@example.com")
+"""
+
+
+@pytest.fixture
+def shop(manual, server):
+    """The Django example, as the reader's own application."""
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    shutil.copytree(PROJECT / "examples" / "django_celery", manual.folder, dirs_exist_ok=True)
+    shutil.rmtree(manual.folder / "tests")
+
+
+@pytest.fixture
+def rails_logs(manual):
+    shutil.copytree(SAMPLES / "rails_debug_text", manual.folder / "all")
+    (manual.folder / "log").mkdir()
+    for name in "production.log", "sidekiq.log":
+        shutil.copy(manual.folder / "all" / name, manual.folder / "log")
+
+
+def verdicts(manual, *arguments):
+    manual.type(f"racekit analyze --json {shlex.join(arguments)} > found.json", 1)
+    findings = json.loads((manual.folder / "found.json").read_text())["findings"]
+    return [(finding["kind"], finding["certainty"]) for finding in findings]
+
+
+def test_every_page_with_code_has_a_test():
+    tested = {*globals(), "test_tutorial"}
+    assert [
+        page.name for page in PAGES if runnable(page) and name_of_test(page) not in tested
+    ] == []
+
+
+def test_readme(manual):
+    """The tests are what one of its commands runs, so it is CI's script that types them."""
+    commands = {line.partition("#")[0].strip() for line in manual.block("make demo").splitlines()}
+    assert commands <= set((PROJECT / ".ci" / "run").read_text().splitlines())
+
+
+def test_run(manual, server):
+    (output,) = manual.follow("racekit run", 1)
+    assert ">>" in output
+
+
+def test_scenarios(manual, server):
+    _, output = manual.follow("racekit new", 0, 1)
+    assert "early" in output
+    manual.write("application.py", manual.block("def start"))
+    assert "send_receipt" in manual.type("racekit run application.py", 1)
+
+
+def test_matrix(manual, server):
+    manual.follow("racekit matrix", 0, instead={"matrix": "matrix --markdown table.md"})
+    published = PROJECT / "reports" / "matrix.md"
+    assert (manual.folder / "table.md").read_text() == published.read_text()
+
+    manual.type("racekit new mine.py")
+    manual.write("mine.py", (manual.folder / "mine.py").read_text(), manual.block("class Waits"))
+    assert "early" in manual.type("racekit matrix mine.py --strategy waits --fault none")
+
+    (output,) = manual.follow("--search", 1)
+    assert "duplicate" in output
+
+
+def test_postgres(manual, scratch):
+    manual.environment["DSN"] = scratch.conninfo
+    (output,) = manual.follow("--dsn", 1)
+    assert conninfo_to_dict(scratch.conninfo)["host"] in "".join(output.split())
+
+
+def test_guard(manual, shop):
+    manual.write(
+        "pyproject.toml",
+        (manual.folder / "pyproject.toml").read_text(),
+        manual.block("[tool.racekit]"),
+    )
+    manual.write("shop/jobs.py", "def enqueue(name): ...")
+    checkout = """
+from shop import jobs
+
+def checkout(order):
+    order.save()
+    jobs.enqueue("send_alert")
+"""
+    manual.write(
+        "tests/test_alert.py",
+        NEW_ORDER,
+        checkout,
+        """
+def test_alert(order):
+    with transaction.atomic():
+        checkout(order)
+""",
+    )
+    manual.write(
+        "tests/test_contract.py",
+        NEW_ORDER,
+        """
+def checkout(order):
+    order.save()
+    transaction.on_commit(lambda: send_receipt.delay(order.id))
+""",
+        manual.block("enqueued_jobs.assert_none"),
+    )
+    # Into a folder of its own, so that the tests' environment stays as it is.
+    instead = {"/path/to/racekit": f"--target .installed {shlex.quote(str(PROJECT))}"}
+    _, output = manual.follow("pip install", 0, 0, instead=instead)
+    assert "2 passed" in output
+    assert "0 findings, 1 allowed" in output
+
+
+def test_prove(manual, shop):
+    regression, worker = manual.block("def test_receipt_is_sent"), manual.block("real_worker(")
+    manual.write("tests/test_race.py", NEW_ORDER, regression)
+    manual.write(
+        "tests/test_worker.py", NEW_ORDER, "pytestmark = pytest.mark.usefixtures('order')", worker
+    )
+    manual.write(
+        "tests/test_pay.py",
+        NEW_ORDER,
+        """
+def test_pay(order, client):
+    client.post("/orders/1/pay")
+""",
+    )
+    manual.environment["PYTEST_ADDOPTS"] = "--racekit-mode report"
+    (output,) = manual.follow("--racekit-prove", 1)
+    assert "1 failed, 2 passed" in output
+    assert "FAILED tests/test_race.py" in output
+    assert "The check fails in this order" in output
+    assert "early, effect lost: shop.tasks.send_receipt" in output
+
+
+def test_after_commit(manual):
+    before = """
+from unittest.mock import Mock
+send_receipt = Mock()
+"""
+    connect = """
+import sqlalchemy
+connection = sqlalchemy.create_engine("sqlite://").connect()
+"""
+    after = """
+with connection.begin_nested():
+    connection.exec_driver_sql("CREATE TABLE orders (id int)")
+    schedule_receipt(7)
+    print(send_receipt.delay.mock_calls)
+print(send_receipt.delay.mock_calls)
+"""
+    hook, wrapper = manual.block("racekit.install()"), manual.block("ignore_transaction")
+    assert manual.python(before, hook, connect, wrapper, after) == "[]\n[call(7)]\n"
+
+
+def test_queue(manual, shop, scratch):
+    manual.environment |= dict.fromkeys(["DSN", "DATABASE_URL"], scratch.conninfo)
+    manual.environment["CELERY_BROKER_URL"] = "memory://"
+    manual.write("shop/jobs.py", manual.block("def checkout"))
+    checkout = """
+import os, psycopg, shop.jobs
+with psycopg.connect(os.environ["DSN"]) as db:
+    shop.jobs.checkout(db, 7)
+"""
+    until_empty = {'"$DSN"\n': '"$DSN" --until-empty\n'}
+    with scratch.connect(autocommit=True) as db:
+        db.execute("CREATE TABLE orders (id int, status text); CREATE TABLE receipts (id int)")
+        install, work = manual.block("racekit queue install").splitlines()
+        manual.type(install)
+        manual.python(checkout)
+        manual.type(f"{work} --until-empty")
+        assert db.execute("TABLE receipts").fetchall() == [(7,)]
+
+        manual.python(checkout)
+        manual.follow("racekit queue relay", 0, instead=until_empty)
+        assert db.execute("SELECT count(*) FROM racekit_history").fetchone() == (2,)
+
+    before = """
+import django
+from shop.celery import app
+django.setup()
+from django.core.management import call_command
+from django.db import transaction
+from racekit import queue
+from shop.models import Order, Receipt
+call_command("migrate", run_syncdb=True, verbosity=0)
+"""
+    deliver_twice = """
+order = Order.objects.create()
+for _ in range(2):
+    send_receipt.apply([order.id], task_id="one message", throw=True)
+print(Receipt.objects.count())
+"""
+    assert manual.python(before, manual.block("first_delivery"), deliver_twice) == "1\n"
+
+
+def test_doctor(manual, scratch):
+    from procrastinate.schema import SchemaManager
+
+    manual.environment["DSN"] = scratch.conninfo
+    with scratch.connect() as db:
+        db.execute(SchemaManager.get_schema())
+    briefly = {"procrastinate_jobs": "procrastinate_jobs --watch 100ms"}
+    projected, measured = manual.follow("racekit doctor", 1, 1, instead=briefly)
+    assert "send_receipt" in projected
+    assert "Autovacuum is off" in measured, "as it is in a throwaway cluster"
+
+
+def test_recorder(manual):
+    in_request, *in_job = manual.block("racekit.observe(").splitlines()
+    application = f"""
+import sqlite3
+from types import SimpleNamespace
+
+import dramatiq
+from dramatiq.brokers.stub import StubBroker
+
+broker = StubBroker()
+
+@dramatiq.actor(broker=broker)
+def send_receipt(order_id):
+    order = SimpleNamespace(status="pending")
+    {"; ".join(line.partition("#")[0] for line in in_job)}
+
+worker = dramatiq.Worker(broker, worker_timeout=10)
+worker.start()
+order = SimpleNamespace(id=7)
+with sqlite3.connect(":memory:") as db:
+    db.execute("CREATE TABLE orders (status)")
+    db.execute("INSERT INTO orders VALUES ('paid')")
+    {in_request}
+    send_receipt.send(order.id)
+    broker.join("default")
+worker.stop()
+"""
+    manual.write("shop.log", manual.python(manual.block("racekit.record("), application))
+    assert verdicts(manual, "shop.log") == [("early", "proven")]
+
+
+def test_analyze(manual, rails_logs):
+    shutil.copy(manual.folder / "log" / "sidekiq.log", manual.folder)
+    compose = {"docker compose logs -t": "sed 's/^/web-1  | /' log/production.log log/sidekiq.log"}
+    for output in manual.follow("racekit analyze log/", 1, 1, 1, instead=compose):
+        assert "SendReceiptJob" in output
+    assert "early,proven" in (manual.folder / "affected.csv").read_text()
+
+
+def test_rails_logs(manual, rails_logs):
+    (output,) = manual.follow("racekit analyze", 1)
+    assert "SendReceiptJob" in output
+
+
+def test_python_logs(manual):
+    shutil.copytree(SAMPLES / "pg_min_duration", manual.folder, dirs_exist_ok=True)
+    (output,) = manual.follow("racekit analyze", 1)
+    assert "likely" in output
+
+
+def test_app_logs(manual):
+    records = manual.block("order_updated")
+    manual.write("stock.jsonl", records)
+    assert verdicts(manual, "stock.jsonl") == [("early", "proven")]
+
+    own_names = {
+        '"event"': '"what"',
+        '"order_id": 7': '"order": {"ref": 7}',
+        "receipt_enqueued": "Q_PUSH",
+        "checkout_committed": "DB_OK",
+    }
+    for usual, own in own_names.items():
+        records = records.replace(usual, own)
+    manual.write("own.jsonl", records)
+    manual.write("mapping.toml", manual.block("[fields]"))
+    assert verdicts(manual, "own.jsonl", "--mapping", "mapping.toml") == [("early", "proven")]
+
+
+def test_formats(manual, server):
+    manual.type("racekit run checkout --trace trace.jsonl", 1)
+    shown = json.loads(manual.block('"racekit": 1'))
+    events = map(json.loads, (manual.folder / "trace.jsonl").read_text().splitlines())
+    written = next(event for event in events if event["event"] == "write")
+    assert shown.items() <= (written | {"process": shown["process"]}).items()
+
+    manual.write("plain.log", manual.block("welcome_job enqueued"))
+    assert verdicts(manual, "plain.log") == [("early", "proven")]
+
+
+def test_architecture(manual):
+    """Extends a copy of the package, which `python` then finds first."""
+    package = shutil.copytree(PROJECT / "racekit", manual.folder / "racekit")
+
+    def list_in(module, *lines):
+        with (package / module).open("a") as file:
+            print(*lines, sep="\n", file=file)
+
+    manual.write("postbox.py", "class Client:\n    def send(self, job, *args): ...")
+    manual.write("racekit/probes/queues/postbox.py", manual.block("def attach"))
+    list_in("probes/queues/__init__.py", f"QUEUES += ({manual.block('Probe(')},)")
+    checkout = """
+import sqlite3, postbox, racekit
+with racekit.no_enqueue_in_transaction(), sqlite3.connect(":memory:") as db:
+    db.execute("CREATE TABLE orders (status)")
+    db.execute("INSERT INTO orders VALUES ('paid')")
+    postbox.Client().send("send_receipt", 7)
+"""
+    manual.write("checkout.py", checkout)
+    assert "latent: send_receipt" in manual.type("python checkout.py", 1)
+
+    manual.write("racekit/logs/readers/audit.py", manual.block("class AuditReader"))
+    list_in(
+        "logs/readers/__init__.py", "from .audit import AuditReader", "READERS += (AuditReader,)"
+    )
+    manual.write(
+        "audit.log",
+        "AUDIT|begin|request-1|||",
+        "AUDIT|write|request-1||order=7|status=paid",
+        "AUDIT|published|request-1|job-9|order=7|",
+        "AUDIT|start|worker|job-9||",
+        "AUDIT|observed|worker|job-9|order=7|status=pending",
+        "AUDIT|commit|request-1|||\n",
+    )
+    assert "early (proven)" in manual.type("python -m racekit analyze audit.log", 1)

@@ -1,0 +1,115 @@
+"""Follows the tutorial in each example, and checks its promises."""
+
+import csv
+import json
+import shutil
+from collections import Counter
+from typing import NamedTuple
+
+import pytest
+
+from tests.manual.following import PROJECT, Manual
+
+pytestmark = [
+    pytest.mark.xdist_group("tutorial"),
+    pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed"),
+]
+
+
+class Step(NamedTuple):
+    output: str
+    findings: dict[str, dict]
+
+
+class Tutorial(NamedTuple):
+    manual: Manual
+    plain: str
+    detected: str
+    proved: Step
+    raced: str
+    fixed: Step
+    fixed_races: str
+    before: str
+    after: str
+
+
+@pytest.fixture(scope="module", params=["django_celery", "fastapi_dramatiq"])
+def tutorial(request, server, tmp_path_factory):
+    """`server` is here to skip where there is no PostgreSQL."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    shutil.copytree(PROJECT / "examples", folder / "examples")
+    manual = Manual(PROJECT / "docs" / "tutorial.md", folder)
+    with_json = {"--racekit-prove": "--racekit-prove --racekit-json found.json"}
+
+    def proved(output):
+        findings = json.loads((manual.folder / "found.json").read_text())["findings"]
+        return Step(output, {finding["job"].rpartition(".")[2]: finding for finding in findings})
+
+    _, plain = manual.follow("cd examples", 0, 0, instead={"django_celery": request.param})
+    (detected,) = manual.follow("pytest --racekit\n", 1)
+    buggy = proved(*manual.follow("pytest --racekit-prove", 1, instead=with_json))
+    (raced,) = manual.follow("SHOP_LOG=before.log", 1)
+    fixed, fixed_races = manual.follow("SHOP_FIXED=1", 0, 0, instead=with_json)
+    as_csv = {"before.log": "before.log --csv before.csv"}
+    before, after = manual.follow("racekit analyze", 1, 0, instead=as_csv)
+    return Tutorial(
+        manual, plain, detected, buggy, raced, proved(fixed), fixed_races, before, after
+    )
+
+
+def test_every_command_was_typed(tutorial):
+    assert tutorial.manual.unused == []
+
+
+def test_passing_tests_fail_under_the_guard(tutorial):
+    assert " 4 passed" in tutorial.plain
+    assert " 4 failed" in tutorial.detected
+
+
+@pytest.mark.parametrize(
+    ("job", "before", "after"),
+    [
+        pytest.param("send_receipt", "status='pending'", "status='paid'", id="silent skip"),
+        pytest.param("reserve_stock", "found no row", "found one row", id="missing row"),
+        pytest.param("print_label", "with '1 Old Road'", "with '2 New Street'", id="stale copy"),
+    ],
+)
+def test_an_early_job_is_proven(tutorial, job, before, after):
+    finding = tutorial.proved.findings[job]
+    verdict = finding["kind"], finding["certainty"], finding["effect_lost"]
+    assert verdict == ("early", "proven", True)
+    early, late = finding["proof"]["words"].split("; after the commit")
+    assert before in early
+    assert after in late
+
+
+def test_a_job_that_carries_its_data_is_a_phantom(tutorial):
+    finding = tutorial.proved.findings["send_cancellation"]
+    assert (finding["kind"], finding["proof"]["outcome"]) == ("phantom", "phantom")
+
+
+def test_race_and_a_real_worker_both_lose_the_receipt(tutorial):
+    assert " 2 failed" in tutorial.raced
+    assert "AssertionError: no receipt was sent" in tutorial.raced
+    assert "50 of 50 receipts were lost" in tutorial.raced
+
+
+def test_the_log_shows_the_lost_receipts(tutorial):
+    rows = csv.DictReader((tutorial.manual.folder / "before.csv").read_text().splitlines())
+    kinds = Counter((row["kind"], row["certainty"], row["effect_lost"]) for row in rows)
+    # The job that `race` ran early is in the log too.
+    assert kinds["early", "proven", "true"] == 51
+
+
+def test_the_fix_passes_every_test_and_the_log_confirms_it(tutorial):
+    assert " 4 passed" in tutorial.fixed.output
+    assert tutorial.fixed.findings == {}
+    assert " 2 passed" in tutorial.fixed_races
+    assert "Nothing found in 52 jobs." in tutorial.after
+
+
+@pytest.mark.parametrize("tutorial", ["django_celery"], indirect=True)
+def test_the_quoted_output_is_real(tutorial):
+    tutorial.manual.quotes("latent: shop.tasks", tutorial.detected)
+    tutorial.manual.quotes("50 of 50", tutorial.raced)
+    tutorial.manual.quotes("effect lost", tutorial.before)
