@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from racekit.errors import RacekitError
     from racekit.fixes.auto_defer import defer_enqueues, enqueue_now
     from racekit.fixes.deferral import aafter_commit, after_commit
-    from racekit.fixes.hooks import RowChange, current_transaction, on_change
+    from racekit.fixes.model_hook import on_change
+    from racekit.fixes.row_hook import RowChange
     from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
+    from racekit.fixes.transaction_hook import current_transaction
     from racekit.guard.allowing import allow
     from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
     from racekit.lab.scenario import Change, Row, Scenario, Sent
@@ -45,7 +47,9 @@ __all__ = [
 _HOMES = {
     "errors": ("RacekitError",),
     "fixes.auto_defer": ("defer_enqueues", "enqueue_now"),
-    "fixes.hooks": ("RowChange", "current_transaction", "on_change"),
+    "fixes.model_hook": ("on_change",),
+    "fixes.row_hook": ("RowChange",),
+    "fixes.transaction_hook": ("current_transaction",),
     "fixes.deferral": ("aafter_commit", "after_commit"),
     "fixes.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
     "guard.allowing": ("allow",),

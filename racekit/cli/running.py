@@ -73,7 +73,7 @@ def _open_run(
 ) -> AbstractContextManager[Run]:
     if isinstance(script, scripts.Script):
         return open_scenario_run(script, plan, server)
-    from racekit.prove.app_run import open_app_run
+    from racekit.prove.app.run import open_app_run
 
     return open_app_run(script, plan, server)
 

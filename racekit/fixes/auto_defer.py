@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import sys
-import uuid
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from racekit.fixes import deferral, tracking
+from racekit.fixes.deferrable import LIBRARIES, Describe, Library, celery_call, function_call
 from racekit.fixes.publishers import publishes_when_called
 from racekit.probes.job_names import names_job
 from racekit.probes.queues import deferring
@@ -19,27 +18,6 @@ from racekit.probes.queues import deferring
 Client = TypeVar("Client")
 
 _at_once: ContextVar[bool] = ContextVar("racekit_enqueue_now", default=False)
-
-
-class _Enqueue(NamedTuple):
-    names: list[str]
-    publish: Callable[[], object]
-    early_result: object = None
-    is_retry: bool = False
-    """The worker has dropped the old message, and the failure usually brings a rollback."""
-
-
-Describe = Callable[..., _Enqueue]
-"""Takes the client, its real method, and a call's arguments."""
-
-
-class _Library(NamedTuple):
-    module: str
-    client_class: str
-    enqueues: dict[str, Describe]
-    runs_inline: str | None = None
-    """The method that runs a job, whose own enqueues wait for its own commit."""
-    retries: str | None = None
 
 
 def enqueue_now() -> AbstractContextManager[None]:
@@ -66,7 +44,7 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
     exempt = {immediate} if isinstance(immediate, str) else set(immediate)
     if not all(isinstance(name, str) for name in exempt):
         raise TypeError('immediate needs the jobs\' names, as in immediate=["shop.send_alert"]')
-    for library in _LIBRARIES:
+    for library in LIBRARIES:
         if isinstance(client, getattr(sys.modules.get(library.module), library.client_class, ())):
             _defer_client(client, library, exempt)
             return client
@@ -75,10 +53,10 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
             "defer_enqueues needs a Celery app, an RQ queue, a Dramatiq broker, a Huey or a "
             f"function, not {client!r:.60}"
         )
-    return functools.wraps(client)(_deferring(client, client, _function, exempt))  # type: ignore[return-value]
+    return functools.wraps(client)(_deferring(client, client, function_call, exempt))  # type: ignore[return-value]
 
 
-def _defer_client(client: Any, library: _Library, exempt: set[str]) -> None:
+def _defer_client(client: Any, library: Library, exempt: set[str]) -> None:
     for name, describe in library.enqueues.items():
         setattr(client, name, _deferring(client, _method(client, name), describe, exempt))
     for method, at_once in (library.runs_inline, False), (library.retries, True):
@@ -108,7 +86,7 @@ def _defer_eager_tasks(app: Any, exempt: set[str]) -> None:
         def run(name: str, *args: Any, **kwargs: Any) -> object:
             return real(*args, **kwargs)
 
-        return _deferring(app, run, _celery, exempt)(task.name, *args, **kwargs)
+        return _deferring(app, run, celery_call, exempt)(task.name, *args, **kwargs)
 
     base.apply_async = apply_async
 
@@ -143,81 +121,3 @@ def _deferring(
 
 def _is_among(job: str, names: set[str]) -> bool:
     return any(names_job(name, job) for name in names)
-
-
-def _frozen(value: Any) -> Any:
-    """The job gets its arguments as they are now, not as they are at the commit."""
-    with suppress(Exception):
-        return copy.deepcopy(value)
-    return value
-
-
-def _celery(
-    app: Any, real: Any, /, name: str, args: Any = None, kwargs: Any = None, *more: Any, **how: Any
-) -> _Enqueue:
-    if serializer := how.get("serializer"):
-        # After the commit, an argument that cannot be sent would leave the write with no job.
-        sys.modules["kombu.serialization"].dumps((args, kwargs), serializer)
-    how["task_id"] = how.get("task_id") or str(uuid.uuid4())
-    # A group lends its producer only for the length of the call.
-    how["producer"] = None
-    return _Enqueue(
-        [name],
-        functools.partial(real, name, _frozen(args), _frozen(kwargs), *more, **how),
-        (how.get("result_cls") or app.AsyncResult)(how["task_id"]),
-        is_retry=bool(how.get("retries") or how.get("replaced_task_nesting")),
-    )
-
-
-def _rq(queue: Any, real: Any, /, job: Any, *args: Any, **kwargs: Any) -> _Enqueue:
-    # Reading it serialises the arguments.
-    _ = job.data
-    return _Enqueue([job.func_name], functools.partial(real, job, *args, **kwargs), job)
-
-
-def _rq_many(queue: Any, real: Any, /, job_datas: Any, *args: Any, **kwargs: Any) -> _Enqueue:
-    jobs = [job._replace(args=_frozen(job.args), kwargs=_frozen(job.kwargs)) for job in job_datas]
-    names = [
-        job.func if isinstance(job.func, str) else f"{job.func.__module__}.{job.func.__name__}"
-        for job in jobs
-    ]
-    return _Enqueue(names, functools.partial(real, jobs, *args, **kwargs), [])
-
-
-def _dramatiq(broker: Any, real: Any, /, message: Any, **kwargs: Any) -> _Enqueue:
-    publish = functools.partial(real, _frozen(message), **kwargs)
-    return _Enqueue([message.actor_name], publish, message, bool(message.options.get("retries")))
-
-
-def _huey(huey: Any, real: Any, /, task: Any) -> _Enqueue:
-    api, publish = sys.modules["huey.api"], functools.partial(real, task)
-    if not isinstance(task, api.Task):
-        return _Enqueue([""], publish)
-    task.args, task.kwargs = _frozen(task.args), _frozen(task.kwargs)
-    results, step = [], task
-    while step is not None and huey.results:
-        results.append(api.Result(huey, step))
-        step = step.on_complete
-    handle = api.ResultGroup(results) if len(results) > 1 else next(iter(results), None)
-    return _Enqueue([f"{task.__module__}.{task.name}"], publish, handle)
-
-
-def _function(function: Any, real: Any, /, *args: Any, **kwargs: Any) -> _Enqueue:
-    job = next(iter((*args, *kwargs.values())), "")
-    name = job if isinstance(job, str) else getattr(job, "__name__", "")
-    return _Enqueue([name], functools.partial(real, *args, **kwargs))
-
-
-_RQ_ENQUEUES: dict[str, Describe] = {
-    "enqueue_job": _rq,
-    "schedule_job": _rq,
-    "enqueue_many": _rq_many,
-}
-_LIBRARIES = (
-    _Library("celery", "Celery", {"send_task": _celery}),
-    _Library("rq", "Queue", _RQ_ENQUEUES, runs_inline="run_job"),
-    _Library("dramatiq", "Broker", {"enqueue": _dramatiq}),
-    _Library(
-        "huey.api", "Huey", {"enqueue": _huey}, runs_inline="execute", retries="_requeue_task"
-    ),
-)

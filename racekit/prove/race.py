@@ -12,15 +12,15 @@ from racekit.lab.scheduling.problems import NotApplicable, Problem, TooManySched
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
 from racekit.lab.scheduling.tokens import Token
 from racekit.probes import context
-from racekit.prove.app_experiment import (
+from racekit.prove.app.experiment import (
     AppExperiment,
     Application,
     Callback,
     Checked,
     supported_fault,
 )
+from racekit.prove.app.stage import open_stage
 from racekit.prove.databases import CannotProve
-from racekit.prove.stage import open_stage
 
 
 class RaceFound(AssertionError):

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from racekit.fixes.queue import clients, schema
+from racekit.fixes import clients
+from racekit.fixes.queue import schema
 from racekit.fixes.queue.job import DEFAULT_QUEUE, require_name
 from racekit.probes.publications import Publication, publishing
 

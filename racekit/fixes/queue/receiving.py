@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from racekit.fixes.queue import clients, schema
+from racekit.fixes import clients
+from racekit.fixes.queue import schema
 
 # The lock that the INSERT takes anyway. The server refuses it outside a transaction.
 _REQUIRE_TRANSACTION = "LOCK racekit_received IN ROW EXCLUSIVE MODE"

@@ -10,7 +10,8 @@ from psycopg.pq import TransactionStatus
 from racekit.fixes import tracking
 from racekit.fixes.auto_defer import defer_enqueues
 from racekit.fixes.deferral import after_commit
-from racekit.fixes.hooks import RowChange, current_transaction
+from racekit.fixes.row_hook import RowChange
+from racekit.fixes.transaction_hook import current_transaction
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.strategies.base import Call, Strategy
 

@@ -10,8 +10,8 @@ import racekit
 from racekit.guard.project import Project
 from racekit.lab.faults import FAULTS
 from racekit.lab.tally import tally
-from racekit.prove.app_experiment import AppExperiment, Application
-from racekit.prove.stage import open_stage
+from racekit.prove.app.experiment import AppExperiment, Application
+from racekit.prove.app.stage import open_stage
 from shop import jobs, services
 from shop.models import Order, Receipt
 

@@ -19,9 +19,9 @@ from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import AppScript
 from racekit.lab.servers import Scratch, Server
 from racekit.lab.tally import tally
-from racekit.prove.app_experiment import AppExperiment, Application, supported_fault
+from racekit.prove.app.experiment import AppExperiment, Application, supported_fault
+from racekit.prove.app.stage import open_stage
 from racekit.prove.databases import CannotProve
-from racekit.prove.stage import open_stage
 
 _FOR_SCENARIOS_ONLY = ("strategy", "isolation", "pause", "search", "broker", "free", "trace")
 

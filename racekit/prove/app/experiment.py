@@ -19,11 +19,11 @@ from racekit.lab.messages import describe
 from racekit.lab.outcomes import Schedule, Story, Verdict, severity
 from racekit.lab.scheduling import tokens
 from racekit.lab.scheduling.search import Chooser, one_at_a_time
-from racekit.prove.app_trial import AppTrial
-from racekit.prove.app_verdicts import JobHistory
+from racekit.prove.app.stage import Stage
+from racekit.prove.app.trial import AppTrial
+from racekit.prove.app.verdicts import JobHistory
 from racekit.prove.bodies import run_to_end
 from racekit.prove.databases import CannotProve
-from racekit.prove.stage import Stage
 
 Callback = Callable[[], object]
 

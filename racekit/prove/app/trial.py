@@ -5,13 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 
-from racekit.events import EventKind, Site
-from racekit.findings import Moment
+from racekit.events import EventKind
 from racekit.guard.project import Project
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
@@ -25,39 +22,14 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
-from racekit.prove.app_verdicts import JobHistory, Use
+from racekit.prove.app.narrator import Narrator, shortened
+from racekit.prove.app.player import Player, playing
+from racekit.prove.app.stage import Stage
+from racekit.prove.app.verdicts import JobHistory, Use
 from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.databases import CannotProve
-from racekit.prove.stage import Stage
-
-
-@dataclass(eq=False)
-class _Player:
-    actor: Actor
-    lane: str
-    job: JobHistory | None
-    """None for the request."""
-    backends: dict[Link, int] = field(default_factory=dict)
-    has_committed: bool = False
-    dead: bool = False
-    children: list[JobHistory] = field(default_factory=list)
-    written: dict[Link, set[str | None]] = field(default_factory=dict)
-    """The tables of its uncommitted writes."""
-    opened_at: dict[Link, Site | None] = field(default_factory=dict)
-    sending: int = 0
-    """The moment of its latest statement."""
-    publishing: Publication | None = None
-    stored_in: Level | None = None
-    """Where a table queue inserted the job that is being published."""
-
-    @property
-    def is_request(self) -> bool:
-        return self.job is None
-
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
-_AFTER_TRANSACTION = (*_ENDINGS.values(), EventKind.CRASH, EventKind.FINISH)
-_playing: ContextVar[_Player | None] = ContextVar("racekit_app_player", default=None)
 
 
 class AppTrial(stream.Listener):
@@ -67,12 +39,13 @@ class AppTrial(stream.Listener):
         self.injector = injector
         self.actors: list[str] = []
         self.jobs: list[JobHistory] = []
-        self.moments: list[Moment] = []
+        self._narrator = Narrator(project)
+        self.moments = self._narrator.moments
         self.request_error: BaseException | None = None
         self.met_an_eager_job = False
-        self._stage, self._project = stage, project
-        self._players: dict[Actor, _Player] = {}
-        self._interrupted: tuple[_Player, int] | None = None
+        self._stage = stage
+        self._players: dict[Actor, Player] = {}
+        self._interrupted: tuple[Player, int] | None = None
         self._obstacle: CannotProve | None = None
         # A used thread would hand its thread-local session or connection to the next actor.
         self.scheduler = Scheduler(self, on_new_thread, choose, timeout)
@@ -96,32 +69,32 @@ class AppTrial(stream.Listener):
             raise self._obstacle
 
     def locate(self, frame: FrameType | None) -> str:
-        site = self._site(frame)
+        site = self._narrator.site(frame)
         return f" at {site}" if site else ""
 
     def on_blocked(self, actor: Actor, holders: list[Actor]) -> None:
-        self._tell(self._players[actor], f"waits for a lock that {holders[0].title} holds")
+        self._narrator.tell(self._players[actor], f"waits for a lock that {holders[0].title} holds")
 
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
-        if (player := _playing.get()) is None or not link.physical:
+        if (player := playing.get()) is None or not link.physical:
             return
         if kind is EventKind.BEGIN:
-            player.opened_at[link] = self._source_line()
+            player.opened_at[link] = self._narrator.source_line()
         elif kind is EventKind.COMMIT:
-            _note_commit(player, player.written.pop(link, set()))
+            player.note_commit(player.written.pop(link, set()))
         elif kind is EventKind.ROLLBACK:
             player.written.pop(link, None)
 
     def on_write(self, statement: Statement, table: str | None) -> None:
-        if (player := _playing.get()) is None or statement.link not in player.backends:
+        if (player := playing.get()) is None or statement.link not in player.backends:
             return
         if statement.link.transaction:
             player.written.setdefault(statement.link, set()).add(table)
         else:
-            _note_commit(player, {table})
+            player.note_commit({table})
 
     def before_statement(self, statement: Statement) -> None:
-        player, link = _playing.get(), statement.link
+        player, link = playing.get(), statement.link
         verbs = {command.verb for command in statement.commands}
         if player is None or not verbs or not link.physical or verbs <= {Verb.BEGIN}:
             return
@@ -139,25 +112,29 @@ class AppTrial(stream.Listener):
         self._pause(player, statement.commands[0].verb.name, footprint, cleanup=cleanup)
         if not cleanup or Verb.ROLLBACK in verbs:
             ending = _ENDINGS.get(statement.commands[0].verb)
-            player.sending = self._tell(player, _shortened(statement.sql), ending)
+            player.sending = self._narrator.tell(player, shortened(statement.sql), ending)
         exposed = Verb.COMMIT in verbs and player.is_request
         if exposed and self.injector.strikes(faults.ROLLBACK, player.actor.name):
-            self._tell(player, "its connection is lost, so the commit fails", EventKind.CRASH)
+            self._narrator.tell(
+                player, "its connection is lost, so the commit fails", EventKind.CRASH
+            )
             self._stage.end_backend(player.backends[link])
 
     def after_statement(self, statement: Statement) -> None:
-        if (player := _playing.get()) and statement.link in player.backends:
+        if (player := playing.get()) and statement.link in player.backends:
             self.scheduler.returned(player.actor, statement.error)
             verbs = {command.verb for command in statement.commands}
             at_once = Verb.WRITE in verbs and statement.link.transaction is None
             player.has_committed |= not statement.error and (at_once or Verb.COMMIT in verbs)
             if player.job and verbs & DATA_VERBS:
-                player.job.uses.append(Use(player.sending, statement.sql, self._source_line()))
+                player.job.uses.append(
+                    Use(player.sending, statement.sql, self._narrator.source_line())
+                )
 
     def before_publish(self, publication: Publication) -> None:
         if publication.category != "job":
             return
-        if (player := _playing.get()) is None:
+        if (player := playing.get()) is None:
             self._obstacle = CannotProve(
                 f"{publication.job} was enqueued on a thread that racekit cannot steer. Have the "
                 "action call the code that the thread runs"
@@ -165,7 +142,9 @@ class AppTrial(stream.Listener):
             return
         self._pause(player, f"enqueue {publication.job}", LOCAL)
         if not publication.stored_by and self.injector.strikes(faults.BROKER_DOWN, "broker"):
-            refusal = self._tell(player, f"the broker refuses {publication.job}", EventKind.CRASH)
+            refusal = self._narrator.tell(
+                player, f"the broker refuses {publication.job}", EventKind.CRASH
+            )
             self._interrupted = player, refusal
             raise BrokerDown("racekit made the broker refuse this job")
         player.publishing, player.stored_in = publication, None
@@ -173,21 +152,21 @@ class AppTrial(stream.Listener):
         publication.suppressed = publication.job in self._stage.eager_jobs
 
     def on_start(self, unit: units.Unit) -> None:
-        if unit.job and (player := _playing.get()) and player.publishing:
+        if unit.job and (player := playing.get()) and player.publishing:
             self._stage.eager_jobs.add(player.publishing.job)
             player.publishing, self.met_an_eager_job = None, True
 
     def on_postponed(self) -> None:
-        if player := _playing.get():
+        if player := playing.get():
             player.publishing = None
 
     def on_commit_hook(self, hook: object) -> None:
-        player = _playing.get()
+        player = playing.get()
         if player and player.publishing and not player.publishing.parts:
             player.publishing = None
 
     def after_publish(self, publication: Publication) -> None:
-        if (player := _playing.get()) is None or player.publishing is not publication:
+        if (player := playing.get()) is None or player.publishing is not publication:
             return
         player.publishing, level = None, player.stored_in
         for job in () if publication.error else publication.parts or [publication]:
@@ -202,10 +181,12 @@ class AppTrial(stream.Listener):
             else:
                 deliver()
 
-    def _note_enqueue(self, player: _Player, job: Publication) -> JobHistory:
+    def _note_enqueue(self, player: Player, job: Publication) -> JobHistory:
         job_id = f"{player.actor.name}.{len(player.children) + 1}"
-        moment = self._tell(player, f"enqueues {job.job}", EventKind.PUBLISHED, job_id=job_id)
-        history = JobHistory(job_id, job.job, moment, self._source_line())
+        moment = self._narrator.tell(
+            player, f"enqueues {job.job}", EventKind.PUBLISHED, job_id=job_id
+        )
+        history = JobHistory(job_id, job.job, moment, self._narrator.source_line())
         for link in player.written:
             if link.level:
                 history.uncommitted.append(link.level)
@@ -217,7 +198,7 @@ class AppTrial(stream.Listener):
         self, history: JobHistory, job: Publication, fresh: Callable[[], Callable[[], object]]
     ) -> None:
         def work() -> None:
-            player = _playing.get()
+            player = playing.get()
             assert player is not None
             try:
                 with running_job(job):
@@ -238,34 +219,34 @@ class AppTrial(stream.Listener):
         start = Step(name, f"start {title}")
         actor = Actor(name, title if job else "the request", lambda: self._live(actor, body), start)
         namesakes = sum(other.title == title for other in self._players)
-        self._players[actor] = _Player(
+        self._players[actor] = Player(
             actor, f"{title} {namesakes + 1}" if namesakes else title, job
         )
         self.actors.append(name)
         self.scheduler.spawn(actor)
 
     def _live(self, actor: Actor, body: Callable[[], object]) -> None:
-        _playing.set(player := self._players[actor])
+        playing.set(player := self._players[actor])
         job = player.job
         try:
-            start = self._tell(player, "starts", EventKind.START, job.id if job else None)
+            start = self._narrator.tell(player, "starts", EventKind.START, job.id if job else None)
             if job:
                 job.starts.append(start)
             run_to_end(body)
-            self._tell(player, "ends", EventKind.FINISH)
+            self._narrator.tell(player, "ends", EventKind.FINISH)
         except (Crashed, CannotProve, Abandoned):
             pass
         except BaseException as error:
-            self._tell(player, f"raises {describe(error):.100}", EventKind.FINISH)
+            self._narrator.tell(player, f"raises {describe(error):.100}", EventKind.FINISH)
             self.request_error = error if player.is_request else self.request_error
         finally:
-            _playing.set(None)
+            playing.set(None)
             if job and not job.uses:
                 # It may have read where no probe sees, as through the bare driver or a service.
                 self.scheduler.widen(Footprint(reads=EVERYTHING))
             self._leave(player)
 
-    def _leave(self, player: _Player) -> None:
+    def _leave(self, player: Player) -> None:
         for link, backend in player.backends.items():
             if (transaction := link.open_transaction()) and transaction.has_written:
                 self._stage.end_backend(backend)
@@ -277,7 +258,7 @@ class AppTrial(stream.Listener):
                 django.connections.close_all()
 
     def _pause(
-        self, player: _Player, label: str, footprint: Footprint, *, cleanup: bool = False
+        self, player: Player, label: str, footprint: Footprint, *, cleanup: bool = False
     ) -> None:
         if not cleanup:
             self._risk_crash(player)
@@ -287,40 +268,17 @@ class AppTrial(stream.Listener):
                 player.actor, Step(player.actor.name, label, footprint), cleanup=cleanup
             )
 
-    def _risk_crash(self, player: _Player) -> None:
+    def _risk_crash(self, player: Player) -> None:
         fault = faults.CRASH_AFTER_COMMIT if player.is_request else faults.WORKER_CRASH
         exposed = player.has_committed or not player.is_request
         if not player.dead and exposed and self.injector.strikes(fault, player.actor.name):
             player.dead = True
-            self._interrupted = player, self._tell(player, "its process dies", EventKind.CRASH)
+            self._interrupted = (
+                player,
+                self._narrator.tell(player, "its process dies", EventKind.CRASH),
+            )
         if player.dead:
             raise Crashed
-
-    def _tell(
-        self, player: _Player, text: str, kind: EventKind | None = None, job_id: str | None = None
-    ) -> int:
-        """Returns the moment's position."""
-        site = self._site(sys._getframe()) if _playing.get() else None
-        inside = kind not in _AFTER_TRANSACTION and any(
-            link.transaction for link in player.backends
-        )
-        self.moments.append(
-            Moment(player.lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
-        )
-        return len(self.moments) - 1
-
-    def _site(self, frame: FrameType | None) -> Site | None:
-        while frame and not self._project.owns(frame.f_code):
-            frame = frame.f_back
-        if frame is None:
-            return None
-        place = self._project.place_at(frame.f_code, frame.f_lineno)
-        return Site(place.file, place.line)
-
-    def _source_line(self) -> Site | None:
-        """With a full path, so that a report can quote it."""
-        site = self._site(sys._getframe())
-        return Site(str(self._project.root / site.file), site.line) if site else None
 
     @contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
@@ -332,18 +290,6 @@ class AppTrial(stream.Listener):
             raise
 
 
-def _note_commit(player: _Player, tables: set[str | None]) -> None:
-    for job in player.children if tables else ():
-        job.note_enqueuers_commit(tables)
-
-
 def _unless_undone(level: Level, deliver: Callable[[], None]) -> None:
     if not level.undone:
         deliver()
-
-
-def _shortened(sql: str) -> str:
-    text = " ".join(sql.replace('"', "").split())
-    _, found, rest = text.partition(" FROM ")
-    text = f"SELECT ... FROM {rest}" if found and text.startswith("SELECT") else text
-    return text if len(text) <= 70 else f"{text[:67]}..."

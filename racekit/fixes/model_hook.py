@@ -1,4 +1,4 @@
-"""Ways to say when, built on `after_commit`: by a transaction, a model's change or a row's."""
+"""`on_change`: a hook on one change of a Django or SQLAlchemy model."""
 
 from __future__ import annotations
 
@@ -7,35 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from racekit.errors import RacekitError
-from racekit.fixes import deferral, tracking
 from racekit.fixes.deferral import after_commit
-from racekit.fixes.queue import clients
 from racekit.probes import registry
 
 Callback = TypeVar("Callback", bound=Callable[[Any], object])
 
 _ANY: Any = object()
-
-
-class OpenTransaction:
-    """A block that is open. Hand it to code that should not need to know the connection."""
-
-    def __init__(self, using: object) -> None:
-        if (commit := deferral.coming_commit(using)) is None:
-            raise RacekitError("no transaction is open. Call this inside the transaction block.")
-        self._commit = commit
-
-    def after_commit(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
-        """Run `fn` if this block's work commits, whatever becomes of blocks inside it."""
-        if self._commit.has_passed:
-            raise RacekitError("this transaction has ended, so nothing can wait for its commit.")
-        self._commit.hold(deferral.bind(fn, args, kwargs))
-
-
-def current_transaction(using: object = None) -> OpenTransaction:
-    """The innermost open block, on `using` or in this thread or task."""
-    return OpenTransaction(using)
 
 
 def on_change(
@@ -118,66 +95,3 @@ def _on_sqlalchemy_change(model: Any, name: str, to: object, counts: Any, callba
     event.listen(getattr(model, name), "set", lambda *_: None, active_history=True, propagate=True)
     event.listen(model, "after_insert", partial(flushed, inserted=True), propagate=True)
     event.listen(model, "after_update", partial(flushed, inserted=False), propagate=True)
-
-
-class RowChange:
-    """A block, sync or async, inside a psycopg transaction. It locks the row at its start.
-
-    If `column` of that row has become `to` by its end, `call(key)` runs after the commit. Code
-    that has already loaded the row can pass the value as `was`, which saves the first query.
-    """
-
-    def __init__(
-        self,
-        using: Any,
-        table: str,
-        key: object,
-        column: str,
-        *,
-        to: object,
-        call: Callable[[Any], object],
-        was: object = _ANY,
-        key_column: str = "id",
-    ) -> None:
-        self._using, self._params = using, [to, key]
-        self._known = None if was is _ANY else [was == to]
-        self._callback = deferral.bind(call, [key], {})
-        self._query = (
-            f"SELECT {_quoted(column)} IS NOT DISTINCT FROM %s FROM "
-            f"{'.'.join(map(_quoted, table.split('.')))} WHERE {_quoted(key_column)} = %s "
-            "FOR NO KEY UPDATE"
-        )
-
-    def __enter__(self) -> None:
-        tracking.link_of(self._using)
-        self._begin(*self._known or [clients.value(self._using, self._query, self._params)])
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        if self._may_have_changed(error_type):
-            self._end(clients.value(self._using, self._query, self._params))
-
-    async def __aenter__(self) -> None:
-        tracking.link_of(self._using)
-        self._begin(*self._known or [await clients.avalue(self._using, self._query, self._params)])
-
-    async def __aexit__(self, error_type: object, *_: object) -> None:
-        if self._may_have_changed(error_type):
-            self._end(await clients.avalue(self._using, self._query, self._params))
-
-    def _begin(self, already: object) -> None:
-        if (commit := deferral.coming_commit(self._using)) is None:
-            raise RacekitError("RowChange must be inside a transaction.")
-        self._already, self._commit = bool(already), commit
-
-    def _may_have_changed(self, error_type: object) -> bool:
-        if error_type is None and self._commit.has_passed:
-            raise RacekitError("the transaction ended inside RowChange. Commit after its block.")
-        return error_type is None and not self._already
-
-    def _end(self, reached: object) -> None:
-        if reached:
-            deferral.defer(self._callback, self._using)
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""').replace("%", "%%") + '"'

@@ -1,0 +1,52 @@
+"""Writes a trial down as a timeline, with the application's line for each step."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+from racekit.events import EventKind, Site
+from racekit.findings import Moment
+from racekit.guard.project import Project
+from racekit.prove.app.player import Player, playing
+
+_AFTER_TRANSACTION = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH, EventKind.FINISH)
+
+
+class Narrator:
+    def __init__(self, project: Project) -> None:
+        self.moments: list[Moment] = []
+        self._project = project
+
+    def tell(
+        self, player: Player, text: str, kind: EventKind | None = None, job_id: str | None = None
+    ) -> int:
+        """Returns the moment's position."""
+        site = self.site(sys._getframe()) if playing.get() else None
+        inside = kind not in _AFTER_TRANSACTION and any(
+            link.transaction for link in player.backends
+        )
+        self.moments.append(
+            Moment(player.lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
+        )
+        return len(self.moments) - 1
+
+    def site(self, frame: FrameType | None) -> Site | None:
+        while frame and not self._project.owns(frame.f_code):
+            frame = frame.f_back
+        if frame is None:
+            return None
+        place = self._project.place_at(frame.f_code, frame.f_lineno)
+        return Site(place.file, place.line)
+
+    def source_line(self) -> Site | None:
+        """With a full path, so that a report can quote it."""
+        site = self.site(sys._getframe())
+        return Site(str(self._project.root / site.file), site.line) if site else None
+
+
+def shortened(sql: str) -> str:
+    text = " ".join(sql.replace('"', "").split())
+    _, found, rest = text.partition(" FROM ")
+    text = f"SELECT ... FROM {rest}" if found and text.startswith("SELECT") else text
+    return text if len(text) <= 70 else f"{text[:67]}..."
