@@ -19,6 +19,7 @@ from racekit.cli.options import (
     Postgres,
     ServerDsn,
     Timeout,
+    names_in,
     output_file,
     print_json,
 )
@@ -58,11 +59,11 @@ def matrix(
 
     cells: list[Cell] = []
     level = isolation or Isolation.READ_COMMITTED
-    columns = [faults.fault_named(name) for name in dict.fromkeys(fault or faults.FAULTS)]
+    columns = faults.faults_named(names_in(fault) or faults.FAULTS)
     # Whatever a script prints must stay out of the JSON.
     with redirect_stdout(sys.stderr):
         loaded = map(scripts.load, dict.fromkeys(scenarios or ["checkout"]))
-        tables = [(script, strategies_named(strategy or (), script)) for script in loaded]
+        tables = [(script, strategies_named(names_in(strategy), script)) for script in loaded]
         with (
             open_server(dsn, Source(postgres) if postgres else None) as server,
             open_broker(broker) as opened,

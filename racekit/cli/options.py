@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import CallbackParam, Option
+from typer import BadParameter, CallbackParam, Option
 
 from racekit.durations import parse_duration
 from racekit.errors import RacekitError
@@ -25,6 +25,19 @@ def output_file(description: str, *suffixes: str) -> Any:
         return path
 
     return Option(metavar="FILE", callback=checked, readable=False, help=description)
+
+
+def names_in(values: list[str] | None) -> list[str]:
+    """Of an option that may be repeated, or be given a list with commas."""
+    return [name.strip() for value in values or () for name in value.split(",")]
+
+
+def _step_limit(value: object) -> float:
+    """A bare number is seconds, as it is in `race(timeout=...)`."""
+    seconds = parse_duration(str(value)) or parse_duration(f"{value}s")
+    if not seconds or seconds > 86_400:
+        raise BadParameter("write a duration above 0 and up to a day, as in 30s.")
+    return seconds
 
 
 def seconds_of(option: str, text: str) -> float:
@@ -59,5 +72,6 @@ BrokerUrl = Annotated[
 ]
 MaxSchedules = Annotated[int, Option(metavar="N", min=1, help="Stop after this many orders.")]
 Timeout = Annotated[
-    float, Option(metavar="SECONDS", min=0.01, help="A step that takes longer is a hang.")
+    float,
+    Option(metavar="DURATION", parser=_step_limit, help="A step that takes longer is a hang."),
 ]

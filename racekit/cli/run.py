@@ -17,19 +17,22 @@ from racekit.cli.options import (
     Postgres,
     ServerDsn,
     Timeout,
+    names_in,
     output_file,
 )
 from racekit.findings import Kind
 
 
 def run(
-    scenario: Annotated[str, Argument(help="A bundled scenario's name, or a script's path.")],
+    scenario: Annotated[
+        str, Argument(metavar="SCENARIO", help="A bundled scenario's name, or a script's path.")
+    ],
     strategy: Annotated[
         str | None, Option(metavar="NAME", help="How the job is enqueued.  [default: direct]")
     ] = None,
     fault: Annotated[
-        str | None,
-        Option(metavar="NAME", help="What else goes wrong. With --search: A,B or all."),
+        list[str] | None,
+        Option(metavar="NAME", help="What else goes wrong. With --search: several, or all."),
     ] = None,
     isolation: Level = None,
     replay: Annotated[str | None, Option(metavar="TOKEN", help="Repeat one schedule.")] = None,
@@ -46,7 +49,7 @@ def run(
     search: Annotated[
         bool, Option("--search", help="Sample several requests and faults, and shrink a failure.")
     ] = False,
-    seed: Annotated[int, Option(help="For --search.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="For --search.")] = 0,
     samples: Annotated[int, Option(metavar="N", min=1, help="For --search.")] = 300,
     expect: Annotated[
         Kind | None, Option(case_sensitive=False, help="Exit 0 only if this kind is found.")
@@ -71,7 +74,7 @@ def run(
 
     plan = Plan(
         strategy=strategy,
-        fault=fault,
+        fault=",".join(names_in(fault)) or None,
         isolation=isolation,
         replay=None if replay is None else Token.parse(replay),
         pause=Holds(pause or ()),

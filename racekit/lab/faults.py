@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from racekit.lab.messages import unknown
@@ -65,6 +66,13 @@ def fault_named(name: str) -> Fault:
     if name not in FAULTS:
         raise unknown("fault", name, FAULTS)
     return FAULTS[name]
+
+
+def faults_named(names: Iterable[str]) -> list[Fault]:
+    """`all` stands for every one but `none`."""
+    every = [fault for fault in FAULTS.values() if fault is not NONE]
+    chosen = (every if name == "all" else [fault_named(name)] for name in names)
+    return list(dict.fromkeys(chain.from_iterable(chosen)))
 
 
 class Injector:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from racekit.errors import RacekitError
 from racekit.findings import Kind
-from racekit.lab.faults import FAULTS, NONE, Fault, fault_named
+from racekit.lab.faults import NONE, Fault, faults_named
 from racekit.lab.holds import Holds
 from racekit.lab.scheduling.tokens import Token
 
@@ -63,10 +63,7 @@ class Plan:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        names = self.setting("fault") or NONE.name
-        if names == "all":
-            return [fault for fault in FAULTS.values() if fault is not NONE]
-        return list(dict.fromkeys(fault_named(name.strip()) for name in names.split(",")))
+        return faults_named((self.setting("fault") or NONE.name).split(","))
 
     def setting(self, name: Literal["strategy", "fault", "isolation"]) -> str | None:
         """As it was typed, or as the token has it."""

@@ -57,3 +57,10 @@ def test_every_option_has_help():
 )
 def test_a_duration_is_read_or_refused(text, seconds):
     assert parse_duration(text) == seconds
+
+
+def test_run_and_matrix_take_the_same_spellings(racekit):
+    options = ["--fault", "none,rollback", "--fault", "broker-down", "--timeout", "2m", "--json"]
+    cells = racekit("matrix", "--strategy", "direct", *options).json["cells"]
+    assert [cell["fault"] for cell in cells] == ["none", "rollback", "broker-down"]
+    assert "several faults at once need --search" in racekit("run", "checkout", *options).words

@@ -23,17 +23,26 @@ def fates(experiment, strategy, fault, *, reduce):
     return seen, outcome.schedules
 
 
-@pytest.mark.parametrize("name", bundled())
-def test_the_reduced_search_finds_all_that_the_full_one_does(experiment, name):
+CELLS = [
+    (name, strategy, fault)
+    for name in bundled()
+    for strategy, fault in [
+        ("direct", "none"),
+        ("direct", "rollback"),
+        ("after-commit", "none"),
+        # With three jobs, these have too many orders to try them all.
+        *([("retry", "none"), ("row-lock", "savepoint-rollback")] if name != "bulk-import" else []),
+    ]
+]
+
+
+@pytest.mark.parametrize(("name", "strategy", "fault"), CELLS)
+def test_the_reduced_search_finds_all_that_the_full_one_does(experiment, name, strategy, fault):
     scenario = experiment(name)
-    cells = [("direct", "none"), ("direct", "rollback"), ("after-commit", "none")]
-    if name != "bulk-import":
-        cells += [("retry", "none"), ("row-lock", "savepoint-rollback")]
-    for strategy, fault in cells:
-        reduced, fewer = fates(scenario, strategy, fault, reduce=True)
-        full, more = fates(scenario, strategy, fault, reduce=False)
-        assert reduced == full
-        assert fewer < more or strategy == "after-commit"
+    reduced, fewer = fates(scenario, strategy, fault, reduce=True)
+    full, more = fates(scenario, strategy, fault, reduce=False)
+    assert reduced == full
+    assert fewer < more or strategy == "after-commit"
 
 
 def test_independent_jobs_cost_one_order_for_each_outcome(experiment):
