@@ -36,6 +36,7 @@ def no_enqueue_in_transaction() -> Iterator[Results]:
         if not active:
             stack.enter_context(guard.attached())
             stack.enter_context(activated(guard))
+        guard.require_every_enqueue_seen()
         with guard.diverting(results), guard.watching("test"):
             yield results
     if unsafe := results.unallowed:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from racekit.errors import RacekitError
 from racekit.guard import advice, explain, rule
 from racekit.guard import settings as settings_module
 from racekit.guard.allowing import Allowance
@@ -18,6 +19,7 @@ from racekit.guard.project import Project
 from racekit.guard.results import Results, Violation
 from racekit.guard.watcher import Watcher
 from racekit.probes import outside, registry, stream, units
+from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.mocks import MOCKS
 from racekit.probes.named import named_function
 from racekit.probes.patches import Function, Patches
@@ -33,6 +35,8 @@ class Guard:
         self.watcher.on_journal.append(self._judge)
         self.watcher.on_sighting.append(self._count)
         self.test_allowances: list[Allowance] = []
+        self.stored_too_early: list[str] = []
+        """Why an enqueue could go unseen, for each method that was bound before `attached`."""
         self._results = Results()
         self._lock = threading.RLock()
         self._probes = [
@@ -52,6 +56,7 @@ class Guard:
         with ExitStack() as stack:
             stack.enter_context(stream.listening(self.watcher))
             stack.enter_context(registry.probing(self._probes))
+            self.stored_too_early = rebind_early_methods()
             patches = Patches()
             stack.callback(patches.undo)
             # unittest runs these within the test, but what they open wraps it as a fixture's does.
@@ -102,7 +107,12 @@ class Guard:
         return results
 
     def problems(self) -> set[str]:
-        return {probe.problem for probe in self._probes if probe.problem}
+        return {*self.stored_too_early, *(probe.problem for probe in self._probes if probe.problem)}
+
+    def require_every_enqueue_seen(self) -> None:
+        """For an assertion, which has no summary in which to list what was not observed."""
+        if self.stored_too_early:
+            raise RacekitError(f"{self.stored_too_early[0]}.")
 
     def violation_of(self, sighting: Sighting, journal: Journal) -> Violation | None:
         if (breach := rule.judge(sighting, journal, self.project)) is None:

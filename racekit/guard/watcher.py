@@ -80,7 +80,7 @@ class Watcher(Listener):
     def on_write(self, statement: Statement, table: str | None) -> None:
         publication = publications.in_progress()
         # The row that a mail backend stores may be the one that its job will look for.
-        if (journal := self.journal()) is None or (publication and publication.category != "mail"):
+        if (journal := self.journal()) is None or (publication and publication.category == "job"):
             return
         link = statement.link
         levels = [link.transaction.level] if link.transaction else []

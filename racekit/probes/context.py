@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -84,17 +84,18 @@ def adopt(child: Any) -> None:
     weak_parent = ref(parent)
 
     def hand_back(child: Any) -> None:
-        for transaction in _used_for(child):
+        for transaction in getattr(child, "_racekit_transactions", ()):
             # A task that is still running may have taken it over.
             user, parent = transaction.task, weak_parent()
-            if parent and user and user.done():
+            if parent and user and user.done() and not transaction.ended:
                 _add(_used_for(parent), transaction)
 
     if child.done():
         hand_back(child)
     else:
         # As the first callback, it runs before the one that wakes the parent.
-        child.add_done_callback(hand_back)
+        # A copy of the parent's context would keep its values alive for as long as the child.
+        child.add_done_callback(hand_back, context=Context())
 
 
 def _used_for(task: Any) -> list[Transaction]:

@@ -66,8 +66,8 @@ def publishing(publication: Publication) -> Iterator[Publication]:
     if outer := _in_progress.get():
         if publication.category == "job":
             outer.parts.append(publication)
-        # A job that a mail backend enqueues is the same job whether or not mail is watched.
-        if (outer.category, publication.category) != ("mail", "job"):
+        # A job from a mail backend or a response hook is the same whether or not those are watched.
+        if outer.category == "job" or publication.category != "job":
             yield publication
             return
     for listener in stream.listeners:

@@ -55,7 +55,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.fixture
 def no_enqueue_in_transaction(request: pytest.FixtureRequest) -> None:
     """Fail this test if it publishes a job inside a transaction that writes."""
-    _watching(request.config).strict = True
+    _seeing_every_enqueue(request.config).strict = True
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def enqueued_jobs(request: pytest.FixtureRequest) -> Iterator[EnqueuedJobs]:
     """The jobs that this test publishes, with assertions about when."""
     from racekit.testing.enqueued import EnqueuedJobs
 
-    with EnqueuedJobs(_watching(request.config).guard) as jobs:
+    with EnqueuedJobs(_seeing_every_enqueue(request.config).guard) as jobs:
         yield jobs
 
 
@@ -84,7 +84,7 @@ def real_worker(request: pytest.FixtureRequest) -> Iterator[Callable[..., RealWo
 
     from racekit.prove.real_worker import real_worker
 
-    _watching(request.config)
+    _seeing_every_enqueue(request.config)
     with ExitStack() as stack:
 
         def start(
@@ -136,3 +136,9 @@ def _watching(config: pytest.Config) -> Watching:
     from racekit.testing.watching import Watching
 
     return Watching.of(config)
+
+
+def _seeing_every_enqueue(config: pytest.Config) -> Watching:
+    watching = _watching(config)
+    watching.guard.require_every_enqueue_seen()
+    return watching

@@ -322,6 +322,87 @@ def test_the_fixtures_work_without_the_flag(project, scratch):
     assert "1 failed, 6 passed" in done.words, done.stdout
 
 
+STORED_EARLY = """
+    import functools, huey, shop
+
+    queue = huey.MemoryHuey()
+    job = queue.task(name="job")(lambda: None)
+    push = queue.enqueue
+
+    class Client:
+        shared = queue.enqueue
+
+        def __init__(self):
+            self.own = queue.enqueue
+
+    def closing_over(method):
+        return lambda task: method(task)
+
+    client, table = Client(), {"push": queue.enqueue}
+    curried, closure = functools.partial(queue.enqueue), closing_over(queue.enqueue)
+    Client.shared  # Python caches this lookup.
+
+    def test_each_is_seen(enqueued_jobs):
+        for send in (push, Client.shared, client.own, table["push"], curried, closure):
+            send(job.s())
+        assert len(enqueued_jobs) == len(queue) == 6
+"""
+
+
+def test_the_fixtures_see_methods_that_were_bound_at_import(project):
+    project.append("test_shop.py", STORED_EARLY)
+    done = project.pytest()
+    assert "3 passed" in done.words, done.stdout
+
+
+def test_a_method_out_of_reach_stops_only_the_tests_that_rely_on_seeing_it(project):
+    project.append("test_shop.py", STORED_EARLY)
+    project.append(
+        "test_shop.py",
+        """
+        hidden = (queue.enqueue,)
+
+        def test_strict(no_enqueue_in_transaction):
+            pass
+
+        def test_block():
+            with racekit.no_enqueue_in_transaction():
+                pass
+        """,
+    )
+    done = project.pytest()
+    assert "1 failed, 2 passed, 2 errors" in done.words, done.stdout
+    assert "Huey.enqueue was stored before racekit could watch it" in done.words
+
+
+def test_sql_huey_commits_with_the_database_that_it_was_given(project):
+    pytest.importorskip("peewee")
+    project.append(
+        "test_table.py",
+        """
+        from unittest import mock
+        import peewee, pytest
+        from huey.contrib.sql_huey import SqlHuey
+
+        @pytest.mark.parametrize("mode", ["real", "immediate", "mocked"])
+        @pytest.mark.parametrize("place", ["own", "other"])
+        def test_order(tmp_path, place, mode):
+            databases = {n: peewee.SqliteDatabase(tmp_path / n) for n in ("own", "other")}
+            queue = SqlHuey(database=databases[place], immediate=mode == "immediate")
+            job, db = queue.task()(print), databases["own"]
+            db.execute_sql("CREATE TABLE orders (id int)")
+            wraps = None if mode == "mocked" else queue.enqueue
+            with mock.patch.object(queue, "enqueue", wraps=wraps), db.atomic():
+                db.execute_sql("INSERT INTO orders VALUES (1)")
+                job(1)
+                job.schedule((2,), delay=1)
+        """,
+    )
+    done = project.pytest("--racekit", "test_table.py")
+    assert "3 failed, 3 passed" in done.words, done.stdout
+    assert done.words.count("FAILED test_table.py::test_order[other-") == 3
+
+
 def test_any_code_can_use_the_context_manager(project):
     code = "import racekit\nwith racekit.no_enqueue_in_transaction():\n import shop; shop.{}()"
     assert project.python("-c", code.format("careful")).returncode == 0

@@ -11,6 +11,7 @@ import threading
 import urllib.request
 from contextlib import contextmanager
 from email.message import EmailMessage
+from unittest import mock
 
 import httpx
 import pytest
@@ -20,6 +21,7 @@ from starlette.testclient import TestClient
 
 from racekit.probes import registry, stream
 from racekit.probes.outside import HTTP, MAIL
+from racekit.probes.publications import Publication, publishing
 
 
 class Sent(stream.Listener):
@@ -95,6 +97,22 @@ def test_faked_transports_are_seen(sent, monkeypatch):
     transport = httpx.MockTransport(lambda _: httpx.Response(204))
     httpx.Client(transport=transport).put("http://pay.invalid/charge")
     assert [job for _, _, job in sent] == ["POST pay.invalid", "PUT pay.invalid"]
+
+
+def test_a_mock_is_not_taken_for_the_application(sent):
+    transport = mock.Mock(**{"handle_request.return_value": httpx.Response(204)})
+    httpx.Client(transport=transport).put("http://pay.invalid/charge")
+    assert sent == [("http", "httpx", "PUT pay.invalid")]
+
+
+def test_a_job_from_a_response_hook_is_not_hidden_by_its_request(sent):
+    def enqueue(response, **_):
+        with publishing(Publication("queue", "audit")):
+            pass
+
+    with serving(Web) as port:
+        requests.post(f"http://127.0.0.1:{port}/", hooks={"response": enqueue})
+    assert sent == [("job", "queue", "audit"), ("http", "requests", "POST 127.0.0.1")]
 
 
 def test_calls_into_the_application_are_not_outgoing(sent):

@@ -26,6 +26,6 @@ def attach(patches: Patches) -> None:
             captured = set(map(id, callbacks))
             for hook in link_of(connections[using]).hooks:
                 if id(hook.callback) in captured:
-                    hook.captured, hook.ran = True, execute
+                    hook.captured, hook.ran = True, hook.ran or execute
 
     patches.set(TestCase, "captureOnCommitCallbacks", classmethod(capture))

@@ -20,10 +20,19 @@ def attach(patches: Patches, loop_class: type = asyncio.BaseEventLoop) -> None:
 
 def _adopt_task(original: Function) -> Function:
     def create_task(*args: Any, **kwargs: Any) -> Any:
-        adopt(task := original(*args, **kwargs))
-        return task
+        # In a local, an eager task that has failed would form a cycle with its traceback.
+        return _adopted(original(*args, **kwargs))
 
     return create_task
+
+
+def _adopted(task: Any) -> Any:
+    # In debug mode, a task tells which line created it.
+    created_at = getattr(task, "_source_traceback", None)
+    if created_at and created_at[-1].filename == __file__:
+        del created_at[-1]
+    adopt(task)
+    return task
 
 
 def _shares_memory(executor: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from contextlib import AbstractContextManager
 
 from racekit.probes.publications import Publication, in_progress, publishing
@@ -21,4 +22,5 @@ def requesting(library: str, method: object, host: str) -> AbstractContextManage
 
 def is_in_process(transport: object) -> bool:
     """Test clients keep the ASGI or WSGI application that they call as `app`."""
-    return hasattr(transport, "app")
+    # A mock makes up any attribute that it is asked for.
+    return inspect.getattr_static(transport, "app", None) is not None

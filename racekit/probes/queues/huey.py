@@ -14,7 +14,7 @@ from huey.api import Huey, Task, TaskWrapper
 
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication
-from racekit.probes.queues import meanings
+from racekit.probes.queues import meanings, tables
 from racekit.probes.queues.announcing import attempted, observe, running
 from racekit.probes.queues.batches import Batch
 from racekit.probes.queues.meanings import Builder, Enqueue
@@ -46,7 +46,7 @@ def attach(patches: Patches) -> None:
 
 def _call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Publication:
     kind = wrapper.task_class
-    return Publication(
+    publication = Publication(
         LIBRARY,
         f"{kind.__module__}.{kind.__name__}",
         args,
@@ -56,6 +56,23 @@ def _call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Publication:
         client=wrapper.huey,
         delayed=bool(kwargs.get("eta") or kwargs.get("delay")),
     )
+    return _noting_storage(publication, wrapper.huey)
+
+
+def _noting_storage(publication: Publication, huey: Any) -> Publication:
+    """SqlHuey inserts through the peewee database that it was given, in any open transaction.
+
+    This goes by the configuration, since immediate mode swaps the storage for one in memory.
+    """
+    storage = getattr(huey, "storage_class", None)
+    if "SqlStorage" not in (base.__name__ for base in getattr(storage, "__mro__", ())):
+        return publication
+    database = huey.storage_kwargs.get("database")
+    connected = hasattr(database, "is_closed") and not database.is_closed()
+    would_use = tables.on_connection(database.connection()) if connected else tables.on_own_pool
+    for each in (publication, *publication.parts):
+        each.stored_by, each.would_use = "write", would_use
+    return publication
 
 
 def _schedule(
@@ -68,9 +85,9 @@ def _schedule(
 
 def _map(wrapper: Any, /, it: Any) -> Publication | None:
     if type(it) not in (list, tuple, range, set):
-        return Batch(LIBRARY, [], _call(wrapper).job)
+        return _noting_storage(Batch(LIBRARY, [], _call(wrapper).job), wrapper.huey)
     parts = [_call(wrapper, *(item if isinstance(item, tuple) else (item,))) for item in it]
-    return Batch(LIBRARY, parts) if parts else None
+    return _noting_storage(Batch(LIBRARY, parts), wrapper.huey) if parts else None
 
 
 def _described(task: Any) -> Publication:
@@ -99,7 +116,7 @@ def _enqueue(huey: Any, /, task: Any) -> Publication | None:
     for part in parts:
         part.client = huey
     single = len(parts) == 1 and not isinstance(getattr(task, "tasks", []), Iterator)
-    return parts[0] if single else Batch(LIBRARY, parts)
+    return _noting_storage(parts[0] if single else Batch(LIBRARY, parts), huey)
 
 
 def _parts(node: Any) -> Iterator[Publication]:

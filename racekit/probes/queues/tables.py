@@ -13,6 +13,7 @@ _PROBES = {
     "psycopg": "psycopg",
     "psycopg2": "psycopg2",
     "asyncpg": "asyncpg",
+    "sqlite3": "sqlite3",
     "sqlalchemy": "sqlalchemy_core",
 }
 

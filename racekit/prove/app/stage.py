@@ -9,10 +9,10 @@ from typing import Any
 
 from racekit.lab.scheduling.scheduler import BLOCKERS
 from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
+from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb
-from racekit.prove.bound_methods import rebind_early_methods
 from racekit.prove.databases import TAKES_LOCKS, CannotProve, Database, database_of
 from racekit.prove.snapshots import Snapshot, unobserved_connection
 
@@ -79,7 +79,8 @@ class Stage:
 
 @contextmanager
 def open_stage() -> Iterator[Stage]:
-    rebind_early_methods()
+    if unseen := rebind_early_methods():
+        raise CannotProve(unseen[0])
     patches = Patches()
     with ExitStack() as exits:
         exits.callback(patches.undo)

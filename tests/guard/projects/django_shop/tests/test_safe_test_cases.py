@@ -1,3 +1,4 @@
+from django.db import transaction
 from django.test import TestCase, TransactionTestCase
 
 from shop import orders, tasks
@@ -18,6 +19,11 @@ class Wrapped(TestCase):
 
     def test_test_case_with_class_data(self):
         self.assertTrue(tasks.send_receipt.delay(self.order.pk).id)
+
+    def test_callbacks_run_by_an_inner_capture(self):
+        with self.captureOnCommitCallbacks() as outer, self.captureOnCommitCallbacks(execute=True):
+            transaction.on_commit(lambda: None)
+        self.assertEqual(len(outer), 1)
 
     def test_captured_callbacks(self):
         with self.captureOnCommitCallbacks(execute=True) as callbacks:
