@@ -10,7 +10,8 @@ CHECK_VERSION := import sys; sys.version_info >= (3, 11) or sys.exit("racekit ne
 NEWEST_PYTHON ?= >=3.12
 UV := $(BIN)/uv --quiet
 # arq needs redis<6, which rules out the newest Celery and RQ.
-OLDEST := 'django==4.2.*' 'sqlalchemy==2.0.*' 'celery<5.7' 'rq<3' 'django-rq<4' arq
+OLDEST := 'django==4.2.*' 'sqlalchemy==2.0.*' 'celery<5.7' 'rq<3' 'django-rq<4' arq \
+	'psycopg==3.2.*' 'pytest==8.*'
 VERSION_TESTS := tests/guard/test_cases.py tests/probes
 
 # uv compiles nothing, so with this set each of the tests' subprocesses would compile Django anew.

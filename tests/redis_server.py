@@ -15,6 +15,10 @@ IMAGE = "redis:7-alpine"
 READY = "Ready to accept connections"
 PORT_ATTEMPTS = 5
 
+needs_redis_program = pytest.mark.skipif(
+    not shutil.which("redis-server"), reason="redis-server is not installed"
+)
+
 
 @pytest.fixture(scope="session")
 def redis_url() -> Iterator[str]:

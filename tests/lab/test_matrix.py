@@ -16,6 +16,7 @@ from racekit.lab.setup.redis_broker import open_broker
 from racekit.lab.strategies import STRATEGIES, strategy_named
 from racekit.logs import analyze
 from racekit.reports.matrix import as_markdown, command, words
+from tests.redis_server import needs_redis_program
 
 ON_ONE_WORKER = pytest.mark.xdist_group("matrix")
 COLUMNS = ["none", "rollback", "crash-after-commit", "broker-down", "relay-crash"]
@@ -111,6 +112,7 @@ def test_a_cell_that_was_cut_short_is_undecided_whatever_it_found(experiment):
 
 
 @ON_ONE_WORKER
+@needs_redis_program
 def test_redis_gives_the_same_cells(server, cells):
     with (
         open_broker("redis") as broker,

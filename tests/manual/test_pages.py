@@ -8,6 +8,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from tests.manual.following import PAGES, PROJECT, name_of_test, runnable
+from tests.redis_server import needs_redis_program
 
 SAMPLES = PROJECT / "tests" / "logs" / "samples"
 NEW_ORDER = """
@@ -27,8 +28,6 @@ def order(transactional_db):
 @pytest.fixture
 def shop(manual, server):
     """The Django example, as the reader's own application."""
-    if not shutil.which("redis-server"):
-        pytest.skip("redis-server is not installed")
     shutil.copytree(PROJECT / "examples" / "django_celery", manual.folder, dirs_exist_ok=True)
     shutil.rmtree(manual.folder / "tests")
 
@@ -91,6 +90,7 @@ def test_postgres(manual, scratch):
     assert conninfo_to_dict(scratch.conninfo)["host"] in "".join(output.split())
 
 
+@needs_redis_program
 def test_guard(manual, shop):
     manual.write(
         "pyproject.toml",
@@ -132,6 +132,7 @@ def checkout(order):
     assert "0 findings, 1 allowed" in output
 
 
+@needs_redis_program
 def test_prove(manual, shop):
     regression, worker = manual.block("def test_receipt_is_sent"), manual.block("real_worker(")
     manual.write("tests/test_race.py", NEW_ORDER, regression)

@@ -9,11 +9,9 @@ from typing import NamedTuple
 import pytest
 
 from tests.manual.following import PROJECT, Manual
+from tests.redis_server import needs_redis_program
 
-pytestmark = [
-    pytest.mark.xdist_group("tutorial"),
-    pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed"),
-]
+pytestmark = [pytest.mark.xdist_group("tutorial"), needs_redis_program]
 
 
 class Step(NamedTuple):
