@@ -1,12 +1,22 @@
 -- A last line with no line break may have been cut. It is left out if it then says something else.
 UPDATE events AS last SET kind = NULL, job_key = NULL
-WHERE file = $file AND line = $line AND kind IS NOT NULL AND EXISTS (
-    FROM events AS other
-    WHERE other.kind IS NOT NULL AND (
-        -- ROLLBACK begins ROLLBACK TO SAVEPOINT, and one savepoint's name can begin another's.
-        last.kind IN ('rollback', 'rollback-to') AND regexp_matches($text, '(?i)rollback[\w "]*$')
-            AND other.kind = 'savepoint' AND other.actor = last.actor
-        OR cut_from(last.entity, other.entity, $text)
-        OR cut_from(last.state, other.state, $text)
+WHERE file = $file AND line = $line AND kind IS NOT NULL AND (
+    EXISTS (
+        FROM events AS other
+        WHERE other.kind IS NOT NULL
+            AND (cut_from(last.entity, other.entity, $text) OR cut_from(last.state, other.state, $text))
+    )
+    -- ROLLBACK begins ROLLBACK TO SAVEPOINT, and one savepoint's name can begin another's.
+    OR kind IN ('rollback', 'rollback-to') AND regexp_matches($text, '(?i)rollback[\w "]*$') AND (
+        SELECT count(*) FILTER (step.kind = 'savepoint') > count(*) FILTER (step.kind = 'release')
+            AND (last.kind = 'rollback' OR list(DISTINCT step.label) FILTER (
+                step.kind = 'savepoint' AND starts_with(step.label, last.label)
+            ) IS DISTINCT FROM [last.label])
+        FROM events AS step
+        WHERE step.actor = last.actor AND (step.file <> $file OR step.line > (
+            SELECT coalesce(max(ending.line), 0) FROM events AS ending
+            WHERE ending.actor = last.actor AND ending.kind IN ('commit', 'rollback')
+                AND ending.file = $file AND ending.line < $line
+        ))
     )
 );

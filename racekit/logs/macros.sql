@@ -35,6 +35,11 @@ CREATE MACRO statement_kind(statement) AS CASE upper(statement[:6])
     END
 END;
 
+-- Whether an application's error, or its reason for a skip, tells of a missing row.
+CREATE MACRO says_not_found(reason) AS
+    regexp_matches(reason, '(?i)not.?found|does.?not.?exist|no.?result.?found|no.such|^missing$')
+    AND NOT regexp_matches(reason, '(File|Module)NotFoundError|Template(DoesNotExist|NotFound)|No such file');
+
 -- The first value under any of these names, in a list of {key, value}.
 CREATE MACRO pair_value(pairs, names) AS
     nullif(list_filter(pairs, lambda pair: list_contains(names, pair.key))[1].value, '');
@@ -44,4 +49,8 @@ CREATE MACRO csv_text(cell) AS if(starts_with(cell, '"'), replace(cell[2:-2], '"
 -- Whether a line ends in the value of a pair such as order=48, and another pair goes on from there.
 CREATE MACRO cut_from(pair, other, line) AS
     starts_with(other, pair) AND other <> pair AND NOT ends_with(pair, '=')
-    AND ends_with(lower(line), lower(split_part(pair, '=', 2)));
+    AND ends_with(lower(line), lower(split_part(pair, '=', 2)))
+    -- The line only happens to end in the same value.
+    AND NOT regexp_matches(line[:-length(split_part(pair, '=', 2)) - 1], '[\pL\d]$')
+    AND NOT regexp_matches(line, '(?i)\bLIMIT \d+$')
+    AND NOT contains(replace(lower(line), '_id=', '='), lower(pair) || ' ');

@@ -66,7 +66,7 @@ CREATE TABLE events (
     -- `status=paid`, as written or as observed. `missing` for a delete, and on an `observed`,
     -- `skip` or `finish` that did not find its row.
     state VARCHAR,
-    -- A write that created its row.
+    -- Whether a write created its row. NULL where it may have.
     inserted BOOLEAN,
     -- A read that waits for uncommitted writes, such as FOR UPDATE.
     locking BOOLEAN,

@@ -65,6 +65,7 @@ SELECT
     coalesce(own_need.write_id, surviving.write_id) AS write_id,
     own_need.job_key IS NOT NULL AS needs_a_row,
     coalesce(own_need.keyed, false) AS needs_a_keyed_row,
+    coalesce(own_need.keyed AND own_need.existed, false) AS row_existed,
     own_need.states AS needed_states,
     -- A transaction that writes nothing cannot be raced, but only a complete log can show that.
     surviving.write_id IS NOT NULL OR coalesce(last_undone >= anchor.undone_id, false) AS wrote,

@@ -102,6 +102,7 @@ written AS (
         undone_id IS NULL AS stands,
         list(DISTINCT state) FILTER (state IS NOT NULL) AS states,
         coalesce(bool_or(inserted), false) AS inserted,
+        bool_and(inserted IS false) AS existed,
         max(id) AS write_id
     FROM fates
     WHERE kind = 'write' AND entity IS NOT NULL
@@ -122,11 +123,11 @@ matched AS (
     WHERE key_of(w.entity) = '' AND type_of(linked.entity) <> ''
         AND alike(type_of(w.entity), type_of(linked.entity))
 )
-SELECT job_key, entity, states, inserted, write_id, keyed
+SELECT job_key, entity, states, inserted, existed, write_id, keyed
 FROM matched
 WHERE stands OR anchor_undone IS NOT NULL
 QUALIFY row_number() OVER (PARTITION BY job_key, entity ORDER BY keyed DESC, inserted DESC, write_id DESC) = 1
 UNION ALL
-SELECT link.job_key, request.entity, [request.state], false, anchor_id, true
+SELECT link.job_key, request.entity, [request.state], false, false, anchor_id, true
 FROM links AS link JOIN jobs USING (job_key) JOIN story AS request ON request.id = requested_id
 WHERE basis = 'declared';

@@ -37,6 +37,7 @@ SELECT
     coalesce(bool_or(until < commit_since - if(trusted, 0, 100000) AND NOT incomparable), false)
         AS ran_before_commit,
     coalesce(bool_or(trusted AND until < commit_since), false) AS ran_before_commit_on_one_clock,
+    coalesce(bool_or(trusted AND outcome = 'done' AND until <= commit_until), false) AS done_before_commit,
     coalesce(bool_or(trusted AND until <= commit_surely_since), false) AS surely_ran_before_commit
 FROM runs
 GROUP BY job_key;
@@ -101,7 +102,12 @@ valued AS (
     FROM looks LEFT JOIN sources USING (id)
 ),
 attempts AS (
-    SELECT valued.*, start.stamp AS attempt_start
+    SELECT
+        valued.*,
+        start.stamp AS attempt_start,
+        -- What a retry saw does not clear the attempt that gave up before it.
+        min(valued.id) FILTER (valued.kind = 'skip' OR valued.state = 'missing')
+            OVER (PARTITION BY valued.job_key) < start.id AS second_try
     FROM valued ASOF LEFT JOIN (FROM runs WHERE kind = 'start') AS start
         ON start.job_key = valued.job_key AND valued.id >= start.id
 )
@@ -109,11 +115,15 @@ SELECT
     job_key,
     min(id) FILTER (old) AS old_id,
     min(id) FILTER (old AND attempt_start > commit_until) AS old_after_commit_id,
-    coalesce(bool_or(old AND (was_previous OR state = 'missing')), false) AS old_is_known,
+    -- A row that is missing long after its commit may as well have been deleted since.
+    coalesce(bool_or(
+        old AND if(state = 'missing', coalesce(attempt_start, stamp) <= commit_until + 1000000, was_previous)
+    ), false) AS old_is_known,
     coalesce(bool_or(
         old AND trusted AND (keyed OR row_inserted) AND until <= commit_until + 1000000
     ), false) AS old_near_commit,
-    coalesce(bool_or(has_value AND (NOT differs OR is_newer)), false) AS saw_new,
+    coalesce(bool_or(has_value AND (NOT differs OR is_newer) AND second_try IS NOT true), false)
+        AS saw_new,
     coalesce(bool_or(NOT differs AND trusted AND until < commit_until - resolution), false)
         AS saw_new_before_commit_line,
     min(id) FILTER (timed) AS read_id,

@@ -77,7 +77,12 @@ graded AS (
                 WHEN read_overlap > 0 AND (symptom OR (idle AND needs_a_keyed_row)) THEN 'likely'
                 WHEN overlap_if_ahead > 0 AND symptom AND needs_a_row THEN 'likely'
                 WHEN symptom AND read_its_row IS NOT true AND started_in_time AND exposed = 'proven'
-                    AND (needs_a_row OR NOT shows_reads) AND NOT (not_found AND needs_a_keyed_row)
+                    AND (needs_a_row OR NOT shows_reads)
+                    -- Its row was there all along, and what it missed did not come with the commit.
+                    AND NOT (not_found AND row_existed AND NOT succeeded_on_retry)
+                    THEN 'likely'
+                -- Whatever it read of its row, it read before the commit.
+                WHEN done_before_commit AND said_inside AND needs_a_row AND idle AND NOT shows_reads
                     THEN 'likely'
             END
             WHEN basis = 'overlap' AND committed THEN CASE
@@ -150,7 +155,13 @@ SELECT
         WHEN len(counted_effects) > 0 THEN false
         WHEN last_outcome IN ('retry', 'failed') THEN NULL
         WHEN succeeded_on_retry AND NOT ended_empty_handed THEN false
-        WHEN kind = 'latent' THEN if(last_outcome = 'done' AND NOT symptom, false, NULL)
+        WHEN kind = 'latent' THEN if(
+            last_outcome = 'done' AND NOT symptom
+                -- One that began first may have seen the old state, and returned without a word.
+                AND (saw_new OR shows_reads OR coalesce(start_lag >= 0, true)),
+            false,
+            NULL
+        )
         WHEN ended_empty_handed OR (too_fast AND NOT worked) OR wrote_nothing OR last_outcome = 'raised' THEN true
         WHEN last_outcome = 'done' AND list_contains(needed_states, last_observed) THEN false
     END AS effect_lost,

@@ -92,13 +92,16 @@ SELECT
     if(of_job AND id IS NULL, 'entity', NULL) AS job_guess,
     entity,
     CASE
+        WHEN kind = 'finish' AND says_not_found(detail) THEN 'missing'
         WHEN kind NOT IN ('write', 'observed', 'skip') THEN NULL
         WHEN lower(status) IN ('missing', 'not_found') THEN 'missing'
         WHEN status IS NOT NULL THEN 'status=' || status
         WHEN kind = 'write' AND verb <> 'updated' THEN 'present'
     END AS state,
-    kind = 'write' AND (verb IN ('inserted', 'created') OR (status IS NULL AND verb <> 'updated'))
-        AS inserted,
+    CASE
+        WHEN kind <> 'write' OR verb = 'updated' THEN false
+        WHEN verb IN ('inserted', 'created') OR status IS NULL THEN true
+    END AS inserted,
     CASE
         WHEN verb = 'retrying' THEN 'retry'
         WHEN verb IN ('failed', 'raised') THEN 'raised'

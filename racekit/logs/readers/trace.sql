@@ -40,7 +40,7 @@ SELECT
     r.job_id AS job_id,
     coalesce(r.entity, noun(r."table") || '=') AS entity,
     r.state AS state,
-    r.event = 'write' AND r.state = 'present' AS inserted,
+    if(r.event = 'write' AND r.state = 'present', true, NULL) AS inserted,
     try_cast(r.outcome AS outcome) AS outcome,
     coalesce(r.savepoint, r.effect, CASE
         WHEN exact THEN NULL

@@ -17,7 +17,8 @@ described AS (
         *,
         concat_ws(' ', error, errors) AS causes,
         regexp_matches(
-            causes, 'DoesNotExist|NoResultFound|ObjectDeletedError|No \w+ matches the given query'
+            replace(causes, 'TemplateDoesNotExist', ''),
+            'DoesNotExist|NoResultFound|ObjectDeletedError|No \w+ matches the given query'
         ) AS not_found,
         regexp_extract(
             causes, '(\w+) match(?:ing query does not exist|es the given query)', 1

@@ -134,6 +134,7 @@ def _row(shape: Shape, found: Survey) -> dict[str, object]:
     own_type = shape.entity is None or names.plain_name(shape.entity) == "entity"
     unnamed_enqueue = meaning in ENQUEUES and not found.roles["job"]
     named_state = f"status={said[-1]}" if meaning == "write" and not shape.state else None
+    may_insert = meaning == "write" and "updated" not in said
     return {
         "shape": shape.key,
         "kind": kind,
@@ -147,7 +148,7 @@ def _row(shape: Shape, found: Survey) -> dict[str, object]:
         "said_outcome": "raised" if meaning == "enqueue-failed" else _OUTCOMES.get(meaning),
         "said_job": names.stem(shape.event) or None if unnamed_enqueue else None,
         "said_label": shape.event if kind == "effect" else named_state,
-        "inserted": meaning == "inserted",
+        "inserted": None if may_insert else meaning == "inserted",
         "after_commit": meaning == "published-after-commit",
         "deferrable_enqueue": meaning == "maybe-published",
     }

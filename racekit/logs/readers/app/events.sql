@@ -61,8 +61,7 @@ SELECT
     CASE WHEN kind IS NOT NULL THEN row_name END AS entity,
     CASE
         WHEN said_state = 'missing' OR absent THEN 'missing'
-        WHEN kind IN ('skip', 'finish', 'observed')
-            AND regexp_matches(reason, '(?i)not.?found|does.?not.?exist|no.such|^missing$') THEN 'missing'
+        WHEN kind IN ('skip', 'finish', 'observed') AND says_not_found(reason) THEN 'missing'
         WHEN kind NOT IN ('write', 'observed', 'skip') THEN NULL
         WHEN value IN ('missing', 'not_found') THEN 'missing'
         ELSE coalesce('status=' || lower(value), said_state)
