@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from racekit.cli.options import AsJson, Html, output_file
+from racekit.cli.options import AsJson, Html, output_file, print_json
 from racekit.errors import RacekitError
 from racekit.output import create_text, write_text
 
@@ -97,7 +97,7 @@ def analyze(
         write_text(html, as_html(analysis))
     if json:
         report.show_notices(analysis)
-        print(exports.as_json(analysis))
+        print_json(exports.as_json(analysis))
     else:
         report.show(analysis, csv)
     raise typer.Exit(analysis.exit_status)
@@ -120,4 +120,7 @@ def _draft_mapping(paths: list[Path], destination: Path, *, as_json: bool) -> No
     if not as_json:
         report.show(drafted)
     create_text(destination, drafted.toml)
-    report.show_written(drafted, destination, as_json=as_json)
+    if as_json:
+        print_json(report.as_json(drafted, destination))
+    else:
+        report.show_written(destination)

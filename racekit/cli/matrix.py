@@ -50,12 +50,12 @@ def matrix(
     from racekit.lab import faults, scripts
     from racekit.lab.experiment import open_experiment
     from racekit.lab.matrix import Cell, compute
-    from racekit.lab.servers import Source, open_server
+    from racekit.lab.servers import open_server
     from racekit.lab.setup.redis_broker import open_broker
     from racekit.lab.strategies import strategies_named
     from racekit.reports import matrix as report
-    from racekit.reports.console import counter
     from racekit.reports.html.matrix import as_html
+    from racekit.reports.progress import counter
 
     cells: list[Cell] = []
     level = isolation or Isolation.READ_COMMITTED
@@ -65,7 +65,7 @@ def matrix(
         loaded = map(scripts.load, dict.fromkeys(scenarios or ["checkout"]))
         tables = [(script, strategies_named(names_in(strategy), script)) for script in loaded]
         with (
-            open_server(dsn, Source(postgres) if postgres else None) as server,
+            open_server(dsn, postgres) as server,
             open_broker(broker) as opened,
             counter("cells", len(columns) * sum(len(rows) for _, rows in tables)) as advance,
         ):

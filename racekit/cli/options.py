@@ -47,7 +47,7 @@ def seconds_of(option: str, text: str) -> float:
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    print(json.dumps(document, default=datetime.isoformat))
+    print(json.dumps(document, default=datetime.isoformat, check_circular=False))
 
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]

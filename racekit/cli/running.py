@@ -13,11 +13,12 @@ from racekit.lab import scripts
 from racekit.lab.plan import Mode, Plan
 from racekit.lab.replays import tell_worst
 from racekit.lab.runs import Run, open_scenario_run
-from racekit.lab.servers import Server, Source, open_server
+from racekit.lab.servers import Server, open_server
 from racekit.output import write_text
 from racekit.reports import run as run_report
-from racekit.reports.console import console, counter, plain
+from racekit.reports.console import console, plain
 from racekit.reports.html.run import as_html
+from racekit.reports.progress import counter
 from racekit.reports.run import RunReport
 
 _COUNTED = {Mode.FREE: "unsteered runs", Mode.SEARCH: "cases tried"}
@@ -28,7 +29,7 @@ def carry_out(scenario: str, plan: Plan, dsn: str | None, postgres: str | None) 
     with redirect_stdout(sys.stderr):
         script = scripts.load_any(scenario)
         with (
-            open_server(dsn, Source(postgres) if postgres else None) as server,
+            open_server(dsn, postgres) as server,
             _open_run(script, plan, server) as run,
         ):
             with counter(_COUNTED.get(plan.mode, "orders tried"), plan.free) as advance:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -11,8 +10,8 @@ from racekit.findings import Certainty, Kind
 from racekit.guard.project import Place, Project
 from racekit.guard.results import Violation
 from racekit.guard.summary import Summary
+from racekit.text import count, printable
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LISTED, _WIDTH = 20, 100
 
 
@@ -47,7 +46,7 @@ def finding(violation: Violation, project: Project) -> str:
         ]
     lines += ["  Fix:", textwrap.indent(violation.fix, "    ")]
     lines.append(_wrapped(f"What that leaves open: {violation.leaves_open}"))
-    return _harmless("\n".join(line for line in lines if line.strip()))
+    return printable("\n".join(line for line in lines if line.strip()))
 
 
 def failure(violations: Sequence[Violation], project: Project) -> str:
@@ -68,15 +67,15 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
     def section(title: str, entries: list[str]) -> Iterator[str]:
         if entries:
             yield f"{title}:"
-            yield from (_harmless(entry) for entry in entries[: None if everything else _LISTED])
+            yield from (printable(entry) for entry in entries[: None if everything else _LISTED])
             if len(entries) > _LISTED and not everything:
                 yield f"  and {len(entries) - _LISTED} more, which -v lists"
             yield ""
 
     for violation in summary.new:
-        more = f" and {_count(len(violation.tests) - 1, 'more test')}" * (len(violation.tests) > 1)
+        more = f" and {count(len(violation.tests) - 1, 'more test')}" * (len(violation.tests) > 1)
         yield finding(violation, project)
-        yield from (_harmless(f"  Reached by {test}{more}") for test in violation.tests[:1])
+        yield from (printable(f"  Reached by {test}{more}") for test in violation.tests[:1])
         yield ""
     advice = sorted(results.advice.values(), key=lambda item: (item.rule, item.site))
     for rule in dict.fromkeys(item.rule for item in advice):
@@ -109,18 +108,14 @@ def verdict(summary: Summary) -> str:
             'in pyproject.toml: [tool.racekit] enqueue = ["shop.jobs.enqueue"]'
         )
     through = ", ".join(f"{name} {n:,}" for name, n in sorted(results.enqueues.items()))
-    seen = f"{_count(summary.enqueues_seen, 'enqueue')} seen" + (f" ({through})" if through else "")
+    seen = f"{count(summary.enqueues_seen, 'enqueue')} seen" + (f" ({through})" if through else "")
     seen += "".join(f", {n:,} {category}" for category, n in sorted(results.outside.items()))
-    parts = [_count(len(summary.new), "new finding" if summary.known else "finding")]
+    parts = [count(len(summary.new), "new finding" if summary.known else "finding")]
     parts += [f"{len(summary.known)} in the baseline"] * bool(summary.known)
     parts += [f"{len(summary.allowed)} allowed"] * bool(summary.allowed)
-    parts += [f"{_count(len(summary.not_reached), 'call')} not reached"] * bool(summary.not_reached)
-    parts += [_count(len(results.blind_spots), "blind spot")] * bool(results.blind_spots)
+    parts += [f"{count(len(summary.not_reached), 'call')} not reached"] * bool(summary.not_reached)
+    parts += [count(len(results.blind_spots), "blind spot")] * bool(results.blind_spots)
     return f"{seen}: {', '.join(parts)}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _wrapped(text: str) -> str:
@@ -132,7 +127,3 @@ def _wrapped(text: str) -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
-
-
-def _harmless(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)

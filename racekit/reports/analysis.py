@@ -16,8 +16,9 @@ from racekit.findings import MEANINGS, Certainty, ExitStatus, Finding, Kind, Mom
 from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports import advice
-from racekit.reports.console import console, count, plain
+from racekit.reports.console import console, plain
 from racekit.reports.timeline import timeline
+from racekit.text import count
 
 TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "effect lost", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}

@@ -9,8 +9,7 @@ from rich.text import Text
 
 from racekit.findings import JSON_SCHEMA
 from racekit.fixes.doctor.diagnosis import Diagnosis
-from racekit.reports.console import console, plain
-from racekit.reports.tables import print_table
+from racekit.reports.console import console, plain, print_table
 
 _STYLES = {"ok": "green", "problem": "bold red", "unknown": "yellow"}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,8 +15,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _TRUTHS = {True: "true", False: "false", None: ""}
 
 
-def as_json(analysis: Analysis) -> str:
-    report = {
+def as_json(analysis: Analysis) -> dict[str, object]:
+    return {
         "schema": JSON_SCHEMA,
         "summary": {
             "lines": analysis.lines,
@@ -55,7 +54,6 @@ def as_json(analysis: Analysis) -> str:
             for finding in analysis.findings
         ],
     }
-    return json.dumps(report, check_circular=False)
 
 
 def as_csv(findings: Sequence[Finding]) -> str:

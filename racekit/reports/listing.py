@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from rich.table import Table
 
-from racekit.reports.console import console, plain
+from racekit.reports.console import console, plain, print_table
 
 
 def show(sections: Mapping[str, Mapping[str, str]]) -> None:
@@ -19,4 +19,4 @@ def show(sections: Mapping[str, Mapping[str, str]]) -> None:
         table.add_row(plain(title.replace("_", " ").capitalize(), "bold"))
         for name, description in entries.items():
             table.add_row(plain(f"  {name}", "cyan"), plain(description))
-    console().print(table)
+    print_table(console(), table)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 from rich.table import Table
@@ -10,7 +9,8 @@ from rich.text import Text
 
 from racekit.findings import JSON_SCHEMA
 from racekit.logs.draft import Draft
-from racekit.reports.console import console, count, plain
+from racekit.reports.console import console, plain, print_table
+from racekit.text import count
 
 _MOST_EVENTS = 40
 
@@ -24,16 +24,16 @@ def show(draft: Draft) -> None:
     table.add_column("read as")
     for name, lines, kind in draft.events[:_MOST_EVENTS]:
         table.add_row(plain(name), f"{lines:,}", plain(kind or "not known", "" if kind else "dim"))
-    terminal.print(table)
+    print_table(terminal, table)
     if rarer := len(draft.events[_MOST_EVENTS:]):
         terminal.print(f"and {count(rarer, 'rarer event')}")
     terminal.print()
 
 
-def show_written(draft: Draft, path: Path, *, as_json: bool) -> None:
-    if as_json:
-        events = [{"name": name, "lines": n, "kind": kind} for name, n, kind in draft.events]
-        found = {"fields": draft.fields, "events": events, "mapping": str(path)}
-        print(json.dumps({"schema": JSON_SCHEMA, **found}))
-    else:
-        console().print(plain(f"Wrote {path}. Complete it, then analyze again."), soft_wrap=True)
+def show_written(path: Path) -> None:
+    console().print(plain(f"Wrote {path}. Complete it, then analyze again."), soft_wrap=True)
+
+
+def as_json(draft: Draft, path: Path) -> dict[str, object]:
+    events = [{"name": name, "lines": n, "kind": kind} for name, n, kind in draft.events]
+    return {"schema": JSON_SCHEMA, "fields": draft.fields, "events": events, "mapping": str(path)}

@@ -14,7 +14,8 @@ from rich.text import Text
 from racekit.findings import JSON_SCHEMA, Kind
 from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import Cell, Choice, harms, recommend
-from racekit.reports.console import console, count, plain
+from racekit.reports.console import console, plain
+from racekit.text import count
 
 NOT_APPLICABLE, UNDECIDED = "-", "?"
 _SHORT = {"duplicate": "dup", "duplicate outside": "dup-out"}

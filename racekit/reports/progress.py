@@ -1,4 +1,4 @@
-"""A progress bar for reading logs."""
+"""Progress bars, on standard error if that is a terminal."""
 
 from __future__ import annotations
 
@@ -12,8 +12,22 @@ _QUIET_SECONDS = 0.5
 
 
 @contextmanager
+def counter(label: str, total: int | None = None) -> Iterator[Callable[[object], None]]:
+    """Yields the function that counts one more."""
+    errors = console(stderr=True)
+    if not errors.is_terminal:
+        yield lambda _: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    with Progress(label, BarColumn(), MofNCompleteColumn(), console=errors, transient=True) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda _: bar.advance(task)
+
+
+@contextmanager
 def reading() -> Iterator[Callable[[int, int | None], None]]:
-    """Yields `Options.progress`. It draws on standard error, for a terminal and a long run only."""
+    """Yields `Options.progress`. It draws only for a long run."""
     errors = console(stderr=True)
     if not errors.is_terminal:
         yield lambda done, total: None

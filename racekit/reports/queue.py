@@ -7,8 +7,8 @@ from typing import Any
 
 from rich.table import Table
 
-from racekit.reports.console import console, count, plain
-from racekit.reports.tables import print_table
+from racekit.reports.console import console, plain, print_table
+from racekit.text import count
 
 DEAD_SHOWN = 20
 _COUNTS = ("due", "scheduled", "retrying", "dead")

@@ -19,8 +19,9 @@ from racekit.lab.plan import Mode
 from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.strategies import Strategy
 from racekit.reports import app_explanations, explanations
-from racekit.reports.console import count, plain
+from racekit.reports.console import plain
 from racekit.reports.timeline import timeline
+from racekit.text import count
 
 _NOT_EXHAUSTED = {
     Mode.FREE: (

@@ -47,7 +47,7 @@ MISSING = {
 
 
 @contextmanager
-def open_server(dsn: str | None = None, source: Source | None = None) -> Iterator[Server]:
+def open_server(dsn: str | None = None, source: str | None = None) -> Iterator[Server]:
     """The server at `dsn` or RACEKIT_DSN, or else a throwaway one that ends with the block."""
     if dsn is not None and source is not None:
         raise RacekitError("--dsn and --postgres each choose the server. Give only one of them.")
@@ -55,7 +55,8 @@ def open_server(dsn: str | None = None, source: Source | None = None) -> Iterato
         dsn = os.environ.get("RACEKIT_DSN") or None
     with unwind_on_termination(), libpq_variables_hidden() as hidden, cleanup_stack() as stack:
         _remove_abandoned_workspaces()
-        server = _start(stack, source, hidden) if dsn is None else _join(stack, dsn, hidden)
+        chosen = Source(source) if source else None
+        server = _start(stack, chosen, hidden) if dsn is None else _join(stack, dsn, hidden)
         stack.callback(server.close)
         server.drop_abandoned()
         yield server

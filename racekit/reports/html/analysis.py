@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from racekit.findings import Certainty, ExitStatus
 from racekit.logs.analysis import Analysis, Example
 from racekit.reports import analysis as wording
-from racekit.reports.console import count
 from racekit.reports.html import log_charts
 from racekit.reports.html.log_table import findings_table
 from racekit.reports.html.markup import Content, labelled, table, tag
 from racekit.reports.html.page import Tone, banner, page
 from racekit.reports.html.timeline import timeline
+from racekit.text import count
 
 _TONES = {ExitStatus.FOUND: Tone.BAD, ExitStatus.NOTHING_FOUND: Tone.GOOD}
 _MOST_CLASSES = 60

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import html
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-# Control characters would be invisible, and a lone surrogate cannot be written as UTF-8.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from racekit.text import printable
 
 
 class Markup(str):
@@ -60,4 +58,4 @@ def labelled(label: str, *content: Content) -> Markup:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text))
+    return html.escape(printable(text))

@@ -9,10 +9,10 @@ from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import Cell
 from racekit.reports import explanations
 from racekit.reports import matrix as wording
-from racekit.reports.console import count
 from racekit.reports.html.markup import Content, Markup, labelled, scrolling, tag
 from racekit.reports.html.page import Tone, banner, page
 from racekit.reports.html.run import finding_banner, story_timeline
+from racekit.text import count
 
 _TONES = {"clean": Tone.GOOD} | dict.fromkeys(("latent", "dup-out", wording.UNDECIDED), Tone.DOUBT)
 
