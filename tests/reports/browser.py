@@ -7,12 +7,17 @@ import select
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 _KEY_CODES = {"Tab": 9, "Enter": 13, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39}
 _TIMEOUT = 60
+
+
+class NoSandbox(Exception):
+    """This user may not make the namespaces that Chromium needs, and its helper is missing."""
 
 
 class Browser:
@@ -101,14 +106,30 @@ class Browser:
 @contextmanager
 def open_browser():
     # Chromium wants its pipe on descriptors 3 and 4, and its sandbox does not run as root.
-    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", CHROMIUM]
+    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", CHROMIUM]
     command += ["--headless", "--remote-debugging-pipe", "--disable-gpu", "--hide-scrollbars"]
     command += ["--disable-background-networking"] + ["--no-sandbox"] * (os.geteuid() == 0)
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stderr=log, **pipes) as process,
+    ):
         try:
-            yield Browser(process)
+            yield _connect(process, log)
         finally:
             process.terminate()
+
+
+def _connect(process, log):
+    try:
+        return Browser(process)
+    except AssertionError as error:
+        log.seek(0)
+        complaint = log.read().decode(errors="replace")
+        if "No usable sandbox" in complaint:
+            raise NoSandbox from error
+        error.add_note(complaint)
+        raise
 
 
 if __name__ == "__main__":

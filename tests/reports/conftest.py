@@ -2,15 +2,18 @@ import pytest
 from typer.testing import CliRunner
 
 from racekit.cli import app
-from tests.reports.browser import CHROMIUM, open_browser
+from tests.reports.browser import CHROMIUM, NoSandbox, open_browser
 
 
 @pytest.fixture(scope="session")
 def _chromium():
     if CHROMIUM is None:
         pytest.skip("Chromium is not installed. On Debian: apt install chromium-headless-shell")
-    with open_browser() as browser:
-        yield browser
+    try:
+        with open_browser() as browser:
+            yield browser
+    except NoSandbox:
+        pytest.skip("Chromium has no usable sandbox. On Debian: apt install chromium-sandbox")
 
 
 @pytest.fixture
