@@ -65,7 +65,8 @@ def test_a_failed_task_is_freed_at_once(run):
         raise ValueError
 
     async def main():
-        task = asyncio.create_task(fail())
+        # Python 3.12's own `asyncio.create_task` forms a cycle with an eager task that fails.
+        task = asyncio.get_running_loop().create_task(fail())
         await asyncio.sleep(0)
         assert type(task.exception()) is ValueError
         gone = weakref.ref(task)
