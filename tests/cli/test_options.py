@@ -1,5 +1,7 @@
 """What every command's options have in common."""
 
+import re
+
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -7,6 +9,7 @@ from typer.testing import CliRunner
 from racekit.cli import app
 from racekit.durations import parse_duration
 from racekit.errors import RacekitError
+from tests.manual.following import PAGES
 
 
 @pytest.mark.parametrize(
@@ -38,6 +41,11 @@ def options_of(command):
 
 def test_every_option_has_help():
     assert [option.opts for option in options_of(get_command(app)) if not option.help] == []
+
+
+def test_every_option_is_in_the_manual():
+    described = set(re.findall(r"--[\w-]+", "\n".join(page.read_text() for page in PAGES)))
+    assert {name for option in options_of(get_command(app)) for name in option.opts} <= described
 
 
 @pytest.mark.parametrize(

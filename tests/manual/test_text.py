@@ -43,13 +43,3 @@ def test_commands_and_names_in_the_text_exist(page):
                 command = command.commands[words.pop(0)]
             known = {name for parameter in command.params for name in parameter.opts}
             assert {word for word in words if word.startswith("--")} <= known, span
-
-
-def test_every_option_is_in_the_manual():
-    def options_of(command):
-        yield from (name for option in command.params for name in option.opts)
-        for subcommand in getattr(command, "commands", {}).values():
-            yield from options_of(subcommand)
-
-    described = set(re.findall(r"--[\w-]+", "\n".join(page.read_text() for page in PAGES)))
-    assert {name for name in options_of(get_command(app)) if name.startswith("--")} <= described
