@@ -29,13 +29,18 @@ app = typer.Typer(
 def install(
     dsn: Dsn = None,
     sql: Annotated[bool, Option("--sql", help="Print the SQL, for your own migrations.")] = False,
+    from_version: Annotated[
+        int, Option(min=0, metavar="N", help="With --sql: only the upgrade from this version.")
+    ] = 0,
 ) -> None:
     """Create or upgrade the tables. It is safe to run again."""
     from racekit.fixes.queue import schema
 
     if sql:
-        typer.echo(schema.schema_sql(), nl=False)
+        typer.echo(schema.schema_sql(from_version), nl=False)
         return
+    if from_version:
+        raise RacekitError("--from-version goes with --sql. Without both, the database is asked.")
     with connected(dsn) as connection:
         state = "now" if schema.install(connection) else "already"
     typer.echo(f"The job table is {state} at version {schema.VERSION}.")
@@ -54,6 +59,9 @@ def _worker_command(as_handlers: Callable[[Any], Any]) -> Callable[..., None]:
         max_failures: Annotated[
             int, Option(min=1, help="Dead-letter a job that has raised this often.")
         ] = 25,
+        time_limit: Annotated[
+            str, Option(metavar="DURATION", help="Fail a job that runs longer. 0 means no limit.")
+        ] = "1h",
         until_empty: Annotated[
             bool, Option("--until-empty", help="Stop when no job is due.")
         ] = False,
@@ -62,6 +70,7 @@ def _worker_command(as_handlers: Callable[[Any], Any]) -> Callable[..., None]:
 
         from racekit.fixes.queue.worker import Worker
 
+        limit_seconds = seconds_of("--time-limit", time_limit) or None
         handlers = _load(target, as_handlers)
         try:
             worker = Worker(
@@ -70,6 +79,7 @@ def _worker_command(as_handlers: Callable[[Any], Any]) -> Callable[..., None]:
                 queue=queue,
                 batch_size=batch_size,
                 max_failures=max_failures,
+                time_limit=limit_seconds,
             )
         except (TypeError, ValueError) as error:
             raise RacekitError(f"cannot start {target}: {error}.") from None
@@ -98,17 +108,18 @@ app.command(
 
 @app.command()
 def status(dsn: Dsn = None, json: AsJson = False) -> None:
-    """Count each queue's jobs, and list the dead ones."""
+    """Count each queue's jobs, show the longest-running one, and list the dead ones."""
     from racekit.fixes.queue import upkeep
     from racekit.reports import queue as report
 
     with _installed(dsn) as connection:
         queues = upkeep.queues(connection)
+        running = upkeep.running_jobs(connection)
         dead = upkeep.dead_jobs(connection, None if json else report.DEAD_SHOWN)
     if json:
-        print_json({"schema": JSON_SCHEMA, "queues": queues, "dead": dead})
+        print_json({"schema": JSON_SCHEMA, "queues": queues, "running": running, "dead": dead})
     else:
-        report.show(queues, dead)
+        report.show(queues, running, dead)
 
 
 @app.command()

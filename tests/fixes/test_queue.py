@@ -3,7 +3,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from queue import SimpleQueue
@@ -14,28 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from racekit import RacekitError, after_commit, defer_enqueues, queue
 from racekit.fixes.queue import upkeep
-
-PATIENCE = 60
-
-
-def drain(scratch, handlers, **options):
-    queue.Worker(scratch.conninfo, handlers, **options).run(until_empty=True)
-
-
-@contextmanager
-def working(scratch, handler, **options):
-    worker = queue.Worker(scratch.conninfo, handler, **options)
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(worker.run)
-        try:
-            yield worker
-        finally:
-            worker.stop()
-            running.result(PATIENCE)
-
-
-def record(job):
-    job.db.execute("INSERT INTO effects VALUES (%s)", [job.payload])
+from tests.fixes.workers import PATIENCE, drain, record, working
 
 
 def test_a_job_exists_only_if_its_transaction_commits(table, scratch):
@@ -140,27 +119,6 @@ def test_a_job_waits_for_its_time(table, scratch):
     queue.enqueue(table, "t", 2, run_at=datetime.now(UTC) - timedelta(hours=1))
     drain(scratch, record)
     assert table.column("TABLE effects") == [2]
-
-
-def test_a_key_merges_with_a_waiting_job_and_holds_it_until_the_commit(table, scratch):
-    first = queue.enqueue(table, "t", 1, key="k")
-    with table.transaction():
-        assert queue.enqueue(table, "t", 2, key="k") == first
-        drain(scratch, record)
-        assert table.column("TABLE effects") == []
-    drain(scratch, record)
-    assert table.column("TABLE effects") == [1]
-
-
-def test_a_key_does_not_merge_with_a_running_job(table, scratch):
-    def handler(job):
-        record(job)
-        if job.payload == 1:
-            queue.enqueue(table, "t", 2, key="k")
-
-    queue.enqueue(table, "t", 1, key="k")
-    drain(scratch, handler)
-    assert table.column("TABLE effects") == [1, 2]
 
 
 @pytest.mark.parametrize("how", ["raises", "swallows", "breaks a deferred constraint", "commits"])
@@ -315,6 +273,7 @@ def a_generator(job):
         ({"t": a_generator}, {}, "has a yield"),
         (record, {"queue": ""}, "queue must be text"),
         (record, {"poll_seconds": 0}, "above 0"),
+        (record, {"time_limit": "5m"}, "number of seconds"),
     ],
 )
 def test_a_worker_that_could_finish_no_job_is_refused(handlers, options, complaint):
@@ -333,13 +292,22 @@ def test_a_worker_does_not_start_where_it_cannot_claim(table, scratch):
 
 
 def test_a_worker_leaves_a_server_that_became_read_only(table, scratch):
+    connections = []
+
+    def connect():
+        connections.append(scratch.connect())
+        return connections[-1]
+
     def handler(job):
         record(job)
-        job.db.execute("SET default_transaction_read_only = on")
+        if job.payload == 1:
+            # Through libpq, since the worker undoes the settings that it sees a job make.
+            failover = b"SET default_transaction_read_only = on"
+            after_commit(job.db.pgconn.exec_, failover, using=job.db)
 
     queue.enqueue_many(table, "t", [1, 2])
-    drain(scratch, handler)
-    assert table.column("TABLE effects") == [1, 2]
+    queue.Worker(connect, handler).run(until_empty=True)
+    assert (table.column("TABLE effects"), len(connections)) == ([1, 2], 2)
 
 
 def test_a_failed_callback_neither_stops_the_worker_nor_repeats_its_job(table, scratch, caplog):

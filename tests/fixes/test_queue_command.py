@@ -93,7 +93,7 @@ def test_from_install_to_requeue(command, scratch):
     assert (refused.returncode, "racekit queue install" in refused.stderr) == (2, True)
     with scratch.connect(autocommit=True) as db:
         db.execute(output("install", "--sql"))
-        assert "already at version 1" in output("install")
+        assert "already at version 2" in output("install")
         queue.enqueue(db, "fail")
     assert command("work", "app:handlers", "--until-empty", "--max-failures", "1").returncode == 0
     assert "ValueError: [bold]no such order" in output("status")

@@ -5,18 +5,25 @@ from __future__ import annotations
 import json
 import logging
 import random
+import re
 import traceback
+from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import isawaitable
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
+import psycopg
 from psycopg import Connection, Transaction
+from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL
 
+from racekit.errors import RacekitError
+from racekit.fixes.queue.hand import Hand
 from racekit.fixes.queue.job import DEFAULT_QUEUE, Handler, Job, require_name
-from racekit.probes.callbacks import finish
+from racekit.fixes.queue.session import Session
+from racekit.fixes.queue.watchdog import Interruption
+from racekit.probes.sql import Verb, commands
 
 log = logging.getLogger("racekit.queue")
 
@@ -29,7 +36,15 @@ _COUNT_FAILURE = """
     SET failures = failures + 1, error = %s, run_at = clock_timestamp() + %s * interval '1 s'
     WHERE id = %s RETURNING id, failures
 """
+# A swallowed error or a deferred constraint fails its own job, not the batch's COMMIT.
+_CHECK_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED"
 _LONGEST_ERROR = 10_000
+# Few statements have one of these words, and the others need no parsing.
+_MAY_END_TRANSACTION = re.compile(rb"\b(?:commit|end|rollback|abort|prepare)\b", re.IGNORECASE)
+_ENDING_VERBS = (Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE)
+_INSTEAD = (
+    "The worker commits. For a block of its own, a handler uses `with job.db.transaction():`."
+)
 
 
 def exponential_backoff(attempt: int) -> float:
@@ -44,6 +59,7 @@ class Policy:
     max_failures: int = 25
     max_crashes: int = 5
     backoff: Callable[[int], float] = exponential_backoff
+    time_limit: float | None = 3600
 
     def __post_init__(self) -> None:
         require_name("queue", self.queue)
@@ -52,76 +68,217 @@ class Policy:
                 "batch_size and max_failures must be at least 1, and max_crashes at least 2, "
                 "since a first crash may be another job's fault"
             )
+        if self.time_limit is not None and not (
+            isinstance(self.time_limit, int | float) and self.time_limit > 0
+        ):
+            raise ValueError("time_limit must be a number of seconds above 0, or None for no limit")
+
+
+class EndsTransactionError(RacekitError):
+    """A handler's SQL would end the batch's transaction, or did. A retry would do the same."""
+
+
+class Unsettled(NamedTuple):
+    """A failure that its own batch could not record."""
+
+    job: Job
+    error: BaseException
+    transaction_id: str
+    done: list[int]
+    """The jobs of that batch that had succeeded."""
+
+
+class BrokenBatchError(Exception):
+    """A job has left the connection unfit for use. Another connection must settle it."""
+
+    def __init__(self, unsettled: Unsettled) -> None:
+        self.unsettled = unsettled
 
 
 class Batch:
-    """`connection` is in autocommit mode, so that BEGIN and COMMIT can share a round trip."""
+    """`connection` is in autocommit mode, so that BEGIN and COMMIT can share a round trip.
 
-    def __init__(self, connection: Connection[Any], policy: Policy, installation: UUID) -> None:
-        self.installation = installation
-        self._connection, self._policy = connection, policy
+    With its `session`, jobs are kept from ending the transaction and from leaving settings behind.
+    """
+
+    def __init__(
+        self,
+        connection: Connection[Any],
+        policy: Policy,
+        installation: UUID,
+        session: Session | None = None,
+    ) -> None:
+        self.installation, self.hand = installation, Hand()
+        self._connection, self._policy, self._session = connection, policy, session
         self._savepoint: Transaction | None = None
+        self._transaction_id, self._size, self._statements = "", 0, 0
+        self._done: list[int] = []
         # As text, since psycopg reads JSON as UTF-8 whatever the connection's encoding is.
-        claim = SQL("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT racekit_claim({}, {})::text")
+        claim = SQL(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            "SELECT racekit_claim({}, {})::text, pg_current_xact_id_if_assigned()::text"
+        )
         self._claim = claim.format(policy.queue, policy.batch_size).as_bytes(connection)
+        if session:
+            session.check = self._check
 
-    def run(self, handler: Handler, stopping: Callable[[], bool] = lambda: False) -> bool:
+    def run(
+        self,
+        handler: Handler,
+        stopping: Callable[[], bool] = lambda: False,
+        on_claim: Callable[[], None] = lambda: None,
+    ) -> bool:
         """Returns whether there was anything to do."""
         cursor = self._connection.execute(self._claim, prepare=False)
         cursor.nextset()
-        ids, tasks, payloads, tries, interrupted = json.loads(cursor.fetchall()[0][0])
-        done: list[int] = []
+        ((claimed, self._transaction_id),) = cursor.fetchall()
+        ids, tasks, payloads, tries, interrupted = json.loads(claimed)
+        self._done = []
         if interrupted:
             # Counted and committed before anything that could crash again.
             self._count(_COUNT_CRASH, [interrupted], self._policy.max_crashes)
         elif ids:
+            self._size = len(ids)
+            on_claim()
             for job_id, task, payload, tried in zip(ids, tasks, payloads, tries, strict=True):
-                if self._perform(handler, Job(job_id, task, payload, tried + 1, self)):
-                    done.append(job_id)
+                self._perform(handler, Job(job_id, task, payload, tried + 1, self))
                 if stopping():
                     break
-        complete = f"SELECT racekit_complete('{{{','.join(map(str, done))}}}'); " if done else ""
-        self._connection.execute(f"{complete}COMMIT".encode(), prepare=False)
+        self._commit(self._done)
         return bool(ids)
 
-    def lend(self) -> Connection[Any]:
+    def lend(self, job: Job) -> Connection[Any]:
         """Only a job that uses the connection pays for a savepoint. Inside it, commit() raises."""
+        hand = self.hand
+        if hand.job is None:
+            # This is an after-commit callback, whose statements commit by themselves.
+            return self._connection
+        if hand.job is not job:
+            raise RacekitError(f"job {job.id} is over, and its job.db now belongs to another job.")
         if self._savepoint is None:
             self._savepoint = Transaction(self._connection).__enter__()
+            # Now, since the watchdog cannot label a connection that is stuck in a query.
+            if self._size > 1 and not hand.is_labelled:
+                self._connection.execute(hand.label())
         return self._connection
 
-    def _perform(self, handler: Handler, job: Job) -> bool:
-        try:
-            if (result := handler(job)) is not None and isawaitable(result):
-                finish(result)
-            if self._savepoint:
-                # A swallowed error or a deferred constraint fails this job, not the batch's COMMIT.
-                self._connection.execute(
-                    "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED"
-                )
-        except Exception as error:
-            self._leave_savepoint(error)
-            if self._connection.closed:
-                raise
-            log.exception("job %d (%s) failed on attempt %d", job.id, job.task, job.attempt)
-            text = _storable("".join(traceback.format_exception(error))[-_LONGEST_ERROR:])
-            delay = self._policy.backoff(job.attempt)
-            self._count(_COUNT_FAILURE, [text, delay, job.id], self._policy.max_failures)
-            return False
-        if self._savepoint:
-            self._leave_savepoint(None)
-        return True
+    def unsettled(self, job: Job, error: BaseException) -> Unsettled:
+        return Unsettled(job, error, self._transaction_id, self._done)
 
-    def _leave_savepoint(self, error: Exception | None) -> None:
+    def settle(self, unsettled: Unsettled) -> None:
+        """Records what became of a batch on a connection that is gone."""
+        job, error, transaction_id, done = unsettled
+        # The old session may take a moment to let go. Any longer, and another worker has the job.
+        self._connection.execute(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s'"
+        )
+        try:
+            self._count_failure(job, error)
+            ((outcome,),) = self._connection.execute(
+                "SELECT pg_xact_status(%s::xid8)", [transaction_id]
+            )
+            self._commit(done if outcome == "committed" else [])
+        except psycopg.errors.LockNotAvailable:
+            self._connection.execute("ROLLBACK")
+            log.warning("job %d is locked, so its failure will count as a crash", job.id)
+
+    def _commit(self, done: list[int]) -> None:
+        complete = f"SELECT racekit_complete('{{{','.join(map(str, done))}}}'); " if done else ""
+        self._statements = 0
+        self._connection.execute(f"{complete}COMMIT".encode(), prepare=False)
+        # Any other statement came from an after-commit callback.
+        if self._session and self._statements > 1:
+            self._session.restore()
+
+    def _perform(self, handler: Handler, job: Job) -> None:
+        hand = self.hand
+        try:
+            hand.run(handler, job)
+            if hand.verdict:
+                raise hand.verdict
+            if self._savepoint or hand.is_labelled:
+                self._take_back()
+        except (Exception, CancelledError, Interruption) as error:
+            # The interruption may have come just as the hand was letting go.
+            hand.let_go()
+            if hand.verdict and hand.verdict is not error:
+                hand.verdict.__cause__ = error
+            self._fail(job, hand.verdict or error)
+        else:
+            self._done.append(job.id)
+
+    def _take_back(self) -> None:
+        self._require_free_connection()
+        if self._session:
+            self._session.restore(first=_CHECK_CONSTRAINTS)
+        else:
+            self._connection.execute(_CHECK_CONSTRAINTS)
+        self._leave_savepoint(None)
+
+    def _fail(self, job: Job, error: BaseException) -> None:
+        if self.hand.is_abandoned:
+            raise BrokenBatchError(self.unsettled(job, error))
+        try:
+            self._require_free_connection()
+            self._leave_savepoint(error)
+        except psycopg.Error:
+            if not self._connection.closed:
+                raise BrokenBatchError(self.unsettled(job, error)) from None
+        if self._connection.closed:
+            raise error if isinstance(error, Exception) else RacekitError("the connection is lost")
+        if self._connection.pgconn.transaction_status != TransactionStatus.INTRANS:
+            # The savepoint is gone, by a way around the cursors.
+            ended = EndsTransactionError(
+                f"the handler ended the transaction, so its writes may have committed. {_INSTEAD}"
+            )
+            ended.__cause__ = error
+            raise BrokenBatchError(self.unsettled(job, ended))
+        if self._session:
+            self._session.restore()
+        self._count_failure(job, error)
+
+    def _require_free_connection(self) -> None:
+        """An unfinished stream() or copy() would hold the connection's lock forever."""
+        if self._connection.lock.locked():
+            raise psycopg.ProgrammingError("the handler left a query on job.db unfinished")
+
+    def _check(self, statement: bytes) -> None:
+        self._statements += 1
+        hand = self.hand
+        if hand.job is None:
+            return
+        if self._savepoint is None:
+            # Nothing could undo this statement if the job failed.
+            raise RacekitError("this connection was kept from an earlier job. Use job.db instead.")
+        if not hand.verdict and _ends_transaction(statement):
+            hand.verdict = EndsTransactionError(
+                f"the handler's SQL would end the transaction, and was not sent. {_INSTEAD}"
+            )
+        if hand.verdict:
+            raise hand.verdict
+
+    def _leave_savepoint(self, error: BaseException | None) -> None:
         savepoint, self._savepoint = self._savepoint, None
         if savepoint:
             savepoint.__exit__(type(error) if error else None, error, None)
+
+    def _count_failure(self, job: Job, error: BaseException) -> None:
+        log.error("job %d (%s) failed on attempt %d", job.id, job.task, job.attempt, exc_info=error)
+        text = _storable("".join(traceback.format_exception(error))[-_LONGEST_ERROR:])
+        limit = 1 if isinstance(error, EndsTransactionError) else self._policy.max_failures
+        self._count(_COUNT_FAILURE, [text, self._policy.backoff(job.attempt), job.id], limit)
 
     def _count(self, update: str, params: list[object], limit: int) -> None:
         rows = self._connection.execute(update.encode(), params).fetchall()
         if dead := [job_id for job_id, count in rows if count >= limit]:
             self._connection.execute("SELECT racekit_bury(%s::bigint[])", [dead])
             log.error("dead-lettered: %s", ", ".join(map(str, dead)))
+
+
+def _ends_transaction(statement: bytes) -> bool:
+    if not _MAY_END_TRANSACTION.search(statement):
+        return False
+    return any(each.verb in _ENDING_VERBS for each in commands(statement.decode(errors="replace")))
 
 
 def _storable(text: str) -> str:

@@ -27,7 +27,7 @@ class Job:
     @property
     def db(self) -> Connection[Any]:
         """The worker's connection. What is written here commits with the job's completion."""
-        return self._batch.lend()
+        return self._batch.lend(self)
 
     @property
     def message_id(self) -> str:

@@ -22,6 +22,30 @@ _QUEUES = """
           UNION ALL SELECT queue, run_at, failures, crashes, false FROM racekit_dead_jobs) AS jobs
     GROUP BY queue ORDER BY queue
 """
+# A worker's lock shows as its transaction's id on the row, or for a job with a key on its
+# companion. In a batch of several, the label from `Hand` names the one job that is running.
+# The server hides when a transaction began from other roles, but not the label.
+_RUNNING = r"""
+    WITH batches AS (
+        SELECT backend_xid, pid, xact_start,
+               regexp_match(application_name, 'job (\d+) since (\d+\.\d)$') AS label
+        FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND datname = current_database()
+    ), claimed AS (
+        SELECT job.id, queue, task, run_at, pid, xact_start, label,
+               count(*) OVER (PARTITION BY pid) AS batch_size
+        FROM racekit_jobs AS job LEFT JOIN racekit_companions AS companion USING (id)
+        JOIN batches ON backend_xid = coalesce(companion.xmax, job.xmax)
+    ), running AS (
+        SELECT DISTINCT ON (pid) id, queue, task, pid, batch_size,
+               batch_size = 1 OR coalesce(id::text = label[1], false) AS is_exact,
+               CASE WHEN id::text = label[1]
+                   THEN extract(epoch FROM clock_timestamp()) - label[2]::numeric
+                   ELSE extract(epoch FROM clock_timestamp() - xact_start)
+               END::float AS seconds
+        FROM claimed ORDER BY pid, id::text = label[1] DESC, run_at, id
+    )
+    TABLE running ORDER BY seconds DESC NULLS LAST, id
+"""
 _DEAD = """
     SELECT id, queue, task, payload, failures, crashes, error, died_at FROM racekit_dead_jobs
     ORDER BY died_at DESC, id LIMIT %s
@@ -50,6 +74,15 @@ _CENTURY = timedelta(days=36_500)
 
 def queues(connection: Connection[Any]) -> list[dict[str, Any]]:
     return connection.cursor(row_factory=dict_row).execute(_QUEUES).fetchall()
+
+
+def running_jobs(connection: Connection[Any]) -> list[dict[str, Any]]:
+    """One for each busy worker, the longest-running first.
+
+    Unless `is_exact`, it is the first job of a batch, and `seconds` are those of the batch.
+    `seconds` is None where the server does not say.
+    """
+    return connection.cursor(row_factory=dict_row).execute(_RUNNING).fetchall()
 
 
 def dead_jobs(connection: Connection[Any], limit: int | None = None) -> list[dict[str, Any]]:

@@ -21,7 +21,13 @@ class PgQueue(Strategy):
     name = "pg-queue"
     why_it_fails = "A job table covers only what commits in the same database transaction."
     polled_by: Literal["worker", "relay"] = "worker"
-    tables = ("racekit_jobs", "racekit_dead_jobs", "racekit_history", "racekit_received")
+    tables = (
+        "racekit_jobs",
+        "racekit_companions",
+        "racekit_dead_jobs",
+        "racekit_history",
+        "racekit_received",
+    )
 
     def install(self, db: Connection[Any]) -> None:
         schema.install(db)
@@ -34,7 +40,7 @@ class PgQueue(Strategy):
         batch = Batch(poller.db, Policy(max_failures=1), _INSTALLATION)
 
         def handle(job: Any) -> None:
-            batch.lend()
+            batch.lend(job)
             poller.perform(job.payload)
 
         return batch.run(handle)
