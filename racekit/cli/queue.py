@@ -24,6 +24,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Target = Annotated[str, Argument(metavar="MODULE:NAME", show_default=False)]
+Queue = Annotated[str, Option(metavar="NAME", help="The queue to take jobs from.")]
+BatchSize = Annotated[int, Option(min=1, max=100_000, help="Jobs in each transaction.")]
+MaxFailures = Annotated[int, Option(min=1, help="Dead-letter a job that has raised this often.")]
+TimeLimit = Annotated[
+    str, Option(metavar="DURATION", help="Fail a job that runs longer. 0 means no limit.")
+]
+UntilEmpty = Annotated[bool, Option("--until-empty", help="Stop when no job is due.")]
+
 
 @app.command()
 def install(
@@ -46,64 +55,45 @@ def install(
     typer.echo(f"The job table is {state} at version {schema.VERSION}.")
 
 
-def _worker_command(as_handlers: Callable[[Any], Any]) -> Callable[..., None]:
-    def command(
-        target: Annotated[str, Argument(metavar="MODULE:NAME", show_default=False)],
-        dsn: Dsn = None,
-        queue: Annotated[
-            str, Option(metavar="NAME", help="The queue to take jobs from.")
-        ] = "default",
-        batch_size: Annotated[
-            int, Option(min=1, max=100_000, help="Jobs in each transaction.")
-        ] = 1,
-        max_failures: Annotated[
-            int, Option(min=1, help="Dead-letter a job that has raised this often.")
-        ] = 25,
-        time_limit: Annotated[
-            str, Option(metavar="DURATION", help="Fail a job that runs longer. 0 means no limit.")
-        ] = "1h",
-        until_empty: Annotated[
-            bool, Option("--until-empty", help="Stop when no job is due.")
-        ] = False,
-    ) -> None:
-        import logging
-
-        from racekit.fixes.queue.worker import Worker
-
-        limit_seconds = seconds_of("--time-limit", time_limit) or None
-        handlers = _load(target, as_handlers)
-        try:
-            worker = Worker(
-                partial(connected, dsn),
-                handlers,
-                queue=queue,
-                batch_size=batch_size,
-                max_failures=max_failures,
-                time_limit=limit_seconds,
-            )
-        except (TypeError, ValueError) as error:
-            raise RacekitError(f"cannot start {target}: {error}.") from None
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
-        typer.echo(f"Starting on the queue {queue}.", err=True)
-        worker.run(until_empty=until_empty)
-
-    return command
+@app.command()
+def work(
+    target: Target,
+    dsn: Dsn = None,
+    queue: Queue = "default",
+    batch_size: BatchSize = 1,
+    max_failures: MaxFailures = 25,
+    time_limit: TimeLimit = "1h",
+    until_empty: UntilEmpty = False,
+) -> None:
+    """Run jobs. MODULE:NAME is a dict of task names and handlers, or one handler for all."""
+    handlers = _load(target)
+    _run_worker(target, handlers, dsn, queue, batch_size, max_failures, time_limit, until_empty)
 
 
-def _relay_to(broker: Any) -> Any:
+@app.command()
+def relay(
+    target: Target,
+    dsn: Dsn = None,
+    queue: Queue = "default",
+    batch_size: BatchSize = 1,
+    max_failures: MaxFailures = 25,
+    time_limit: TimeLimit = "1h",
+    until_empty: UntilEmpty = False,
+    external: Annotated[
+        list[str] | None,
+        Option(metavar="TASK", help="Another codebase's task, as in 'billing.*'. Repeatable."),
+    ] = None,
+) -> None:
+    """Publish jobs. MODULE:NAME is a Celery app, an RQ queue, a Dramatiq broker or a function."""
     from racekit.fixes.queue.outbox import relay_to
 
-    return relay_to(broker)
-
-
-app.command(
-    "work",
-    help="Run jobs. MODULE:NAME is a dict of task names and handlers, or one handler for all.",
-)(_worker_command(lambda handlers: handlers))
-app.command(
-    "relay",
-    help="Publish jobs. MODULE:NAME is a Celery app, an RQ queue, a Dramatiq broker or a function.",
-)(_worker_command(_relay_to))
+    handler = _load(target, partial(relay_to, external=external or ()))
+    if handler.in_memory:
+        raise RacekitError(
+            f"{target} keeps its messages in this process's memory, where no worker would get "
+            "them. Give the relay the settings that name the real broker."
+        )
+    _run_worker(target, handler, dsn, queue, batch_size, max_failures, time_limit, until_empty)
 
 
 @app.command()
@@ -163,7 +153,37 @@ def _installed(dsn: str | None) -> Iterator[Connection[Any]]:
         yield connection
 
 
-def _load(target: str, as_handlers: Callable[[Any], Any]) -> Any:
+def _run_worker(
+    target: str,
+    handlers: Any,
+    dsn: str | None,
+    queue: str,
+    batch_size: int,
+    max_failures: int,
+    time_limit: str,
+    until_empty: bool,
+) -> None:
+    import logging
+
+    from racekit.fixes.queue.worker import Worker
+
+    try:
+        worker = Worker(
+            partial(connected, dsn),
+            handlers,
+            queue=queue,
+            batch_size=batch_size,
+            max_failures=max_failures,
+            time_limit=seconds_of("--time-limit", time_limit) or None,
+        )
+    except (TypeError, ValueError) as error:
+        raise RacekitError(f"cannot start {target}: {error}.") from None
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    typer.echo(f"Starting on the queue {queue}.", err=True)
+    worker.run(until_empty=until_empty)
+
+
+def _load(target: str, as_handlers: Callable[[Any], Any] = lambda loaded: loaded) -> Any:
     import pkgutil
     import sys
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -55,6 +57,7 @@ _PROBES = (*registry.DATABASES, *registry.THREAD_HOPS)
 
 _installed = False
 _older_than_install: list[Transaction] = []
+_set_aside: ContextVar[tuple[Transaction, ...]] = ContextVar("racekit_set_aside", default=())
 
 
 def install() -> None:
@@ -147,7 +150,17 @@ def transactions_of_this_context() -> list[Transaction]:
             "racekit cannot know whose transaction was already open when racekit.install() "
             "ran. Pass using=connection, or call racekit.install() earlier."
         )
-    return transactions
+    return [transaction for transaction in transactions if transaction not in _set_aside.get()]
+
+
+@contextmanager
+def outside_open_transactions() -> Iterator[None]:
+    """In this block, a callback waits only for transactions that begin in the block."""
+    token = _set_aside.set(tuple(context.open_transactions()))
+    try:
+        yield
+    finally:
+        _set_aside.reset(token)
 
 
 def ignore_transaction(using: object) -> None:

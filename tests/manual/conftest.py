@@ -1,6 +1,7 @@
 import pytest
 
 from tests.manual.following import PAGES, Manual, name_of_test
+from tests.redis_server import redis_url  # noqa: F401
 
 
 @pytest.fixture

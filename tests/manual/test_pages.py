@@ -175,9 +175,9 @@ print(send_receipt.delay.mock_calls)
     assert manual.python(before, hook, connect, wrapper, after) == "[]\n[call(7)]\n"
 
 
-def test_queue(manual, shop, scratch):
+def test_queue(manual, shop, scratch, redis_url):
     manual.environment |= dict.fromkeys(["DSN", "DATABASE_URL"], scratch.conninfo)
-    manual.environment["CELERY_BROKER_URL"] = "memory://"
+    manual.environment["CELERY_BROKER_URL"] = redis_url
     manual.write("shop/jobs.py", manual.block("def checkout"))
     checkout = """
 import os, psycopg, shop.jobs

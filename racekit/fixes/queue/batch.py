@@ -20,7 +20,14 @@ from psycopg.sql import SQL
 
 from racekit.errors import RacekitError
 from racekit.fixes.queue.hand import Hand
-from racekit.fixes.queue.job import DEFAULT_QUEUE, Handler, Job, require_name
+from racekit.fixes.queue.job import (
+    DEFAULT_QUEUE,
+    Handler,
+    Job,
+    NotPublishedError,
+    OutageError,
+    require_name,
+)
 from racekit.fixes.queue.session import Session
 from racekit.fixes.queue.watchdog import Interruption
 from racekit.probes.sql import Verb, commands
@@ -113,6 +120,7 @@ class Batch:
         self._savepoint: Transaction | None = None
         self._transaction_id, self._size, self._statements = "", 0, 0
         self._done: list[int] = []
+        self._outage: OutageError | None = None
         # As text, since psycopg reads JSON as UTF-8 whatever the connection's encoding is.
         claim = SQL(
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -128,12 +136,12 @@ class Batch:
         stopping: Callable[[], bool] = lambda: False,
         on_claim: Callable[[], None] = lambda: None,
     ) -> bool:
-        """Returns whether there was anything to do."""
+        """Returns whether there was anything to do. An outage ends the batch, and is raised."""
         cursor = self._connection.execute(self._claim, prepare=False)
         cursor.nextset()
         ((claimed, self._transaction_id),) = cursor.fetchall()
         ids, tasks, payloads, tries, interrupted = json.loads(claimed)
-        self._done = []
+        self._done, self._outage = [], None
         if interrupted:
             # Counted and committed before anything that could crash again.
             self._count(_COUNT_CRASH, [interrupted], self._policy.max_crashes)
@@ -142,9 +150,11 @@ class Batch:
             on_claim()
             for job_id, task, payload, tried in zip(ids, tasks, payloads, tries, strict=True):
                 self._perform(handler, Job(job_id, task, payload, tried + 1, self))
-                if stopping():
+                if self._outage or stopping():
                     break
         self._commit(self._done)
+        if self._outage:
+            raise self._outage
         return bool(ids)
 
     def lend(self, job: Job) -> Connection[Any]:
@@ -236,6 +246,8 @@ class Batch:
         if self._session:
             self._session.restore()
         self._count_failure(job, error)
+        if isinstance(error, OutageError):
+            self._outage = error
 
     def _require_free_connection(self) -> None:
         """An unfinished stream() or copy() would hold the connection's lock forever."""
@@ -263,8 +275,14 @@ class Batch:
             savepoint.__exit__(type(error) if error else None, error, None)
 
     def _count_failure(self, job: Job, error: BaseException) -> None:
-        log.error("job %d (%s) failed on attempt %d", job.id, job.task, job.attempt, exc_info=error)
-        text = _storable("".join(traceback.format_exception(error))[-_LONGEST_ERROR:])
+        failure = f"job {job.id} ({job.task}) failed on attempt {job.attempt}"
+        if isinstance(error, NotPublishedError):
+            log.error("%s: %s", failure, error)
+            text = str(error)
+        else:
+            log.error("%s", failure, exc_info=error)
+            text = "".join(traceback.format_exception(error))
+        text = _storable(text[-_LONGEST_ERROR:])
         limit = 1 if isinstance(error, EndsTransactionError) else self._policy.max_failures
         self._count(_COUNT_FAILURE, [text, self._policy.backoff(job.attempt), job.id], limit)
 

@@ -20,7 +20,7 @@ from racekit.errors import RacekitError
 from racekit.fixes.queue import schema
 from racekit.fixes.queue.batch import Batch, BrokenBatchError, Policy, Unsettled, log
 from racekit.fixes.queue.handlers import one_handler
-from racekit.fixes.queue.job import Handler, Job
+from racekit.fixes.queue.job import Handler, Job, OutageError
 from racekit.fixes.queue.session import Connect, Session, open_session
 from racekit.fixes.queue.wakeups import Wakeups
 from racekit.fixes.queue.watchdog import Watchdog, interruptible
@@ -104,6 +104,9 @@ class Worker:
             except Exception as error:
                 # What has never worked is more likely a mistake than an outage.
                 if not self._has_started:
+                    raise
+                # Returning would say that every due job has been tried.
+                if until_empty and isinstance(error, OutageError):
                     raise
                 if self._stopping:
                     log.warning("stopped after an error: %s", error)
