@@ -8,13 +8,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # A role and a batch size for each process. Batches of one take a path of their own.
-POSTS = [("work", 1), ("work", 10), ("work", 50), ("work", 50), ("relay", 20)]
+POSTS = [("work", 1), ("work", 10), ("work", 50), ("work", 50), ("relay", 1), ("relay", 20)]
 
 
 class Crew:
-    def __init__(self, dsn, folder, redis_url):
+    def __init__(self, dsn, folder, broker_url):
         self._dsn, self.log = dsn, folder / "crew.log"
-        self._environment = os.environ | {"SOAK_FOLDER": str(folder), "SOAK_REDIS": redis_url}
+        self._environment = os.environ | {"SOAK_FOLDER": str(folder), "SOAK_BROKER": broker_url}
         self._numbers = itertools.count()
         self._posts, self.names = {}, {}
 

@@ -1,12 +1,16 @@
-"""What the soak's workers and relay run."""
+"""What the soak's workers and relays run."""
 
-import json
 import os
 import time
 from functools import cache
 from pathlib import Path
 
-import redis
+import celery
+import dramatiq
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
+
+from benchmarks.soaking.traffic import RELAY_EVERY, broker_queues
+from racekit import queue
 
 FOLDER = Path(os.environ["SOAK_FOLDER"])
 
@@ -17,7 +21,7 @@ def work(job):
 
 
 def relay(job):
-    _broker().rpush(FOLDER.name, json.dumps([job.message_id, job.payload]))
+    _publishers()[job.payload // RELAY_EVERY % 2](job)
     _ran("relay", job)
 
 
@@ -46,5 +50,16 @@ def _runs():
 
 
 @cache
-def _broker():
-    return redis.Redis.from_url(os.environ["SOAK_REDIS"])
+def _publishers():
+    """Celery and Dramatiq, each with its default settings, in which confirms are off."""
+    url, (for_celery, for_dramatiq) = os.environ["SOAK_BROKER"], broker_queues(FOLDER.name)
+    app, broker = celery.Celery(broker=url), RabbitmqBroker(url=url)
+    app.task(_consumed_by_the_soak, name="soak.relay", queue=for_celery)
+    dramatiq.actor(
+        _consumed_by_the_soak, actor_name="relay", queue_name=for_dramatiq, broker=broker
+    )
+    return queue.relay_to(app), queue.relay_to(broker)
+
+
+def _consumed_by_the_soak(number):
+    raise NotImplementedError("the soak's own consumer reads these messages")

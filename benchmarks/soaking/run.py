@@ -1,5 +1,6 @@
 """One soak: starts everything, and deals out faults as the count of finished jobs passes marks."""
 
+import itertools
 import random
 import time
 from collections import Counter
@@ -24,25 +25,29 @@ from racekit.lab.servers.workspace import workspace
 DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}
 # An aimed kill always comes between a job's effect and its commit. A blind one can come anywhere.
 ROUND = [("aimed", "work")] * 2 + [("aimed", "relay"), ("blind", "work"), ("blind", "relay")]
-FEWEST_JOBS_PER_FAULT = 100
+# Under an alarm RabbitMQ reads nothing, so a kill then loses all that was sent without a confirm.
+OUTAGES = [("alarm and kill", "broker"), ("kill", "broker"), ("alarm", "broker")]
+FEWEST_JOBS_PER_FAULT = 200
 PATIENCE_SECONDS = 120
 # No unique constraint on the effects, which would hide a repeat.
 TABLES = "CREATE TABLE orders (n int PRIMARY KEY); CREATE TABLE effects (role text, n int)"
+FAILED_PUBLISHES = "SELECT sum(failures) FROM racekit_history WHERE queue = 'relay'"
 SERVING = """
     SELECT application_name FROM pg_stat_activity
     WHERE query ~ 'BEGIN|racekit_jobs|effects|COMMIT'
 """
 
 
-def soak(redis_url, *, jobs, rounds, crashes, seed):
+def soak(rabbitmq, *, jobs, rounds, crashes, outages, seed):
     """Returns figures, and counts of faults that should all be 0."""
     faults = ROUND * rounds + [("crash", "server")] * crashes
+    faults += itertools.islice(itertools.cycle(OUTAGES), outages)
     random.Random(seed).shuffle(faults)
     step = jobs // (len(faults) + 2)
     if step < FEWEST_JOBS_PER_FAULT:
         raise ValueError(f"these faults need {(len(faults) + 2) * FEWEST_JOBS_PER_FAULT} jobs")
     with unwind_on_termination(), libpq_variables_hidden(), cleanup_stack() as stack:
-        run = _Run(stack, redis_url, jobs, seed)
+        run = _Run(stack, rabbitmq, jobs, seed)
         started = time.monotonic()
         for number, (how, role) in enumerate(faults, 1):
             run.traffic.allowed = (number + 1) * step
@@ -71,7 +76,8 @@ def _cluster():
 
 
 class _Run:
-    def __init__(self, stack, redis_url, jobs, seed):
+    def __init__(self, stack, rabbitmq, jobs, seed):
+        self._rabbitmq = rabbitmq
         self._jobs, self._chance, self._aimed_at = jobs, random.Random(seed), []
         self._cluster, self._folder = stack.enter_context(_cluster())
         self._dsn = make_conninfo(dbname="postgres", **self._cluster.params)
@@ -80,9 +86,9 @@ class _Run:
         queue.install(self._db)
         self._db.execute(TABLES)
         threads = stack.enter_context(ThreadPoolExecutor(PRODUCERS + 1))
-        self.traffic = Traffic(self._dsn, redis_url, self._folder.name, jobs, seed)
+        self.traffic = Traffic(self._dsn, rabbitmq.url, self._folder.name, jobs, seed)
         stack.callback(self.traffic.ended.set)
-        self._crew = Crew(self._dsn, self._folder, redis_url)
+        self._crew = Crew(self._dsn, self._folder, rabbitmq.url)
         stack.callback(self._crew.close)
         self._crew.start()
         self._producers = [threads.submit(self.traffic.produce, n) for n in range(PRODUCERS)]
@@ -94,6 +100,9 @@ class _Run:
         self._wait(f"{count} finished jobs", lambda: self._value(finished) >= count, pause=0.05)
 
     def strike(self, how, role, *, then_allow):
+        if role == "broker":
+            self._disrupt_broker(how, then_allow)
+            return
         if how == "blind":
             self._crew.kill_and_replace(self._chance.choice(self._crew.pids(role)))
             return
@@ -135,6 +144,9 @@ class _Run:
             "workers killed": dealt["aimed", "work"] + dealt["blind", "work"],
             "relays killed": dealt["aimed", "relay"] + dealt["blind", "relay"],
             "server recoveries": recoveries,
+            "kills of RabbitMQ": dealt["kill", "broker"] + dealt["alarm and kill", "broker"],
+            "memory alarms": dealt["alarm", "broker"] + dealt["alarm and kill", "broker"],
+            "publishes that failed and were retried": self._value(FAILED_PUBLISHES),
             "jobs held between effect and commit for a fault": len(self._aimed_at),
             "jobs run again": again["work"],
             "messages published again": again["relay"],
@@ -143,6 +155,28 @@ class _Run:
         faults = audit(self._db, self._jobs, runs, self._aimed_at)
         faults["crashes without a recovery"] = dealt["crash", "server"] - recoveries
         return figures, faults
+
+    def _disrupt_broker(self, how, then_allow):
+        broker, runs = self._rabbitmq, self._folder / "runs"
+        if "alarm" in how:
+            broker.set_memory_alarm(raised=True)
+        seen = runs.stat().st_size
+        self.traffic.allowed = then_allow
+
+        def is_relaying():
+            with runs.open("rb") as file:
+                file.seek(seen)
+                return b"relay" in file.read()
+
+        if "alarm" in how:
+            self._wait("a blocked relay", broker.is_blocking_a_publisher)
+        else:
+            self._wait("a relay at work", is_relaying)
+        if "kill" in how:
+            broker.kill()
+            broker.start()
+        else:
+            broker.set_memory_alarm(raised=False)
 
     def _crash(self):
         # An immediate shutdown: no checkpoint, and whatever is only in shared memory is lost.

@@ -4,24 +4,32 @@ import json
 import random
 import threading
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 
+import amqp
+import kombu
 import psycopg
-import redis
 
 from racekit import queue
 
-RELAY_EVERY = 5
+RELAY_EVERY = 10
 LARGEST_TRANSACTION = 20
 PRODUCERS = 2
+MESSAGES_AT_ONCE = 100
+
+
+def broker_queues(name):
+    return f"celery-{name}", f"dramatiq-{name}"
 
 
 class Traffic:
     """Producers go no further than `allowed`, so that work remains for every fault."""
 
-    def __init__(self, dsn, redis_url, channel, jobs, seed):
+    def __init__(self, dsn, broker_url, name, jobs, seed):
         self.allowed, self.rolled_back, self.repeats_dropped = 0, [], 0
         self.ended = threading.Event()
-        self._dsn, self._channel, self._redis_url = dsn, channel, redis_url
+        self._dsn, self._broker_url, self._queues = dsn, broker_url, broker_queues(name)
         self._no_more_messages = False
         chance, self._plan, start = random.Random(seed), [], 0
         while start < jobs:
@@ -41,16 +49,32 @@ class Traffic:
                     self.rolled_back.extend(numbers)
 
     def consume(self):
-        with _Link(self._dsn, self.ended) as link, redis.from_url(self._redis_url) as broker:
-            while True:
-                last_look = self._no_more_messages
-                if messages := broker.lpop(self._channel, 100):
-                    self.repeats_dropped += link.retry(_receive, messages) or 0
-                elif last_look or self.ended.wait(0.005):
-                    return
+        with _Link(self._dsn, self.ended) as link:
+            while not self.ended.wait(0.05):
+                broker = kombu.Connection(self._broker_url)
+                # The broker may be down, or may not have its queues yet.
+                with suppress(OSError, amqp.AMQPError, kombu.exceptions.OperationalError):
+                    return self._consume_from(broker.channel(), link)
+                broker.collect()
 
     def drain(self):
         self._no_more_messages = True
+
+    def _consume_from(self, channel, link):
+        while True:
+            last_look = self._no_more_messages
+            messages = [
+                message
+                for name in self._queues
+                for message in islice(
+                    iter(partial(channel.basic_get, name), None), MESSAGES_AT_ONCE
+                )
+            ]
+            if messages:
+                self.repeats_dropped += link.retry(_receive, messages) or 0
+                channel.basic_ack(messages[-1].delivery_tag, multiple=True)
+            elif last_look or self.ended.wait(0.02):
+                return channel.connection.close()
 
 
 def _order(db, numbers, undo, *, again):
@@ -78,12 +102,19 @@ def _enqueue_and_undo(db, numbers):
 def _receive(db, messages, *, again):
     repeats = 0
     with db.transaction():
-        for message_id, number in map(json.loads, messages):
+        for message_id, number in map(_id_and_number, messages):
             if queue.first_delivery(db, message_id):
                 db.execute("INSERT INTO effects VALUES ('relay', %s)", [number])
             else:
                 repeats += 1
     return repeats
+
+
+def _id_and_number(message):
+    body = json.loads(message.body)
+    if isinstance(body, dict):
+        return body["message_id"], body["args"][0]
+    return message.headers["id"], body[0][0]
 
 
 class _Link:
