@@ -3,45 +3,12 @@
 import argparse
 import statistics
 import tempfile
-from contextlib import contextmanager
 from operator import truediv
-from urllib.parse import quote
 
 import psycopg
 from contenders import PAIRS, everyone
+from server import durable_server
 from trial import Figures, measure
-
-from racekit.lab.servers.account import Account
-from racekit.lab.servers.binaries import find_installed
-from racekit.lab.servers.cluster import Cluster
-from racekit.lab.servers.signals import unwind_on_termination
-from racekit.lab.servers.sources import CLUSTER_SUFFIX
-from racekit.lab.servers.workspace import workspace
-
-SETTINGS = {
-    "fsync": "on",
-    "synchronous_commit": "on",
-    "shared_buffers": "256MB",
-    # Graphile's pools take 25 connections a process.
-    "max_connections": "300",
-    # A turn lasts seconds, so autovacuum would fall on one contender by chance.
-    "autovacuum": "off",
-}
-
-
-@contextmanager
-def durable_server():
-    """Yields a URL that lacks only the database's name."""
-    account = Account.for_server()
-    with unwind_on_termination(), workspace(account) as directory:
-        cluster = Cluster(find_installed(), directory / f"main{CLUSTER_SUFFIX}", account)
-        try:
-            cluster.create()
-            cluster.start(SETTINGS)
-            params = {name: quote(value, safe="") for name, value in cluster.params.items()}
-            yield "postgresql://{user}:{password}@{host}:{port}/".format(**params)
-        finally:
-            cluster.stop()
 
 
 def compete(contenders, server, rounds, processes):
