@@ -85,3 +85,11 @@ def test_sigterm_lets_the_job_in_hand_finish(command, table):
         worker.communicate("go on\n")
     assert worker.returncode == 0
     assert table.column("SELECT payload FROM racekit_history") == [1]
+
+
+def test_the_time_limit_stops_a_job_that_waits_forever(command, table):
+    queue.enqueue(table, "wait")
+    arguments = "work", "app:handlers", "--until-empty", "--max-failures=1", "--time-limit=200ms"
+    with command(*arguments, start=subprocess.Popen, stdin=subprocess.PIPE) as worker:
+        assert worker.wait() == 0
+    assert "time limit of 0.2 s" in table.column("SELECT error FROM racekit_dead_jobs")[0]

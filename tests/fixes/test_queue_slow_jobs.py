@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 
@@ -15,12 +17,12 @@ from racekit.cli import app
 from racekit.fixes.queue import upkeep, watchdog
 from tests.fixes.workers import PATIENCE, an_hour, drain, eventually, record, working
 
-LIMIT = 0.3
+LIMIT = 0.5
 FAILURES = "SELECT payload, failures, error ~ 'TimeLimitError.*time limit' FROM racekit_jobs"
 
 
 def sleeps(job):
-    time.sleep(3600)
+    time.sleep(PATIENCE)
 
 
 def spins(job):
@@ -38,12 +40,19 @@ def swallows_the_interruption(job):
         spins(job)
 
 
+def exits_as_a_command_does(job):
+    try:
+        sleeps(job)
+    except KeyboardInterrupt:
+        sys.exit("Aborted!")
+
+
 async def awaits(job):
     await asyncio.Event().wait()
 
 
 async def blocks_its_loop(job):
-    time.sleep(3600)
+    time.sleep(PATIENCE)
 
 
 def three_jobs(table, hang):
@@ -64,7 +73,16 @@ def three_jobs(table, hang):
 
 
 @pytest.mark.parametrize(
-    "hang", [sleeps, spins, queries, swallows_the_interruption, awaits, blocks_its_loop]
+    "hang",
+    [
+        sleeps,
+        spins,
+        queries,
+        swallows_the_interruption,
+        exits_as_a_command_does,
+        awaits,
+        blocks_its_loop,
+    ],
 )
 def test_a_job_past_its_limit_fails_alone(table, scratch, monkeypatch, hang):
     if hang is blocks_its_loop:
@@ -73,6 +91,17 @@ def test_a_job_past_its_limit_fails_alone(table, scratch, monkeypatch, hang):
     drain(scratch, handler, batch_size=10, time_limit=LIMIT, backoff=an_hour)
     assert (calls, table.column("TABLE effects")) == ([1, 2, 3], [])
     assert table.execute(FAILURES).fetchall() == [(2, 1, True)]
+
+
+def test_the_applications_own_connection_is_usable_after_an_interruption(table, scratch):
+    queue.enqueue_many(table, "t", [PATIENCE, 0])
+    with scratch.connect(autocommit=True) as own:
+
+        def handler(job):
+            own.execute("SELECT pg_sleep(%s)", [job.payload])
+
+        drain(scratch, handler, time_limit=LIMIT, backoff=an_hour)
+    assert table.column("SELECT payload FROM racekit_history") == [0]
 
 
 def test_a_handler_that_cannot_be_stopped_is_left_behind(table, scratch, monkeypatch):
@@ -93,6 +122,28 @@ def test_a_handler_that_cannot_be_stopped_is_left_behind(table, scratch, monkeyp
         released.set()
     assert (calls.count(2), len(late_errors), table.column("TABLE effects")) == (1, 1, [])
     assert table.execute(FAILURES).fetchall() == [(2, 1, True)]
+
+
+def test_a_thread_that_outlives_its_job_cannot_write_in_the_next(table, scratch):
+    next_job_has_begun, late = threading.Event(), []
+
+    def write_late(db):
+        next_job_has_begun.wait(PATIENCE)
+        db.execute("INSERT INTO effects VALUES (20)")
+
+    def handler(job):
+        record(job)
+        if job.payload == 1:
+            late.append(pool.submit(write_late, job.db))
+            return late[0]
+        next_job_has_begun.set()
+        late[0].exception(PATIENCE)
+        return None
+
+    queue.enqueue_many(table, "t", [1, 2])
+    with ThreadPoolExecutor(1) as pool:
+        drain(scratch, handler, batch_size=10, time_limit=LIMIT, backoff=an_hour)
+    assert table.column("TABLE effects") == [2]
 
 
 @pytest.mark.parametrize(("batch_size", "uses_db"), [(1, False), (10, False), (10, True)])

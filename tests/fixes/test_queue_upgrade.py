@@ -103,6 +103,18 @@ def test_the_upgrade_gives_way_to_a_long_transaction(old, scratch, monkeypatch):
     assert queue.install(old)
 
 
+def test_the_upgrade_goes_to_the_schema_that_has_the_table(old, scratch):
+    old.execute(f"CREATE SCHEMA first; SET search_path = first, {scratch.schema}")
+    with pytest.raises(psycopg.errors.RaiseException, match="Put that first"):
+        with_printed_sql(old)
+    with old.transaction():
+        assert queue.install(old)
+        assert old.execute("SELECT current_schema()").fetchone() == ("first",)
+    # Without CASCADE, this works only on an empty schema.
+    old.execute("DROP SCHEMA first")
+    assert queue.enqueue(old, "t", key="new") == 10
+
+
 def test_a_role_keeps_its_rights(old, scratch):
     def connect():
         connection = scratch.connect(autocommit=True)

@@ -6,6 +6,7 @@ import json
 import logging
 import random
 import re
+import threading
 import traceback
 from asyncio import CancelledError
 from collections.abc import Callable
@@ -29,7 +30,7 @@ from racekit.fixes.queue.job import (
     require_name,
 )
 from racekit.fixes.queue.session import Session
-from racekit.fixes.queue.watchdog import Interruption
+from racekit.fixes.queue.watchdog import TimeLimitError
 from racekit.probes.sql import Verb, commands
 
 log = logging.getLogger("racekit.queue")
@@ -121,6 +122,7 @@ class Batch:
         self._transaction_id, self._size, self._statements = "", 0, 0
         self._done: list[int] = []
         self._outage: OutageError | None = None
+        self._thread = threading.get_ident()
         # As text, since psycopg reads JSON as UTF-8 whatever the connection's encoding is.
         claim = SQL(
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -150,7 +152,7 @@ class Batch:
             on_claim()
             for job_id, task, payload, tried in zip(ids, tasks, payloads, tries, strict=True):
                 self._perform(handler, Job(job_id, task, payload, tried + 1, self))
-                if self._outage or stopping():
+                if self._outage or stopping() or self.hand.is_overdue:
                     break
         self._commit(self._done)
         if self._outage:
@@ -208,9 +210,13 @@ class Batch:
                 raise hand.verdict
             if self._savepoint or hand.is_labelled:
                 self._take_back()
-        except (Exception, CancelledError, Interruption) as error:
+        except BaseException as error:
             # The interruption may have come just as the hand was letting go.
             hand.let_go()
+            # Only the watchdog's interruption, or an exit in answer to it, spares the process.
+            was_stopped = hand.is_overdue and type(error) is not KeyboardInterrupt
+            if not (was_stopped or isinstance(error, Exception | CancelledError)):
+                raise
             if hand.verdict and hand.verdict is not error:
                 hand.verdict.__cause__ = error
             self._fail(job, hand.verdict or error)
@@ -258,6 +264,8 @@ class Batch:
         self._statements += 1
         hand = self.hand
         if hand.job is None:
+            if hand.is_overdue and threading.get_ident() != self._thread:
+                raise TimeLimitError("the job that had this connection is past its time limit.")
             return
         if self._savepoint is None:
             # Nothing could undo this statement if the job failed.

@@ -26,7 +26,10 @@ class Hand:
         """Cancels an async handler. Safe on any thread."""
         self.is_labelled = False
         """Whether the session's application_name says which job this is."""
+        self.is_overdue = False
+        """Whether a job has run past its time limit. It is then the last on this connection."""
         self.is_abandoned = False
+        """Whether that job did not stop, so that the worker has gone on without it."""
 
     def run(self, handler: Handler, job: Job) -> None:
         """Returns once all that the handler stands for has happened."""

@@ -17,6 +17,13 @@ _ABSENT = "the job table is not in this database, or not on its search path."
 _INSTALL = "Run: racekit queue install"
 NOT_INSTALLED = dict.fromkeys(("42883", "42P01"), f"{_ABSENT} {_INSTALL}")
 """What the SQLSTATEs for an undefined function and an undefined table mean."""
+# An upgrade belongs in the table's schema, which need not be the first on the search path.
+_GO_TO_TABLE = """
+    SELECT set_config('racekit.search_path', current_setting('search_path'), true);
+    SELECT set_config('search_path', relnamespace::regnamespace::text, true)
+    FROM pg_class WHERE oid = 'racekit_jobs'::regclass;
+"""
+_COME_BACK = "SELECT set_config('search_path', current_setting('racekit.search_path'), true)"
 
 
 def schema_sql(installed: int = 0) -> str:
@@ -58,7 +65,7 @@ def _install(connection: Connection[Any]) -> bool:
             # Every enqueue waits behind the upgrade, so that must not wait for long itself.
             connection.execute(f"SET LOCAL lock_timeout = '{_UPGRADE_WAIT_SECONDS}s'".encode())
         if sql := schema_sql(installed):
-            connection.execute(sql.encode())
+            connection.execute((f"{_GO_TO_TABLE}{sql}{_COME_BACK}" if installed else sql).encode())
     return bool(sql)
 
 

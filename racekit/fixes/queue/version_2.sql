@@ -1,6 +1,15 @@
 -- racekit's job table, from version 1 to version 2. It rewrites no table, and is safe to run again.
 -- The functions keep their arguments and results, so running code of version 1 goes on working.
 
+DO $$
+DECLARE
+    home regnamespace := relnamespace FROM pg_class WHERE oid = 'racekit_jobs'::regclass;
+BEGIN
+    IF home <> quote_ident(current_schema())::regnamespace THEN
+        RAISE 'the job table is in the schema %. Put that first on the search path.', home;
+    END IF;
+END $$;
+
 -- A companion row for each job that has a key. An enqueue with that key locks the job's own row,
 -- and its rollback leaves the same mark there as a crash. Only workers lock the companion.
 CREATE TABLE IF NOT EXISTS racekit_companions (id bigint PRIMARY KEY)

@@ -32,8 +32,12 @@ class TimeLimitError(RacekitError):
     """A job ran for longer than its worker allows."""
 
 
-class Interruption(BaseException):
-    """Raised inside a handler at its time limit. `except Exception` does not swallow it."""
+class Interruption(KeyboardInterrupt):
+    """Raised inside a handler at its time limit. `except Exception` does not swallow it.
+
+    Libraries clean up after it as after Ctrl-C. psycopg cancels the query on the application's own
+    connection, which would otherwise stay busy and fail every later job.
+    """
 
 
 class Watchdog:
@@ -49,7 +53,6 @@ class Watchdog:
         self._connection, self._hand = connection, hand
         self._time_limit, self._take_over = time_limit, take_over
         self._watched = threading.get_ident()
-        self._overdue: Job | None = None
         self._overdue_at = 0.0
         self._has_interrupted = False
         self._is_over = threading.Event()
@@ -75,7 +78,7 @@ class Watchdog:
                 if (job := hand.job) is None:
                     continue
                 if limit is not None and hand.seconds > limit:
-                    self._stop(job, limit)
+                    self._stop(limit)
                 elif hand.seconds > SLOW_SECONDS and not hand.is_labelled:
                     self._label()
             if hand.is_abandoned:
@@ -93,11 +96,11 @@ class Watchdog:
                     pgconn.exec_(self._hand.label())
             self._connection.lock.release()
 
-    def _stop(self, job: Job, limit: float) -> None:
+    def _stop(self, limit: float) -> None:
         """Goes from the gentlest means to the roughest."""
         hand = self._hand
-        if is_first := self._overdue is not job:
-            self._overdue, self._overdue_at, self._has_interrupted = job, hand.seconds, False
+        if is_first := not hand.is_overdue:
+            hand.is_overdue, self._overdue_at = True, hand.seconds
             hand.verdict = hand.verdict or TimeLimitError(
                 f"the job ran past its time limit of {limit:g} s. If it needs longer, raise the "
                 "worker's --time-limit."
@@ -119,11 +122,12 @@ class Watchdog:
             self._interrupt()
 
     def _interrupt(self) -> None:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        is_a_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(self._watched), ctypes.py_object(Interruption)
         )
         # That is raised by the next line of Python. Only the main thread can be woken to run one.
-        if _WAKING_SIGNAL and self._watched == threading.main_thread().ident:
+        # Under gevent the id is a greenlet's, to which a signal would crash the process.
+        if is_a_thread and _WAKING_SIGNAL and self._watched == threading.main_thread().ident:
             signal.pthread_kill(self._watched, _WAKING_SIGNAL)
 
     def _cut_connection(self) -> None:

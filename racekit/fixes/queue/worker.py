@@ -133,6 +133,10 @@ class Worker:
                         partitions_due = time.time() + _PARTITION_SECONDS
                     had_jobs = batch.run(self._handler, lambda: self._stopping, wakeups.busy)
                     self._reconnect_wait = _FIRST_RECONNECT_WAIT
+                    if batch.hand.is_overdue:
+                        # The job may have left a thread behind that still holds the connection.
+                        connection.close()
+                        return False
                     if had_jobs:
                         continue
                     if until_empty:
