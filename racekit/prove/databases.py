@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import os
 import re
+import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
+from racekit.probes import layers
 from racekit.probes.links import Link
 
 TAKES_LOCKS = re.compile(r"\bFOR (NO KEY |KEY )?(UPDATE|SHARE)\b|pg_\w*advisory", re.IGNORECASE)
+
+own_work: ContextVar[bool] = ContextVar("racekit_own_work", default=False)
+"""Set while racekit itself connects, copies or starts a program."""
 
 
 class CannotProve(Exception):
@@ -24,69 +30,114 @@ class CannotProve(Exception):
 class Database:
     vendor: str
     name: str
-    params: tuple[tuple[str, str], ...] = ()
+    """For SQLite the file's path, which is empty if the database is in memory."""
+    params: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
-    def connect(self) -> Any:
-        """A DB-API connection that no probe reports on."""
-        if self.vendor == "sqlite":
-            return import_module("sqlite3").connect(self.name, isolation_level=None)
-        driver = (
-            "psycopg2" if "psycopg" not in sys.modules and "psycopg2" in sys.modules else "psycopg"
-        )
+    @classmethod
+    def on_postgres(cls, params: Mapping[str, object]) -> Database:
+        known = {key: str(value) for key, value in params.items() if value is not None}
+        return cls("postgresql", known.get("dbname", ""), tuple(sorted(known.items())))
+
+    def changed(self, **params: object) -> Database:
+        return self.on_postgres(dict(self.params) | params)
+
+
+class SideConnection:
+    """racekit's own connection to PostgreSQL, in autocommit, which no probe reports on."""
+
+    def __init__(self, database: Database) -> None:
+        only_psycopg2 = "psycopg" not in sys.modules and "psycopg2" in sys.modules
         try:
-            return import_module(driver).connect(**dict(self.params))
+            driver = import_module("psycopg2" if only_psycopg2 else "psycopg")
         except ImportError:
             raise CannotProve("it needs psycopg beside asyncpg: pip install psycopg") from None
+        with behind_the_scenes():
+            self._connection = driver.connect(**dict(database.params) | {"client_encoding": "UTF8"})
+            self._connection.autocommit = True
+        info = self._connection.info
+        reached = {"host": info.host, "port": info.port, "user": info.user, "dbname": info.dbname}
+        self.database = database.changed(**reached)
+        """With what the environment and libpq's defaults filled in."""
+
+    def ask(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
+        with behind_the_scenes(), closing(self._connection.cursor()) as cursor:
+            cursor.execute(sql, params or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+@contextmanager
+def behind_the_scenes() -> Iterator[None]:
+    """What racekit does in the block is not observed, sent to a copy or confined."""
+    unobserved, unconfined = layers.connecting.set(True), own_work.set(True)
+    try:
+        yield
+    finally:
+        own_work.reset(unconfined)
+        layers.connecting.reset(unobserved)
+
+
+def driver_of(link: Link) -> Any:
+    """The driver's own connection, whether or not a layer is above it."""
+    if (dbapi := link.dbapi_connection()) is not None:
+        return getattr(dbapi, "driver_connection", dbapi)
+    reference = getattr(link, "_connection", None) or getattr(link, "connection", None)
+    return reference() if callable(reference) else None
+
+
+def vendor_of(driver: Any) -> str | None:
+    """None for a driver whose connections racekit cannot send to a copy."""
+    packages = {cls.__module__.partition(".")[0] for cls in type(driver).__mro__}
+    if packages & {"sqlite3", "aiosqlite"}:
+        return "sqlite"
+    return "postgresql" if packages & {"psycopg", "psycopg2", "asyncpg"} else None
 
 
 def database_of(link: Link) -> Database:
-    dbapi = link.dbapi_connection()
-    driver = getattr(dbapi, "driver_connection", dbapi)
-    if "sqlite" in type(driver).__module__:
-        name = query(link, "PRAGMA database_list")[1][0][2]
-        if not name:
-            raise CannotProve(
-                "its SQLite database is in memory, where a second connection cannot see only what "
-                'is committed. Use a file: in Django, set "TEST": {"NAME": "test.db"}'
-            )
-        return for_tests_only(Database("sqlite", name))
-    if hasattr(driver, "_addr"):
-        params = _asyncpg_params(driver)
-    elif hasattr(info := getattr(driver, "info", None), "backend_pid"):
-        shown = getattr(info, "dsn_parameters", None) or info.get_parameters()  # type: ignore[union-attr]
-        params = {**shown, "password": info.password, "dbname": info.dbname}  # type: ignore[union-attr]
-    else:
-        raise CannotProve("its database is neither PostgreSQL nor SQLite")
-    known = tuple(sorted((key, str(value)) for key, value in params.items() if value))
-    return for_tests_only(Database("postgresql", params["dbname"], known))
-
-
-def _asyncpg_params(driver: Any) -> dict[str, Any]:
-    address, given = driver._addr, driver._params
-    host, port = address.rsplit("/.s.PGSQL.", 1) if isinstance(address, str) else address[:2]
-    path = (given.server_settings or {}).get("search_path", "").replace(" ", "")
-    where = {
-        "host": host,
-        "port": port,
-        "dbname": given.database,
-        "options": path and f"-csearch_path={path}",
-    }
-    return where | {"user": given.user, "password": given.password}
-
-
-def for_tests_only(database: Database) -> Database:
-    """Real commits, and putting the rows back, are not for a database that others use."""
-    name, worker = database.name.lower(), os.environ.get("PYTEST_XDIST_WORKER")
-    if name.startswith("racekit_"):
-        return database
-    # As a word of its own: "latest" and "contests" are somebody's real data.
-    if not re.search(r"(?<![a-z])(py|unit)?test(s|ing|db)?(?![a-z])", name):
+    """The database that the link is really connected to, by the driver's word."""
+    driver = driver_of(link)
+    if (vendor := vendor_of(driver)) is None:
         raise CannotProve(
-            f"racekit commits only to a database named with the word 'test', not {database.name}"
+            "racekit can make a private copy only of SQLite, or of PostgreSQL through psycopg, "
+            "psycopg2 or asyncpg. Use the real_worker fixture"
         )
-    if worker and worker not in name:
-        raise CannotProve("the xdist workers share one database. Run it without -n")
-    return database
+    if isinstance(driver, sqlite3.Connection):
+        return Database(vendor, sqlite_file(driver))
+    if vendor == "sqlite":
+        return Database(vendor, query(link, "PRAGMA database_list")[1][0][2])
+    if hasattr(driver, "_addr"):
+        return asyncpg_database(driver._addr, driver._params)
+    info = driver.info
+    shown = getattr(info, "dsn_parameters", None) or info.get_parameters()
+    params = {**shown, "password": info.password, "dbname": info.dbname}
+    return Database.on_postgres({name: value for name, value in params.items() if value})
+
+
+def sqlite_file(driver: sqlite3.Connection) -> str:
+    # A cursor of the C class has no probe, and none of the application's row factory.
+    with closing(sqlite3.Cursor(driver)) as cursor:
+        return os.fsdecode(cursor.execute("PRAGMA database_list").fetchone()[2])
+
+
+def asyncpg_database(address: Any, given: Any) -> Database:
+    host, port = address.rsplit("/.s.PGSQL.", 1) if isinstance(address, str) else address[:2]
+    settings = dict(given.server_settings or {})
+    options = f"{settings.pop('options', '')} {as_options(settings)}".strip()
+    where = {"host": host, "port": port, "dbname": given.database, "options": options or None}
+    return Database.on_postgres(where | {"user": given.user, "password": given.password})
+
+
+def as_options(settings: Mapping[str, str]) -> str:
+    """The settings as libpq's `options` parameter."""
+    return " ".join(
+        re.sub(r"([\\\s])", r"\\\1", f"-c{name}={value}") for name, value in settings.items()
+    )
+
+
+def quoted(identifier: str) -> str:
+    return '"{}"'.format(identifier.replace('"', '""'))
 
 
 @contextmanager

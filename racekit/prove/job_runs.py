@@ -9,7 +9,9 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from racekit.probes import stream, units
@@ -18,8 +20,9 @@ from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication
 from racekit.probes.sql import Verb
 from racekit.prove import isolation
-from racekit.prove.databases import CannotProve, Database, query
-from racekit.prove.snapshots import side_connection
+from racekit.prove.confinement import jobs
+from racekit.prove.confinement.dry_run import DryRun
+from racekit.prove.databases import CannotProve, Database, SideConnection, query
 
 PATIENCE = 60
 _LOCK_TIMEOUT = "55P03"
@@ -58,6 +61,10 @@ class JobRun:
     unseen_reads: bool = False
     """It called a database function, which cannot be asked twice to learn its result."""
     refused: list[str] = field(default_factory=list)
+    withheld: list[jobs.Attempt] = field(default_factory=list)
+    """Its effects on files and processes that racekit kept from happening."""
+    stopped: list[jobs.Attempt] = field(default_factory=list)
+    """Those of them that it got an error for, so that the rest of its work was not seen."""
 
 
 class JobRunner(stream.Listener):
@@ -79,7 +86,10 @@ class JobRunner(stream.Listener):
         random.setstate(self._dice)
         self._aliases = {link.alias for link in self._databases if link.alias}
         connections, patches = isolation.SqlAlchemyConnections(self.on_its_thread), Patches()
-        self._thread = threading.Thread(target=self._work, args=(job, connections), daemon=True)
+        files = DryRun(self._note)
+        files.attach(patches)
+        work = partial(self._work, job, connections, files)
+        self._thread = threading.Thread(target=work, daemon=True)
         if mock := sys.modules.get("unittest.mock"):
             patches.wrap(mock.CallableMixin, "_increment_mock_call", self._note_mock_call)
         if any(database.vendor == "sqlite" for database in self._databases.values()):
@@ -87,11 +97,17 @@ class JobRunner(stream.Listener):
                 patches.wrap(models.QuerySet, "select_for_update", self._note_ignored_lock)
             if selectable := sys.modules.get("sqlalchemy.sql.selectable"):
                 patches.wrap(selectable.ForUpdateArg, "__init__", self._note_ignored_lock)
-        with stream.listening(self), connections:
+        with ExitStack() as exits, stream.listening(self), connections:
+            exits.callback(files.finish)
+            exits.callback(patches.undo)
+            exits.callback(random.setstate, dice)
             self._thread.start()
             self._thread.join(PATIENCE)
-        patches.undo()
-        random.setstate(dice)
+            files.wait_for_threads()
+        self._run.withheld, self._run.stopped = files.withheld, files.stopped
+        if files.stopped:
+            # Whatever it raised may be racekit's doing.
+            self._run.error = None
         self._end_backends(connections.backends)
         if self._thread.is_alive():
             raise CannotProve(f"the job had not ended after {PATIENCE} s")
@@ -143,7 +159,7 @@ class JobRunner(stream.Listener):
         advice = "Use that database earlier in the test" if link.alias else "Mock that write"
         return f"the job writes {where}, where racekit could not undo it. {advice}"
 
-    def _work(self, job: Callable[[], object], connections: Any) -> None:
+    def _work(self, job: Callable[[], object], connections: Any, files: DryRun) -> None:
         async def wait_for(result: Any) -> None:
             try:
                 await result
@@ -152,9 +168,13 @@ class JobRunner(stream.Listener):
                     await util.greenlet_spawn(connections.close)
 
         # As a fixture, so that the guard takes the transaction around the job for a wrapper.
-        with units.entering(units.Unit("fixture")), isolation.offline(self._run.refused):
+        with (
+            units.entering(units.Unit("fixture")),
+            isolation.offline(self._run.refused),
+            jobs.following_this_thread(),
+        ):
             try:
-                with isolation.django_transactions(self._aliases):
+                with isolation.django_transactions(self._aliases), jobs.confined(files):
                     if inspect.isawaitable(result := job()):
                         asyncio.run(wait_for(result))
             except BaseException as error:
@@ -174,8 +194,9 @@ class JobRunner(stream.Listener):
             rows = [()] * len(rows)
         self._run.reads.append(Read(statement.sql, list(_flat(statement.params)), columns, rows))
 
-    def _note(self, what: str, *values: object) -> None:
-        self._run.effects.append(Effect(what, list(_flat(values))))
+    def _note(self, what: str, *values: object) -> list[object]:
+        self._run.effects.append(effect := Effect(what, list(_flat(values))))
+        return effect.values
 
     def _note_mock_call(self, original: Function) -> Function:
         def called(mock: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -197,10 +218,10 @@ class JobRunner(stream.Listener):
         """A connection made on an event loop that has since closed cannot be closed from here."""
         for database in set(self._databases.values()):
             if backends and database.vendor == "postgresql":
-                with side_connection(database) as db:
-                    db.cursor().execute(_TERMINATE, [backends])
+                with closing(SideConnection(database)) as db:
+                    db.ask(_TERMINATE, backends)
                     # A backend ends in its own time, and the next run must not meet its locks.
-                    db.cursor().execute(_AWAIT_END, [isolation.JOB_LOCK, backends])
+                    db.ask(_AWAIT_END, isolation.JOB_LOCK, backends)
 
 
 def _flat(value: Any) -> Any:

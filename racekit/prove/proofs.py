@@ -9,54 +9,80 @@ from racekit.findings import Certainty, Kind, Moment
 from racekit.guard.guard import Guard
 from racekit.guard.results import Outcome, Proof, Violation
 from racekit.prove import comparison
+from racekit.prove.copies.privacy import Privacy
+from racekit.prove.databases import CannotProve
 from racekit.prove.job_runs import JobRun
 from racekit.prove.rerun import Rerun
 
 _REMEMBERS = "the job remembers its first run outside the database, as in a cache. Turn that off"
 
+RunTest = Callable[[Rerun], None]
 
-def prove(guard: Guard, violation: Violation, run_test: Callable[[Rerun], None]) -> Proof:
+
+def prove(guard: Guard, violation: Violation, privacy: Privacy, run_test: RunTest) -> Proof:
     """`run_test` runs the test once, with the rerun listening."""
+
+    def rerun(*, rollback: bool) -> Rerun:
+        privacy.renew()
+        run_test(run := Rerun(guard, violation, privacy, rollback=rollback))
+        privacy.raise_obstacle()
+        return run
+
+    try:
+        return _judge(violation, rerun)
+    except CannotProve as obstacle:
+        return cannot_run(str(obstacle))
+
+
+def cannot_run(reason: str) -> Proof:
+    return Proof(Outcome.CANNOT_RUN, f"The test cannot be run this way: {reason}.")
+
+
+def _judge(violation: Violation, rerun: Callable[..., Rerun]) -> Proof:
     if violation.certainty is not Certainty.PROVEN:
-        return _cannot("it skips the transaction that production opens. Go through the test client")
-    run_test(raced := Rerun(guard, violation, rollback=False))
+        return cannot_run(
+            "it skips the transaction that production opens. Go through the test client"
+        )
+    raced = rerun(rollback=False)
     if raced.obstacle or raced.at_enqueue is None or not raced.afterwards:
-        return _cannot(_why_not(raced))
+        return cannot_run(_why_not(raced))
     early, (late, again) = raced.at_enqueue, raced.afterwards
     if refused := early.refused + late.refused:
         words = f"The job was stopped by a refused connection to {refused[0]}. Mock that call."
         return Proof(Outcome.REFUSED_CONNECTION, words)
     if early.lock_ignored:
-        return _cannot("the job locks rows, which SQLite ignores. Use PostgreSQL")
+        return cannot_run("the job locks rows, which SQLite ignores. Use PostgreSQL")
     if reads := comparison.read_difference(early, late, again):
         return _early(violation, reads, early, late, again)
     if late.error or late.waited:
-        return _cannot(f"the job fails even after the commit, with {late.error!r:.200}")
+        return cannot_run(f"the job fails even after the commit, with {late.error!r:.200}")
     if early.locked_out:
-        return _cannot("SQLite lets the job write nothing until the commit. Use PostgreSQL")
+        return cannot_run("SQLite lets the job write nothing until the commit. Use PostgreSQL")
     if not early.waited and not comparison.same_work(early, late):
         if not comparison.same_work(late, again):
-            return _cannot("the job does something else each time, even after the commit")
+            return cannot_run("the job does something else each time, even after the commit")
         # A time is a difference after all, once the job acts on it.
         if reads := comparison.read_difference(early, late, again, times=True):
             return _early(violation, reads, early, late, again)
         if early.failed_statement or early.unseen_reads:
             return _early(violation, ("ran", "ran"), early, late, again)
-        return _cannot(_REMEMBERS)
+        return cannot_run(_REMEMBERS)
     if not early.waited and comparison.only_read_at_first(early, late, violation.tables):
-        return _cannot(_REMEMBERS)
+        return cannot_run(_REMEMBERS)
 
-    run_test(undone := Rerun(guard, violation, rollback=True))
+    undone = rerun(rollback=True)
     if undone.obstacle or not undone.afterwards:
-        return _cannot(_why_not(undone))
+        return cannot_run(_why_not(undone))
     after = undone.afterwards[0]
     if late.effects and comparison.same_work(after, late):
         # A job that waits sees the rollback, and may rightly act on the old state.
         ids = raced.arguments, undone.arguments
         if not early.waited or comparison.same_values(after, late, again, *ids):
             did = comparison.what_it_did(late, late)
-            words = f"With the request rolled back, the job still {did}."
+            words = f"With the request rolled back, the job still {did}.{_withheld(after)}"
             return Proof(Outcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
+    if stopped := early.stopped + late.stopped:
+        return cannot_run(f"the job was stopped before it {stopped[0]}. Mock that call")
     if early.waited:
         words = "The job only waits for the request's lock until the commit."
         return Proof(Outcome.WAITS_ON_LOCK, words)
@@ -88,12 +114,15 @@ def _early(
         Moment("request", EventKind.COMMIT, f"commits {', '.join(violation.tables)}"),
     ]
     # What it would have done once it had the lock was not seen.
-    # Nor is what it does to files or a search index.
+    # Nor is what it does to a search index, or what it would have done after it was stopped.
     unknown = early.waited or not (early.effects or early.error or late.effects or late.error)
     lost = None if unknown else not comparison.same_effects(early, late, again)
-    words = f"Before the commit it {before}; after the commit it {after}."
+    if (early.stopped or late.stopped) and not lost:
+        lost = None
+    words = f"Before the commit it {before}; after the commit it {after}.{_withheld(early, late)}"
     return Proof(Outcome.EARLY, words, Kind.EARLY, lost, timeline)
 
 
-def _cannot(reason: str) -> Proof:
-    return Proof(Outcome.CANNOT_RUN, f"The test cannot be run this way: {reason}.")
+def _withheld(*runs: JobRun) -> str:
+    attempts = [attempt for run in runs for attempt in run.withheld]
+    return f" racekit kept it away from {attempts[0].target}." if attempts else ""

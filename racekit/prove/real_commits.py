@@ -1,4 +1,4 @@
-"""Makes a test's commits real, whatever wrapper it runs in.
+"""Makes a test's commits real on its private copy, whatever wrapper it runs in.
 
 The wrapper stays in place for the framework to see. Beneath it, the driver commits what the test
 has arranged before the application starts to write, and the application's work when its outermost
@@ -13,32 +13,31 @@ from racekit.guard.watcher import Watcher
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
+from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import (
     TAKES_LOCKS,
     CannotProve,
     Database,
     database_of,
     query,
+    quoted,
     unobserved,
 )
-from racekit.prove.snapshots import Snapshot
 
 _LAYERS = ("Django", "SQLAlchemy")
 
 
 class RealCommits:
-    def __init__(self, watcher: Watcher, *, test_is_the_application: bool) -> None:
+    def __init__(
+        self, watcher: Watcher, privacy: Privacy, *, test_is_the_application: bool
+    ) -> None:
+        self._privacy = privacy
         self.databases: dict[Link, Database] = {}
         self.doomed: Level | None = None
         """The application's transaction that is to roll back instead."""
         self._watcher, self._test_is_the_application = watcher, test_is_the_application
-        self._snapshots: dict[Database, Snapshot] = {}
         self._arranged: set[Link] = set()
         self._holding: dict[Link, Level] = {}
-
-    def restore(self) -> None:
-        for snapshot in self._snapshots.values():
-            snapshot.restore()
 
     def take_on(self, link: Link) -> None:
         """For the flagged transaction's link, which may have run no statement yet."""
@@ -90,9 +89,15 @@ class RealCommits:
 
     def _remember(self, link: Link) -> None:
         if link not in self.databases:
-            database = self.databases[link] = database_of(link)
-            if database not in self._snapshots:
-                self._snapshots[database] = Snapshot(database)
+            database = database_of(link)
+            if not database.name:
+                raise CannotProve(
+                    "its SQLite database is in memory, where a second connection cannot see only "
+                    'what is committed. Use a file: in Django, set "TEST": {"NAME": "test.db"}'
+                )
+            # The commits that this class makes pass no listener, so it checks for itself.
+            self._privacy.require_copy(link)
+            self.databases[link] = database
 
     def _application_level(self, statement: Statement) -> Level | None:
         link, journal = statement.link, self._watcher.journal()
@@ -114,4 +119,4 @@ class RealCommits:
         if self.databases[link].vendor == "sqlite":
             query(link, "BEGIN")
         for level in transaction.level.chain()[1:]:
-            query(link, 'SAVEPOINT "{}"'.format((level.name or "").replace('"', '""')))
+            query(link, f"SAVEPOINT {quoted(level.name or '')}")

@@ -16,6 +16,7 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
 from racekit.prove.bodies import body_of
+from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import CannotProve
 from racekit.prove.job_runs import JobRun, JobRunner
 from racekit.prove.real_commits import RealCommits
@@ -24,7 +25,9 @@ from racekit.prove.real_commits import RealCommits
 class Rerun(stream.Listener):
     """With `rollback`, the transaction is undone. The job's own writes always are."""
 
-    def __init__(self, guard: Guard, violation: Violation, *, rollback: bool) -> None:
+    def __init__(
+        self, guard: Guard, violation: Violation, privacy: Privacy, *, rollback: bool
+    ) -> None:
         self.at_enqueue: JobRun | None = None
         self.afterwards: list[JobRun] = []
         self.obstacle: str | None = None
@@ -33,19 +36,11 @@ class Rerun(stream.Listener):
         self.arguments: list[object] = []
         self._guard, self._violation, self._rollback = guard, violation, rollback
         by_test = guard.project.role_of_file(violation.site.file) is Role.TEST
-        self._commits = RealCommits(guard.watcher, test_is_the_application=by_test)
+        self._commits = RealCommits(guard.watcher, privacy, test_is_the_application=by_test)
         self._runner = JobRunner(self._commits.databases)
         self._level: Level | None = None
         self._job: Callable[[], Callable[[], object]] | None = None
         self._busy = False
-
-    def restore(self) -> None:
-        try:
-            self._commits.restore()
-        except Exception as error:
-            self.obstacle = (
-                f"its database is left changed, since restoring it raised {error!r:.200}"
-            )
 
     def before_statement(self, statement: Statement) -> None:
         with self._turn() as ours:

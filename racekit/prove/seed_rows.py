@@ -7,14 +7,14 @@ runs those tests last, and so just before the proofs.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from racekit.probes import stream
 from racekit.probes.links import Statement
-from racekit.prove.databases import Database, database_of
-from racekit.prove.snapshots import Snapshot
+from racekit.prove.copies.privacy import vacated
+from racekit.prove.copies.store import Copies
+from racekit.prove.databases import CannotProve, Database, database_of
 
 _FLUSHING_FIXTURES = {"transactional_db", "live_server", "django_db_reset_sequences"}
 
@@ -35,7 +35,6 @@ class SeedRows(stream.Listener):
 
     def __init__(self) -> None:
         self._databases: dict[str, Database | None] = {}
-        self._snapshots: dict[Database, Snapshot] = {}
 
     def on_write(self, statement: Statement, table: str | None) -> None:
         if (alias := statement.link.alias) and alias not in self._databases:
@@ -44,17 +43,10 @@ class SeedRows(stream.Listener):
             with suppress(Exception):
                 self._databases[alias] = database_of(statement.link)
 
-    def keep(self) -> None:
-        for database in filter(None, set(self._databases.values())):
-            with suppress(Exception):
-                self._snapshots[database] = Snapshot(database)
-
-    @contextmanager
-    def put_back(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            while self._snapshots:
-                database, seed = self._snapshots.popitem()
-                with suppress(Exception):
-                    stack.callback(Snapshot(database).restore)
-                    seed.restore()
-            yield
+    def keep_in(self, copies: Copies) -> None:
+        """Copy the databases that the tests have written to, as they are before the flush."""
+        with vacated():
+            for database in filter(None, set(self._databases.values())):
+                with suppress(CannotProve):
+                    if database.name:
+                        copies.keep(database)

@@ -50,6 +50,10 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     if any(_GUARD_FIXTURES.intersection(getattr(i, "fixturenames", ())) for i in session.items):
         _watching(session.config)
+    if any("race" in getattr(item, "fixturenames", ()) for item in session.items):
+        from racekit.prove.confinement.jobs import note_temporary_folders
+
+        note_temporary_folders()
 
 
 @pytest.fixture
@@ -68,12 +72,16 @@ def enqueued_jobs(request: pytest.FixtureRequest) -> Iterator[EnqueuedJobs]:
 
 
 @pytest.fixture
-def race(request: pytest.FixtureRequest) -> Callable[..., int]:
+def race(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Callable[..., int]:
     """`race(action, check)` runs a request and its jobs in every order, and checks each."""
     from functools import partial
 
+    from racekit.prove.confinement.jobs import note_temporary_folders
     from racekit.prove.race import race
 
+    note_temporary_folders(tmp_path_factory.getbasetemp())
     return partial(race, _watching(request.config).guard.project)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,11 +17,16 @@ from racekit.guard.guard import Guard
 from racekit.guard.results import Outcome, Results, Violation
 from racekit.probes import outside, registry, stream
 from racekit.prove import isolation
-from racekit.prove.proofs import prove
+from racekit.prove.confinement import jobs
+from racekit.prove.copies.privacy import in_private, open_copies
+from racekit.prove.copies.store import Copies
+from racekit.prove.databases import CannotProve
+from racekit.prove.proofs import cannot_run, prove
 from racekit.prove.rerun import Rerun
 from racekit.prove.seed_rows import SeedRows, flushes
 
 _MOST_TESTS_TRIED = 3
+_NONE = object()
 # Another test may mock that call, or be fit to run again.
 _UNSETTLED = (Outcome.CANNOT_RUN, Outcome.REFUSED_CONNECTION)
 
@@ -41,8 +46,12 @@ class Proving:
         self._candidates: list[_Candidate] = []
         self._test_functions: defaultdict[object, set[str]] = defaultdict(set)
         self._seed_rows = SeedRows()
+        self._seeded: Copies | None = None
         self._flushed = False
+        self._session_fixtures: dict[Any, Any] = {}
+        """The request that set each one up."""
         isolation.note_network_use()
+        jobs.note_temporary_folders()
 
     def consider(self, item: pytest.Item, results: Results) -> None:
         """Keep, for each finding, the first few tests in which it did not roll back."""
@@ -61,7 +70,9 @@ class Proving:
         if not self._flushed and flushes(item):
             self._flushed = True
             if self._candidates:
-                self._seed_rows.keep()
+                self._seeded = Copies()
+                item.config.add_cleanup(self._seeded.close)
+                self._seed_rows.keep_in(self._seeded)
         with self._keeping_session_fixtures(session):
             with stream.listening(self._seed_rows):
                 result = yield
@@ -69,9 +80,11 @@ class Proving:
             if not (last and self._candidates):
                 return result
             _tear_down(item, up_to=session)
-            with self._seed_rows.put_back():
-                self._prove([c for c in self._candidates if c.needs_seed_rows])
-            self._prove([c for c in self._candidates if not c.needs_seed_rows])
+            self._end_fixtures_with_other_parameters(item)
+            if factory := getattr(item.config, "_tmp_path_factory", None):
+                jobs.note_temporary_folders(factory.getbasetemp())
+            self._prove([c for c in self._candidates if c.needs_seed_rows], self._seeded)
+            self._prove([c for c in self._candidates if not c.needs_seed_rows], None)
         self._candidates.clear()
         _tear_down(item, up_to=None)
         return result
@@ -92,14 +105,41 @@ class Proving:
             if call.when != "setup":
                 call.excinfo = None
 
-    def _prove(self, candidates: list[_Candidate]) -> None:
-        with registry.probing(outside.MAIL):
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> None:
+        if request.scope == "session":
+            self._session_fixtures[fixturedef] = request
+
+    def _prove(self, candidates: list[_Candidate], copies: Copies | None) -> None:
+        if not candidates:
+            return
+        with ExitStack() as exits:
+            exits.enter_context(registry.probing(outside.MAIL))
+            try:
+                privacy = exits.enter_context(in_private(exits.enter_context(open_copies(copies))))
+            except CannotProve as obstacle:
+                for violation, _, _ in candidates:
+                    violation.settle(cannot_run(str(obstacle)))
+                    self.proven.add(violation)
+                return
             for violation, test, _ in candidates:
                 tried = self.proven.violations.get(violation.key)
                 if tried and tried.proof and tried.proof.outcome not in _UNSETTLED:
                     continue
-                violation.settle(prove(self._guard, violation, partial(self._run_again, test)))
+                run_test = partial(self._run_again, test)
+                violation.settle(prove(self._guard, violation, privacy, run_test))
                 self.proven.add(violation)
+
+    def _end_fixtures_with_other_parameters(self, last: pytest.Item) -> None:
+        """A rerun would end them, and their clean-up would then miss the user's database."""
+        for fixture, request in tuple(self._session_fixtures.items()):
+            wanted = (
+                getattr(getattr(test, "callspec", None), "params", {}).get(fixture.argname, _NONE)
+                for _, test, _ in self._candidates
+            )
+            given = getattr(request, "param", _NONE)
+            if any(param is not given and param is not _NONE for param in wanted):
+                _as_teardown(last, partial(fixture.finish, request))
 
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:
@@ -122,18 +162,33 @@ class Proving:
         # A unittest case is used up by its run, and pytest makes a new one only if it has none.
         for name in ("_instance", "_obj") if getattr(item, "cls", None) else ():
             vars(item).pop(name, None)
-        self.rerun = rerun
+        self.rerun, earlier, self._session_fixtures = rerun, self._session_fixtures, {}
         try:
-            with self._guard.diverting(Results(), counted=False), stream.listening(rerun):
-                runtestprotocol(item, log=False, nextitem=item.session)
+            with self._guard.diverting(Results(), counted=False):
+                try:
+                    with stream.listening(rerun):
+                        runtestprotocol(item, log=False, nextitem=item.session)
+                finally:
+                    self._end_fixtures_of_rerun(item.session)
         finally:
-            self.rerun = None
-            rerun.restore()
+            self.rerun, self._session_fixtures = None, earlier
+
+    def _end_fixtures_of_rerun(self, session: Any) -> None:
+        """What was set up on a copy must not clean up in the user's database, even after Ctrl-C."""
+        endings = [
+            partial(each.finish, request) for each, request in self._session_fixtures.items()
+        ]
+        for end in [partial(session._setupstate.teardown_exact, session), *reversed(endings)]:
+            with suppress(Exception, pytest.fail.Exception):
+                end()
 
 
 def _tear_down(item: Any, *, up_to: Any) -> None:
+    _as_teardown(item, partial(item.session._setupstate.teardown_exact, up_to))
+
+
+def _as_teardown(item: Any, teardown: Callable[[], None]) -> None:
     """A fixture that fails here is an error of the last test, as it is without the proofs."""
-    teardown = partial(item.session._setupstate.teardown_exact, up_to)
     call = pytest.CallInfo.from_call(teardown, "teardown", (KeyboardInterrupt,))
     if call.excinfo:
         item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, call))

@@ -9,7 +9,6 @@ import pytest
 import redis
 import rq
 
-from racekit.prove.databases import CannotProve, Database, for_tests_only
 from tests.redis_server import running_redis
 
 
@@ -112,9 +111,3 @@ def test_sqlalchemy_sync_and_async(prove, alchemy_database):
         "draws_lots": ("latent", "no-difference", None),
         "carries_its_data": ("phantom", "phantom", False),
     }, [finding["proof"] for finding in found.values()]
-
-
-@pytest.mark.parametrize("name", ["latest", "contests_production", "shop"])
-def test_a_database_that_is_not_for_tests_is_refused(name):
-    with pytest.raises(CannotProve, match="the word 'test'"):
-        for_tests_only(Database("postgresql", name))

@@ -46,6 +46,16 @@ def find_embedded() -> Path | None:
     return Path(spec.origin).resolve().parent / "pginstall" / "bin"
 
 
+def find_dump_programs(version: int) -> Path | None:
+    """A directory with pg_dump and pg_restore for a server of this major version."""
+    on_path = Path(program).parent if (program := shutil.which("pg_dump")) else None
+    for bindir in filter(None, [on_path, *_candidates(), find_embedded()]):
+        recent = _numbers_in(_output_of(bindir / "pg_dump", "--version")) >= [version]
+        if recent and os.access(bindir / "pg_restore", os.X_OK):
+            return bindir
+    return None
+
+
 def embedded_within_reach(bindir: Path, account: Account, workspace: Path) -> Path:
     """The wheel's programs, or a copy where the account is shut out, as it is from root's home."""
     if account.can_execute(bindir / "postgres"):

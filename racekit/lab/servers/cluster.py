@@ -11,8 +11,9 @@ from pathlib import Path
 from racekit.errors import RacekitError
 from racekit.lab.servers.account import Account
 from racekit.lab.servers.signals import uninterrupted
-from racekit.lab.servers.workspace import locked
+from racekit.lab.servers.workspace import abandoned_workspaces, locked, remove
 
+CLUSTER_SUFFIX = ".cluster"
 POLL_SECONDS = 0.002
 START_SECONDS = 60
 STOP_SECONDS = 20
@@ -138,6 +139,13 @@ def halt(home: Path) -> bool:
             signalled = True
         time.sleep(POLL_SECONDS)
     return False
+
+
+def remove_abandoned_workspaces() -> None:
+    """Stop the clusters that killed runs have left, and remove those runs' directories."""
+    for directory in abandoned_workspaces():
+        if all(halt(home) for home in directory.glob(f"*{CLUSTER_SUFFIX}")):
+            remove(directory)
 
 
 def _pid_file(home: Path) -> list[str]:

@@ -7,6 +7,7 @@ transaction with one, and a run may be killed between the two.
 import re
 import secrets
 import zlib
+from collections.abc import Container
 
 
 def new_run() -> str:
@@ -21,3 +22,12 @@ def scratch_name(run: str, number: int) -> str:
 def run_that_made(name: str) -> str | None:
     match = re.fullmatch(r"(racekit_[0-9a-f]{12})_(\d+)_[0-9a-f]{8}", name)
     return match[1] if match and scratch_name(match[1], int(match[2])) == name else None
+
+
+def is_abandoned(name: str, connected: Container[str]) -> bool:
+    """Whether racekit made it, in a run that is not among these `application_name`s.
+
+    List the names before the sessions. A run connects before it creates, so a live one then shows.
+    """
+    run = run_that_made(name)
+    return run is not None and run not in connected

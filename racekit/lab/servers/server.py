@@ -88,13 +88,11 @@ class Server:
 
     def drop_abandoned(self) -> None:
         """Drop the scratches of runs that are no longer connected."""
-        # In this order: a run connects before it creates, so a live one is in the second answer.
         scratches = self._admin.execute(OWN_SCRATCHES).fetchall()
         sessions = self._admin.execute("SELECT application_name FROM pg_stat_activity")
         live = {name for (name,) in sessions}
         for name, shared in scratches:
-            run = names.run_that_made(name)
-            if run is not None and run not in live:
+            if names.is_abandoned(name, live):
                 # Another run's remains are no reason for this one to fail.
                 with suppress(RacekitError):
                     self._drop(name, shared=shared)

@@ -14,21 +14,32 @@ class Terminated(KeyboardInterrupt):
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
+        self.number = number
         self.exit_status = 128 + number
 
 
 @contextmanager
 def unwind_on_termination() -> Iterator[None]:
     """Make SIGTERM and SIGHUP run the block's clean-up, then exit with the shell's status."""
-
-    def terminate(number: int, _frame: FrameType | None) -> None:
-        raise Terminated(number)
-
     try:
-        with _handling(TERMINATING, terminate):
+        with _handling(TERMINATING, _terminate):
             yield
     except Terminated as terminated:
         raise SystemExit(terminated.exit_status) from None
+
+
+@contextmanager
+def unwind_before_termination() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP run the block's clean-up, then do what they would have done.
+
+    This is for a block inside a test, where pytest would take an exit for one test's failure.
+    """
+    try:
+        with _handling(TERMINATING, _terminate):
+            yield
+    except Terminated as terminated:
+        signal.raise_signal(terminated.number)
+        raise
 
 
 @contextmanager
@@ -52,6 +63,10 @@ def cleanup_stack() -> Iterator[ExitStack]:
     finally:
         with uninterrupted():
             stack.close()
+
+
+def _terminate(number: int, _frame: FrameType | None) -> None:
+    raise Terminated(number)
 
 
 @contextmanager

@@ -90,6 +90,8 @@ class AppExperiment:
 
     def _check(self, trial: AppTrial) -> Checked:
         failure = self._failure(trial)
+        # A check that was refused its connection has checked nothing.
+        self._stage.privacy.raise_obstacle()
         failed_check = describe(failure) if failure else None
         judged = [job.judge(failed_check) for job in (*trial.jobs, *self._lost_jobs(trial))]
         judged = judged or [(Verdict(None, "", "", failed_check=failed_check), None)]

@@ -21,6 +21,7 @@ from racekit.lab.servers import Scratch, Server
 from racekit.lab.tally import tally
 from racekit.prove.app.experiment import AppExperiment, Application, supported_fault
 from racekit.prove.app.stage import open_stage
+from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
 
 _FOR_SCENARIOS_ONLY = ("strategy", "isolation", "pause", "search", "broker", "free", "trace")
@@ -66,6 +67,7 @@ def open_app_run(script: AppScript, plan: Plan, server: Server) -> Iterator[Run]
     for fault in plan.faults:
         if fault is not NONE:
             supported_fault(fault.name)
+    jobs.note_temporary_folders()
     guard = Guard(script.path.parent)
     with server.scratch() as scratch, guard.attached():
         try:

@@ -1,4 +1,4 @@
-"""The test databases that an application's schedules share."""
+"""The private copies of an application's databases, new for each schedule."""
 
 from __future__ import annotations
 
@@ -13,18 +13,24 @@ from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb
-from racekit.prove.databases import TAKES_LOCKS, CannotProve, Database, database_of
-from racekit.prove.snapshots import Snapshot, unobserved_connection
+from racekit.prove.copies.privacy import Privacy, in_private, open_copies
+from racekit.prove.databases import (
+    TAKES_LOCKS,
+    CannotProve,
+    Database,
+    SideConnection,
+    database_of,
+    driver_of,
+)
 
 
 class Stage:
-    def __init__(self, exits: ExitStack) -> None:
+    def __init__(self, privacy: Privacy) -> None:
+        self.privacy = privacy
         self.eager_jobs: set[str] = set()
         """Those that the tests' settings would run inside the enqueue call."""
-        self._exits = exits
-        self._snapshots: dict[Database, Snapshot] = {}
-        self._monitors: dict[Database, Any] = {}
-        self._homes: dict[int, Any] = {}
+        self._monitors: dict[Database, SideConnection] = {}
+        self._homes: dict[int, SideConnection] = {}
         self._outbox = list(_outbox())
 
     def join(self, link: Link) -> int:
@@ -34,13 +40,10 @@ class Stage:
         database = database_of(link)
         if database.vendor != "postgresql":
             raise CannotProve("it needs PostgreSQL, since SQLite does not say who waits for a lock")
-        if database not in self._snapshots:
-            self._snapshots[database] = Snapshot(database)
-            monitor = self._monitors[database] = unobserved_connection(database)
-            monitor.autocommit = True
-            self._exits.callback(monitor.close)
-        dbapi = link.dbapi_connection()
-        driver = getattr(dbapi, "driver_connection", dbapi)
+        self.privacy.require_copy(link)
+        if database not in self._monitors:
+            self._monitors[database] = SideConnection(database)
+        driver = driver_of(link)
         backend: int = (
             driver.info.backend_pid if hasattr(driver, "info") else driver.get_server_pid()
         )
@@ -48,8 +51,12 @@ class Stage:
         return backend
 
     def reset(self) -> None:
-        for snapshot in self._snapshots.values():
-            snapshot.restore()
+        self.clear()
+        self.privacy.renew()
+
+    def clear(self) -> None:
+        while self._monitors:
+            self._monitors.popitem()[1].close()
         _outbox()[:] = self._outbox
 
     def footprint(self, statement: Statement) -> Footprint:
@@ -72,9 +79,7 @@ class Stage:
             pass
 
     def _ask(self, backend: int, sql: str) -> list[int]:
-        cursor = self._homes[backend].cursor()
-        cursor.execute(sql.format(backend=backend))
-        return [value for (value,) in cursor.fetchall()]
+        return [value for (value,) in self._homes[backend].ask(sql.format(backend=backend))]
 
 
 @contextmanager
@@ -82,12 +87,12 @@ def open_stage() -> Iterator[Stage]:
     if unseen := rebind_early_methods():
         raise CannotProve(unseen[0])
     patches = Patches()
-    with ExitStack() as exits:
+    with open_copies() as copies, in_private(copies) as privacy, ExitStack() as exits:
         exits.callback(patches.undo)
         if engine := sys.modules.get("sqlalchemy.engine"):
             patches.wrap(engine.Engine, "raw_connection", _unpooled_if_async)
-        stage = Stage(exits)
-        exits.callback(stage.reset)
+        stage = Stage(privacy)
+        exits.callback(stage.clear)
         yield stage
 
 

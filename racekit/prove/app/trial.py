@@ -27,6 +27,7 @@ from racekit.prove.app.player import Player, playing
 from racekit.prove.app.stage import Stage
 from racekit.prove.app.verdicts import JobHistory, Use
 from racekit.prove.bodies import body_of, run_to_end
+from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
@@ -65,6 +66,7 @@ class AppTrial(stream.Listener):
         self._spawn("request", "request", action)
         with stream.listening(self):
             self.scheduler.run()
+        self._stage.privacy.raise_obstacle()
         if self._obstacle:
             raise self._obstacle
 
@@ -201,7 +203,7 @@ class AppTrial(stream.Listener):
             player = playing.get()
             assert player is not None
             try:
-                with running_job(job):
+                with running_job(job), self._confined(job):
                     run_to_end(fresh())
                 self._risk_crash(player)
             finally:
@@ -232,7 +234,8 @@ class AppTrial(stream.Listener):
             start = self._narrator.tell(player, "starts", EventKind.START, job.id if job else None)
             if job:
                 job.starts.append(start)
-            run_to_end(body)
+            with jobs.following_this_thread():
+                run_to_end(body)
             self._narrator.tell(player, "ends", EventKind.FINISH)
         except (Crashed, CannotProve, Abandoned):
             pass
@@ -279,6 +282,21 @@ class AppTrial(stream.Listener):
             )
         if player.dead:
             raise Crashed
+
+    @contextmanager
+    def _confined(self, job: Publication) -> Iterator[None]:
+        """The check cannot judge a job that was stopped, so that is an obstacle."""
+        confinement = jobs.Confinement()
+        try:
+            with jobs.confined(confinement):
+                yield
+        finally:
+            confinement.wait_for_threads()
+            if confinement.stopped:
+                self._obstacle = CannotProve(
+                    f"{job.job} was stopped before it {confinement.stopped[0]}. Mock that call, "
+                    "or keep the job's files in a temporary folder, such as tmp_path"
+                )
 
     @contextmanager
     def _noting_obstacles(self) -> Iterator[None]:

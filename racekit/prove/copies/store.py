@@ -1,0 +1,113 @@
+"""The copies that one `race` or one round of proofs has made, of PostgreSQL and of SQLite."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from racekit.lab.servers.cluster import remove_abandoned_workspaces
+from racekit.lab.servers.signals import uninterrupted
+from racekit.lab.servers.workspace import workspace
+from racekit.prove.copies.postgres import PostgresCopies, Route
+from racekit.prove.databases import CannotProve, Database, behind_the_scenes
+
+_SECONDS_FOR_A_LOCK = 5
+
+
+class Copies:
+    """A database is copied when it is first asked for. Any thread may ask."""
+
+    def __init__(self) -> None:
+        self._exits = ExitStack()
+        self._lock = threading.RLock()
+        self._workspace: Path | None = None
+        self._postgres = PostgresCopies(self._exits, self._folder)
+        self._numbers = itertools.count(1)
+        self._kept_files: dict[str, Path] = {}
+        self._working_files: dict[str, Path] = {}
+        remove_abandoned_workspaces()
+
+    def close(self) -> None:
+        with uninterrupted(), self._lock, behind_the_scenes():
+            self._exits.close()
+
+    def holds(self, database: Database) -> bool:
+        """Whether this is one of the working copies."""
+        if database.vendor == "postgresql":
+            return self._postgres.holds(database.name)
+        return Path(database.name) in tuple(self._working_files.values())
+
+    def keep(self, database: Database) -> None:
+        """Later runs are to start from the database as it is now."""
+        with self._copying(database):
+            if database.vendor == "postgresql":
+                self._postgres.keep(database)
+            else:
+                self._kept_files[os.path.realpath(database.name)] = self._copy_file(database.name)
+
+    def route(self, database: Database) -> Route | None:
+        """None if a connection to this PostgreSQL database is to go ahead as it is."""
+        with self._copying(database):
+            return None if self.holds(database) else self._postgres.route(database)
+
+    def file_for(self, path: str) -> Path:
+        """The working copy of a SQLite file."""
+        database = Database("sqlite", path := os.path.realpath(path))
+        with self._copying(database):
+            if self.holds(database):
+                return Path(path)
+            if path not in self._working_files:
+                self._working_files[path] = self._copy_file(self._kept_files.get(path, path))
+            return self._working_files[path]
+
+    def forget_routes(self) -> None:
+        self._postgres.forget_routes()
+
+    def discard_changes(self) -> None:
+        with self._lock, behind_the_scenes():
+            self._postgres.discard_changes()
+            while self._working_files:
+                shutil.rmtree(self._working_files.popitem()[1].parent)
+
+    @contextmanager
+    def _copying(self, database: Database) -> Iterator[None]:
+        try:
+            with self._lock, behind_the_scenes():
+                yield
+        except CannotProve:
+            raise
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise CannotProve(f"no private copy of {database.name} was made: {reason}") from None
+
+    def _folder(self) -> Path:
+        if self._workspace is None:
+            with uninterrupted():
+                self._workspace = self._exits.enter_context(workspace()).resolve()
+        return self._workspace
+
+    def _copy_file(self, path: str | Path) -> Path:
+        source, folder = Path(path), self._folder() / str(next(self._numbers))
+        folder.mkdir()
+        copy, deadline = folder / source.name, time.monotonic() + _SECONDS_FOR_A_LOCK
+
+        def give_up(status: int, *_: int) -> None:
+            if status == sqlite3.SQLITE_BUSY and time.monotonic() > deadline:
+                raise TimeoutError("another connection keeps it locked. End that transaction")
+
+        # Only SQLite can read a file consistently, with its write-ahead log.
+        if source.exists():
+            with (
+                closing(sqlite3.connect(f"{source.as_uri()}?mode=rw", uri=True)) as original,
+                closing(sqlite3.connect(copy)) as target,
+            ):
+                target.execute("PRAGMA synchronous = OFF")
+                original.backup(target, progress=give_up)
+        return copy
