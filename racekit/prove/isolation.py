@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from racekit.probes import layers
 from racekit.probes.patches import Function, Patches
+from racekit.prove.confinement import jobs
 
 LOCK_WAIT_MS = 150
 JOB_LOCK = 0x72616365
 """With a backend's pid, the key of an advisory lock that lasts as long as its transaction."""
 
 
-class _ThisThread(threading.local):
-    refused: list[str] | None = None
-    """Set on a job's thread."""
-
-
-_thread = _ThisThread()
 _used: set[object] = set()
 _listening = False
 
@@ -42,21 +36,18 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         place = arguments[0]
     else:
         return
-    if _thread.refused is None:
+    job = jobs.current()
+    if job is None or job.refused is None:
         _used.update((place, place[0] if isinstance(place, tuple) else place))
     elif place not in _used:
         where = ":".join(map(str, place)) if isinstance(place, tuple) else str(place)
-        _thread.refused.append(where)
+        job.refused.append(where)
         raise ConnectionRefusedError(f"racekit refused a connection to {where}")
 
 
-@contextmanager
-def offline(refused: list[str]) -> Iterator[None]:
-    _thread.refused = refused
-    try:
-        yield
-    finally:
-        _thread.refused = None
+def permit(address: str) -> None:
+    """For the socket of racekit's own server, which no test has had reason to use."""
+    _used.add(address)
 
 
 @contextmanager

@@ -87,6 +87,7 @@ class JobRunner(stream.Listener):
         self._aliases = {link.alias for link in self._databases if link.alias}
         connections, patches = isolation.SqlAlchemyConnections(self.on_its_thread), Patches()
         files = DryRun(self._note)
+        files.refused = self._run.refused
         files.attach(patches)
         work = partial(self._work, job, connections, files)
         self._thread = threading.Thread(target=work, daemon=True)
@@ -168,11 +169,7 @@ class JobRunner(stream.Listener):
                     await util.greenlet_spawn(connections.close)
 
         # As a fixture, so that the guard takes the transaction around the job for a wrapper.
-        with (
-            units.entering(units.Unit("fixture")),
-            isolation.offline(self._run.refused),
-            jobs.following_this_thread(),
-        ):
+        with units.entering(units.Unit("fixture")), jobs.following_this_thread():
             try:
                 with isolation.django_transactions(self._aliases), jobs.confined(files):
                     if inspect.isawaitable(result := job()):

@@ -21,6 +21,7 @@ from racekit.prove.app.experiment import (
 )
 from racekit.prove.app.stage import open_stage
 from racekit.prove.databases import CannotProve
+from racekit.prove.real_worker import refuse_real_workers
 
 
 class RaceFound(AssertionError):
@@ -52,6 +53,7 @@ def race(
     token = None if replay is None else Token.parse(replay)
     try:
         _require_real_commits()
+        refuse_real_workers()
         with open_stage() as stage:
             experiment = AppExperiment(application, stage, project, timeout)
             rehearsal = experiment.rehearse()
@@ -105,7 +107,11 @@ def _require_real_commits() -> None:
     django = sys.modules.get("django.db")
     aliases = django.connections.all(initialized_only=True) if django else ()
     wrapped = any(connection.in_atomic_block for connection in aliases)
-    if wrapped or any(t.has_written or t.root.origin.explicit for t in context.open_transactions()):
+    # A session that has only read has begun its connection's transaction, which is no wrapper.
+    if wrapped or any(
+        each.has_written or (each.root.origin.explicit and not each.link.subordinate)
+        for each in context.open_transactions()
+    ):
         raise CannotProve(
             "the test is inside a transaction, so no other connection sees its rows. Commit first, "
             "and use no wrapper: in Django, the transactional_db fixture"

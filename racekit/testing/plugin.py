@@ -72,16 +72,12 @@ def enqueued_jobs(request: pytest.FixtureRequest) -> Iterator[EnqueuedJobs]:
 
 
 @pytest.fixture
-def race(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> Callable[..., int]:
+def race(request: pytest.FixtureRequest) -> Callable[..., int]:
     """`race(action, check)` runs a request and its jobs in every order, and checks each."""
     from functools import partial
 
-    from racekit.prove.confinement.jobs import note_temporary_folders
     from racekit.prove.race import race
 
-    note_temporary_folders(tmp_path_factory.getbasetemp())
     return partial(race, _watching(request.config).guard.project)
 
 

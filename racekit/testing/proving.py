@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,11 +22,12 @@ from racekit.prove.copies.privacy import in_private, open_copies
 from racekit.prove.copies.store import Copies
 from racekit.prove.databases import CannotProve
 from racekit.prove.proofs import cannot_run, prove
+from racekit.prove.real_worker import WORKS_ELSEWHERE
 from racekit.prove.rerun import Rerun
 from racekit.prove.seed_rows import SeedRows, flushes
+from racekit.testing.session_fixtures import SessionFixtures
 
 _MOST_TESTS_TRIED = 3
-_NONE = object()
 # Another test may mock that call, or be fit to run again.
 _UNSETTLED = (Outcome.CANNOT_RUN, Outcome.REFUSED_CONNECTION)
 
@@ -39,7 +40,7 @@ class _Candidate(NamedTuple):
 
 
 class Proving:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, config: pytest.Config) -> None:
         self.proven = Results()
         self.rerun: Rerun | None = None
         self._guard = guard
@@ -48,8 +49,8 @@ class Proving:
         self._seed_rows = SeedRows()
         self._seeded: Copies | None = None
         self._flushed = False
-        self._session_fixtures: dict[Any, Any] = {}
-        """The request that set each one up."""
+        self._session_fixtures = SessionFixtures()
+        config.pluginmanager.register(self._session_fixtures, "racekit-session-fixtures")
         isolation.note_network_use()
         jobs.note_temporary_folders()
 
@@ -80,9 +81,8 @@ class Proving:
             if not (last and self._candidates):
                 return result
             _tear_down(item, up_to=session)
-            self._end_fixtures_with_other_parameters(item)
-            if factory := getattr(item.config, "_tmp_path_factory", None):
-                jobs.note_temporary_folders(factory.getbasetemp())
+            for end in self._session_fixtures.endings_before([c.test for c in self._candidates]):
+                _as_teardown(item, end)
             self._prove([c for c in self._candidates if c.needs_seed_rows], self._seeded)
             self._prove([c for c in self._candidates if not c.needs_seed_rows], None)
         self._candidates.clear()
@@ -105,11 +105,6 @@ class Proving:
             if call.when != "setup":
                 call.excinfo = None
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> None:
-        if request.scope == "session":
-            self._session_fixtures[fixturedef] = request
-
     def _prove(self, candidates: list[_Candidate], copies: Copies | None) -> None:
         if not candidates:
             return
@@ -130,17 +125,6 @@ class Proving:
                 violation.settle(prove(self._guard, violation, privacy, run_test))
                 self.proven.add(violation)
 
-    def _end_fixtures_with_other_parameters(self, last: pytest.Item) -> None:
-        """A rerun would end them, and their clean-up would then miss the user's database."""
-        for fixture, request in tuple(self._session_fixtures.items()):
-            wanted = (
-                getattr(getattr(test, "callspec", None), "params", {}).get(fixture.argname, _NONE)
-                for _, test, _ in self._candidates
-            )
-            given = getattr(request, "param", _NONE)
-            if any(param is not given and param is not _NONE for param in wanted):
-                _as_teardown(last, partial(fixture.finish, request))
-
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:
         """pytest ends them, and so the test database, after the last test or at `-x`.
@@ -159,28 +143,24 @@ class Proving:
             state.teardown_exact = original
 
     def _run_again(self, item: Any, rerun: Rerun) -> None:
+        fixtures = getattr(item, "fixturenames", ())
+        if "real_worker" in fixtures:
+            raise CannotProve(WORKS_ELSEWHERE)
+        if "race" in fixtures:
+            raise CannotProve("it uses race, which runs the job itself. Read that test's result")
         # A unittest case is used up by its run, and pytest makes a new one only if it has none.
         for name in ("_instance", "_obj") if getattr(item, "cls", None) else ():
             vars(item).pop(name, None)
-        self.rerun, earlier, self._session_fixtures = rerun, self._session_fixtures, {}
+        self.rerun = rerun
         try:
-            with self._guard.diverting(Results(), counted=False):
-                try:
-                    with stream.listening(rerun):
-                        runtestprotocol(item, log=False, nextitem=item.session)
-                finally:
-                    self._end_fixtures_of_rerun(item.session)
+            with (
+                self._guard.diverting(Results(), counted=False),
+                self._session_fixtures.ending_new_ones(item.session),
+                stream.listening(rerun),
+            ):
+                runtestprotocol(item, log=False, nextitem=item.session)
         finally:
-            self.rerun, self._session_fixtures = None, earlier
-
-    def _end_fixtures_of_rerun(self, session: Any) -> None:
-        """What was set up on a copy must not clean up in the user's database, even after Ctrl-C."""
-        endings = [
-            partial(each.finish, request) for each, request in self._session_fixtures.items()
-        ]
-        for end in [partial(session._setupstate.teardown_exact, session), *reversed(endings)]:
-            with suppress(Exception, pytest.fail.Exception):
-                end()
+            self.rerun = None
 
 
 def _tear_down(item: Any, *, up_to: Any) -> None:

@@ -61,7 +61,7 @@ class Watching:
         if option.racekit_prove:
             from racekit.testing import proving
 
-            self._proving = proving.Proving(self.guard)
+            self._proving = proving.Proving(self.guard, config)
             config.pluginmanager.register(self._proving, "racekit-proving")
         if not hasattr(config, "workerinput"):
             config.pluginmanager.register(Reporting(config, self._run), "racekit-reporting")

@@ -12,13 +12,13 @@ import hashlib
 import io
 import os
 import shutil
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from racekit.lab.servers.workspace import workspace
 from racekit.probes.patches import Function, Patches
 from racekit.prove.confinement import jobs
 from racekit.prove.confinement.jobs import CHANGED, DELETED, MADE_FOLDER, MOVED, WROTE, Attempt
@@ -41,7 +41,8 @@ class DryRun(jobs.Confinement):
         super().__init__()
         self.withheld: list[Attempt] = []
         self._note = note
-        self._folder = Path(tempfile.mkdtemp(prefix="racekit-files-")).resolve()
+        self._exits = ExitStack()
+        self._folder = self._exits.enter_context(workspace()).resolve()
         self._own.add(self._folder)
         self._stand_ins: dict[Path, Path] = {}
         self._new: list[Path] = []
@@ -62,11 +63,10 @@ class DryRun(jobs.Confinement):
         for values, path in self._contents:
             with suppress(OSError):
                 values.append(_contents(path))
+        self._exits.close()
         for path in (*self._new, *self._own):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                path.unlink(missing_ok=True)
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def allows(self, what: str, path: Path) -> bool:
         if self.owns(path) or path in self._new or self._claims(what, path):

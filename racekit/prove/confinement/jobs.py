@@ -76,6 +76,8 @@ class Confinement:
 
     def __init__(self) -> None:
         self.stopped: list[Attempt] = []
+        self.refused: list[str] | None = None
+        """The addresses that it was kept from, if it is to be kept off the network."""
         self.threads: list[threading.Thread] = []
         self._own: set[Path] = set()
 
@@ -93,7 +95,7 @@ class Confinement:
 
     def stop(self, what: str, target: object) -> None:
         self.stopped.append(attempt := Attempt(what, f"{target!s:.200}"))
-        raise Stopped(f"racekit stopped a job that would have {attempt}")
+        raise Stopped(f"racekit stopped the job before it {attempt}")
 
     def _claims(self, what: str, path: Path) -> bool:
         """A new name right in the system's temporary folder becomes the job's own."""
@@ -138,12 +140,11 @@ def take_unfinished_threads() -> list[threading.Thread]:
     return threads
 
 
-def note_temporary_folders(*known: Path) -> None:
-    """From now on, remember what `tempfile` makes. An audit hook cannot be removed."""
+def note_temporary_folders() -> None:
+    """From now on, remember what `tempfile` and pytest make. An audit hook cannot be removed."""
     global _listening
     # The first call tries a file in each candidate, which must not count as a job's.
     tempfile.gettempdir()
-    _temporary.update(path.resolve() for path in known)
     if not _listening:
         _listening = True
         sys.addaudithook(_audit)
@@ -194,6 +195,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         # A job's own are known by their place, and a failed attempt makes nothing.
         if _confinement.get() is None and not own_work.get() and not os.path.lexists(made):
             _temporary.add(made)
+    elif event == "os.mkdir" and _confinement.get() is None and _is_for_tmp_path():
+        _temporary.add(located(arguments[0], follow=False))
     elif _confinement.get() and (job := current()):
         if event in _PROCESS_EVENTS and not is_housekeeping():
             command = arguments[event != "os.system"] if arguments else "a fork"
@@ -202,6 +205,15 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         for what, path in _changes(event, arguments):
             if not is_housekeeping() and not job.allows(what, path):
                 job.stop(what, path)
+
+
+def _is_for_tmp_path() -> bool:
+    """Whether pytest is making a folder for a test, or the numbered one that holds them."""
+    frame: Any = sys._getframe(1).f_back
+    while frame and str(frame.f_globals.get("__name__")).startswith("pathlib"):
+        frame = frame.f_back
+    caller = frame and (frame.f_globals.get("__name__"), frame.f_code.co_name)
+    return caller in (("_pytest.pathlib", "make_numbered_dir"), ("_pytest.tmpdir", "mktemp"))
 
 
 def _changes(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Path]]:

@@ -11,8 +11,10 @@ from functools import partial, wraps
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from racekit.probes.imports import ImportWatcher
 from racekit.probes.namespaces import replace_everywhere
 from racekit.probes.patches import Function, Patches
+from racekit.prove import isolation
 from racekit.prove.copies.postgres import Route
 from racekit.prove.copies.store import Copies
 from racekit.prove.databases import (
@@ -35,17 +37,31 @@ class Redirection:
 
     def attach(self, patches: Patches) -> None:
         replace_everywhere(patches, sqlite3.connect, self._for_sqlite(sqlite3.connect))
-        if psycopg := sys.modules.get("psycopg"):
-            for cls, wrap in (
-                (psycopg.Connection, self._for_psycopg),
-                (psycopg.AsyncConnection, self._for_async_psycopg),
-            ):
-                original = cls._get_connection_params.__func__
-                patches.set(cls, "_get_connection_params", classmethod(wrap(original)))
-        if psycopg2 := sys.modules.get("psycopg2"):
-            patches.wrap(psycopg2, "_connect", partial(self._for_psycopg2, psycopg2.extensions))
-        if asyncpg := sys.modules.get("asyncpg.connect_utils"):
-            patches.wrap(asyncpg, "_connect_addr", self._for_asyncpg)
+        # A job may be the first to import its driver.
+        for module, attach in (
+            ("psycopg", self._attach_to_psycopg),
+            ("psycopg2", self._attach_to_psycopg2),
+            ("asyncpg", self._attach_to_asyncpg),
+        ):
+            watcher = ImportWatcher()
+            watcher.when_imported(module, partial(attach, patches))
+            patches.on_undo(watcher.stop)
+
+    def _attach_to_psycopg(self, patches: Patches) -> None:
+        psycopg = sys.modules["psycopg"]
+        for cls, wrap in (
+            (psycopg.Connection, self._for_psycopg),
+            (psycopg.AsyncConnection, self._for_async_psycopg),
+        ):
+            original = cls._get_connection_params.__func__
+            patches.set(cls, "_get_connection_params", classmethod(wrap(original)))
+
+    def _attach_to_psycopg2(self, patches: Patches) -> None:
+        psycopg2 = sys.modules["psycopg2"]
+        patches.wrap(psycopg2, "_connect", partial(self._for_psycopg2, psycopg2.extensions))
+
+    def _attach_to_asyncpg(self, patches: Patches) -> None:
+        patches.wrap(sys.modules["asyncpg.connect_utils"], "_connect_addr", self._for_asyncpg)
 
     def _route(self, database: Database) -> Route | None:
         try:
@@ -88,6 +104,7 @@ class Redirection:
                 params = params._replace(database=to["dbname"], server_settings=settings)
                 if "host" in to:
                     addr = f"{to['host']}/.s.PGSQL.{to['port']}"
+                    isolation.permit(addr)
                     params = params._replace(password=to["password"], ssl=None)
             return await original(addr=addr, params=params, **kwargs)
 

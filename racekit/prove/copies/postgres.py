@@ -75,17 +75,21 @@ class PostgresCopies:
         self._masters: dict[Identity, _Master | CannotProve] = {}
         self._routes: dict[Database, Route] = {}
 
+    @property
+    def servers(self) -> set[str]:
+        return {identity.server for identity in tuple(self._masters)}
+
     def holds(self, name: str) -> bool:
         return any(master.working_copy == name for master in self._made())
 
     def keep(self, database: Database) -> None:
         """Copy it now, for later runs."""
-        self._master_of(database)
+        self._master_of(database, on_known_server=False)
 
-    def route(self, database: Database) -> Route | None:
+    def route(self, database: Database, *, on_known_server: bool) -> Route | None:
         """None if it cannot be reached, which is for the application's driver to report."""
         if database not in self._routes:
-            if (found := self._master_of(database)) is None:
+            if (found := self._master_of(database, on_known_server=on_known_server)) is None:
                 return None
             master, user, settings = found
             params = {"dbname": master.lend()}
@@ -108,7 +112,9 @@ class PostgresCopies:
     def _made(self) -> list[_Master]:
         return [master for master in tuple(self._masters.values()) if isinstance(master, _Master)]
 
-    def _master_of(self, database: Database) -> tuple[_Master, str, dict[str, str]] | None:
+    def _master_of(
+        self, database: Database, *, on_known_server: bool
+    ) -> tuple[_Master, str, dict[str, str]] | None:
         try:
             connection = SideConnection(database)
         except CannotProve:
@@ -117,6 +123,11 @@ class PostgresCopies:
             return None
         with closing(connection):
             identity, settings = sources.identify(connection), sources.settings_of(connection)
+            if on_known_server and identity.server not in self.servers:
+                raise CannotProve(
+                    f"a job connects to {connection.database.name}, on a server that the test "
+                    "does not use. Mock that call, or use that database earlier in the test"
+                )
             source = None if identity in self._masters else sources.examine(connection)
         user = dict(connection.database.params)["user"]
         if source:

@@ -5,6 +5,7 @@ Nothing is ever put back in the user's database, so no kill can leave it changed
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,8 +22,9 @@ from racekit.prove.copies.slots import Slots
 from racekit.prove.copies.store import Copies
 from racekit.prove.databases import CannotProve, database_of
 
-_SERVER_WIDE = {"database", "role", "user", "group", "tablespace", "subscription", "system"}
-_REACHING_OUT = {"server", "foreign"}
+_SERVER_WIDE = {"database", "role", "user", "group", "owned", "tablespace", "system"}
+_REACHING_OUT = {"server", "foreign", "subscription"}
+_MAY_BE_SERVER_WIDE = re.compile(r"\b(create|alter|drop|reassign|grant|revoke|copy)\b", re.I)
 _for_stragglers = ExitStack()
 
 
@@ -130,10 +132,13 @@ def _bar_stragglers() -> None:
 
 def _server_wide_change(statement: Statement) -> str | None:
     """The first words of a statement whose effect is not confined to one database."""
-    tokens = words(statement.sql)
+    tokens = words(statement.sql) if _MAY_BE_SERVER_WIDE.search(statement.sql) else []
     for index in [0, *(index + 1 for index, token in enumerate(tokens) if token == ";")]:
         verb, subject, *_ = [*tokens[index : index + 2], "", ""]
-        if verb in ("create", "alter", "drop") and subject in _SERVER_WIDE | _REACHING_OUT:
+        if (
+            verb in ("create", "alter", "drop", "reassign")
+            and subject in _SERVER_WIDE | _REACHING_OUT
+        ):
             return f"{verb} {subject}".upper()
         if verb in ("grant", "revoke") and ("on" not in tokens or "database" in tokens):
             return verb.upper()

@@ -18,7 +18,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from racekit.probes import layers
-from racekit.probes.links import Status
+from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
 from racekit.prove.databases import (
     CannotProve,
@@ -146,6 +146,11 @@ class Slots:
         for base, kind in self._kinds.items():
             self._slots.update({holder: kind(holder) for holder in _instances_of(base)})
 
+    def links(self) -> list[Link]:
+        """Those of the connections that are in use."""
+        owners = (layers.owner_of(_driver(slot.connection)) for _, slot in self._filled())
+        return list(filter(None, owners))
+
     def follow(self, patches: Patches) -> None:
         """Learn of new slots, and give each new connection its slot's settings."""
         for base, kind in self._kinds.items():
@@ -198,7 +203,12 @@ class Slots:
 
     def reconnect(self) -> None:
         for _, slot in tuple(self._slots.items()):
-            slot.reconnect()
+            try:
+                slot.reconnect()
+            except CannotProve:
+                raise
+            except Exception as error:
+                raise CannotProve(f"connecting to its copy raised {error!r:.200}") from None
 
     def give_back(self) -> None:
         for _, slot in tuple(self._slots.items()):

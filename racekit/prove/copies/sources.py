@@ -10,7 +10,7 @@ from racekit.lab.servers.binaries import OLDEST_VERSION
 from racekit.prove.databases import CannotProve, Database, SideConnection
 
 LARGEST_GB = 1
-_SECONDS_TO_LEAVE = 0.5
+_PAUSES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.1, 0.2, 0)
 
 _IDENTITY = """
     SELECT extract(epoch FROM pg_postmaster_start_time())::text, oid::bigint
@@ -118,10 +118,9 @@ def examine(connection: SideConnection) -> Source:
 
 
 def _stays_in_use(connection: SideConnection) -> bool:
-    """A session that was just closed takes a moment to end."""
-    deadline = time.monotonic() + _SECONDS_TO_LEAVE
-    while connection.ask(_OTHER_SESSIONS):
-        if time.monotonic() > deadline:
-            return True
-        time.sleep(0.002)
-    return False
+    """A session that was just closed takes a moment to end. A test may have frozen the clock."""
+    for pause in _PAUSES:
+        if not connection.ask(_OTHER_SESSIONS):
+            return False
+        time.sleep(pause)
+    return True

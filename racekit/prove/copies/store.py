@@ -7,7 +7,6 @@ import os
 import shutil
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -15,10 +14,9 @@ from pathlib import Path
 from racekit.lab.servers.cluster import remove_abandoned_workspaces
 from racekit.lab.servers.signals import uninterrupted
 from racekit.lab.servers.workspace import workspace
+from racekit.prove.confinement import jobs
 from racekit.prove.copies.postgres import PostgresCopies, Route
 from racekit.prove.databases import CannotProve, Database, behind_the_scenes
-
-_SECONDS_FOR_A_LOCK = 5
 
 
 class Copies:
@@ -54,8 +52,13 @@ class Copies:
 
     def route(self, database: Database) -> Route | None:
         """None if a connection to this PostgreSQL database is to go ahead as it is."""
+        # A job that the tests never ran may know of a server that they were not pointed at.
+        has_copies = self._working_files or self._postgres.servers
+        on_known_server = bool(jobs.current() and has_copies)
         with self._copying(database):
-            return None if self.holds(database) else self._postgres.route(database)
+            if self.holds(database):
+                return None
+            return self._postgres.route(database, on_known_server=on_known_server)
 
     def file_for(self, path: str) -> Path:
         """The working copy of a SQLite file."""
@@ -96,10 +99,11 @@ class Copies:
     def _copy_file(self, path: str | Path) -> Path:
         source, folder = Path(path), self._folder() / str(next(self._numbers))
         folder.mkdir()
-        copy, deadline = folder / source.name, time.monotonic() + _SECONDS_FOR_A_LOCK
+        copy = folder / source.name
 
         def give_up(status: int, *_: int) -> None:
-            if status == sqlite3.SQLITE_BUSY and time.monotonic() > deadline:
+            # SQLite has waited five seconds by then, and `backup` would try for ever.
+            if status == sqlite3.SQLITE_BUSY:
                 raise TimeoutError("another connection keeps it locked. End that transaction")
 
         # Only SQLite can read a file consistently, with its write-ahead log.
