@@ -106,7 +106,10 @@ class JobRunner(stream.Listener):
             self._thread.join(PATIENCE)
             files.wait_for_threads()
         self._run.withheld, self._run.stopped = files.withheld, files.stopped
-        if files.stopped:
+        if files.withheld and isinstance(self._run.error, OSError):
+            # It may have looked for a file that it was only made to believe in.
+            self._run.stopped = files.stopped or files.withheld[-1:]
+        if self._run.stopped:
             # Whatever it raised may be racekit's doing.
             self._run.error = None
         self._end_backends(connections.backends)

@@ -82,7 +82,9 @@ def _judge(violation: Violation, rerun: Callable[..., Rerun]) -> Proof:
             words = f"With the request rolled back, the job still {did}.{_withheld(after)}"
             return Proof(Outcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
     if stopped := early.stopped + late.stopped:
-        return cannot_run(f"the job was stopped before it {stopped[0]}. Mock that call")
+        return cannot_run(
+            f"the job could not go on, since it never really {stopped[0]}. Mock that call"
+        )
     if early.waited:
         words = "The job only waits for the request's lock until the commit."
         return Proof(Outcome.WAITS_ON_LOCK, words)

@@ -116,7 +116,7 @@ def outcome(proofs):
 def test_race_leaves_everything_as_it_was(bank):
     before = bank.state()
     output, _ = bank.start("races").communicate()
-    assert "5 passed" in output, output
+    assert "6 passed" in output, output
     assert (bank.state(), bank.copies()) == (before, [])
 
 
@@ -247,6 +247,6 @@ def test_jobs_get_verdicts_without_touching_files(bank, scratch):
         "clears_an_index": "cannot-run",
         "reads_a_warehouse": "cannot-run",
     }, proofs
-    assert "moved a file with 'closed'" in proofs["exports"]["words"]
+    assert "moved a file with 'closed'." in proofs["exports"]["words"]
     assert str(bank.folder / "media" / "1") in proofs["removes_a_tree"]["words"]
     assert "a server that the test does not use" in proofs["reads_a_warehouse"]["words"]

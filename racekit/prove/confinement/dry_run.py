@@ -8,6 +8,7 @@ Whatever does not come through these functions meets the audit hook, which stops
 from __future__ import annotations
 
 import builtins
+import errno
 import hashlib
 import io
 import os
@@ -52,6 +53,7 @@ class DryRun(jobs.Confinement):
         for module in (builtins, io):
             patches.wrap(module, "open", self._opening)
         patches.wrap(os, "open", self._opening_descriptors)
+        patches.wrap(os, "stat", self._examining)
         for name, what in _SKIPPED.items():
             patches.wrap(os, name, partial(self._skipping, what))
         for name in ("rename", "replace"):
@@ -91,15 +93,16 @@ class DryRun(jobs.Confinement):
 
     def _to_open(self, name: Any, dir_fd: int | None, *, writes: bool) -> Any:
         path = jobs.located(name, dir_fd, follow=True)
-        if path in self._stand_ins or not writes or path.is_dir() or jobs.is_device(path):
+        if not writes or (path in self._stand_ins and self._stand_ins[path].exists()):
             return self._stand_ins.get(path, name)
-        if self.allows(WROTE, path):
+        if jobs.has_no_contents(path) or self.allows(WROTE, path):
             return name
         return self._stand_in(WROTE, path, like=path)
 
-    def _stand_in(self, what: str, path: Path, *, like: Path) -> Path:
+    def _stand_in(self, what: str, path: Path, *, like: Path | None) -> Path:
+        """The job finds this at `path` from now on. It starts as a copy of `like`, or absent."""
         stand_in = self._folder / str(len(self._contents))
-        if (source := self._stand_ins.get(like, like)).is_file():
+        if like and (source := self._stand_ins.get(like, like)).is_file():
             with jobs.confined(None):
                 shutil.copyfile(source, stand_in)
         self._stand_ins[path] = stand_in
@@ -122,18 +125,37 @@ class DryRun(jobs.Confinement):
 
         return open_descriptor
 
+    def _examining(self, original: Function) -> Function:
+        def stat(path: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._stand_ins and kwargs.get("follow_symlinks", True) and self._is_the_job(path):
+                place = jobs.located(path, kwargs.get("dir_fd"), follow=True)
+                path = self._stand_ins.get(place, path)
+            return original(path, *args, **kwargs)
+
+        return stat
+
     def _skipping(self, what: str, original: Function) -> Function:
         def change(path: Any, *args: Any, **kwargs: Any) -> Any:
             if self._is_the_job(path):
                 place = jobs.located(path, kwargs.get("dir_fd"), follow=what == CHANGED)
                 if what == CHANGED and place in self._stand_ins:
                     return None
-                if not (what == MADE_FOLDER and place.exists()) and not self.allows(what, place):
-                    self._withhold(what, place)
+                if what == MADE_FOLDER and place.exists():
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+                if not self.allows(what, place):
+                    self._pretend(what, place)
                     return None
             return original(path, *args, **kwargs)
 
         return change
+
+    def _pretend(self, what: str, path: Path) -> None:
+        if what == CHANGED:
+            self._withhold(what, path)
+        elif what == MADE_FOLDER:
+            self._stand_in(what, path, like=None).mkdir()
+        else:
+            self._stand_in(what, path, like=None)
 
     def _moving(self, original: Function) -> Function:
         def move(src: Any, dst: Any, **kwargs: Any) -> Any:
@@ -151,8 +173,8 @@ class DryRun(jobs.Confinement):
 def _contents(path: Path) -> str:
     """Text is kept whole, so that a comparison can leave out the times in it."""
     with path.open("rb") as file:
-        if path.stat().st_size <= _LONGEST_TEXT:
+        if (size := path.stat().st_size) <= _LONGEST_TEXT:
             with suppress(UnicodeDecodeError):
                 return file.read().decode()
         file.seek(0)
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return f"{size} bytes, hash {hashlib.file_digest(file, 'sha256').hexdigest()[:12]}"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
 import sys
 import tempfile
 import threading
@@ -166,9 +167,16 @@ def located(path: Any, dir_fd: int | None = None, *, follow: bool) -> Path:
     return Path(os.path.realpath(whole.parent), whole.name)
 
 
-def is_device(path: Path) -> bool:
-    """Such as /dev/null, or the pipe that /dev/stdout leads to."""
-    return path.is_char_device() or path.is_fifo() or path.name.startswith(("pipe:[", "socket:["))
+def has_no_contents(path: Path) -> bool:
+    """Whether opening it for writing changes nothing, as with /dev/null or a pipe.
+
+    A folder is opened like that only for a file with no name, as by TemporaryFile.
+    """
+    try:
+        # A dry run answers `stat` with its stand-ins, and leaves `lstat` alone.
+        return not stat.S_ISREG(mode := path.lstat().st_mode) and not stat.S_ISBLK(mode)
+    except OSError:
+        return str(path).startswith("/proc/") and path.name.startswith(("pipe:[", "socket:["))
 
 
 def is_housekeeping() -> bool:
@@ -219,8 +227,7 @@ def _is_for_tmp_path() -> bool:
 def _changes(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Path]]:
     if event == "open" and arguments[2] & WRITING and not isinstance(arguments[0], int):
         path = located(arguments[0], follow=True)
-        # Only a file with no name, as from TemporaryFile, is opened by its folder.
-        if not (is_device(path) or path.is_dir()):
+        if not has_no_contents(path):
             yield WROTE, path
     elif event in _FILE_EVENTS:
         what, places = _FILE_EVENTS[event]
@@ -228,7 +235,7 @@ def _changes(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Path
             follow = what == CHANGED or event == "os.truncate"
             path = located(arguments[name], directory and arguments[directory], follow=follow)
             # makedirs tries to make a folder that is there, and that changes nothing.
-            if what != MADE_FOLDER or not path.exists():
+            if what != MADE_FOLDER or not os.path.lexists(path):
                 yield what, path
 
 

@@ -63,6 +63,8 @@ def exports():
         draft.write(status())
     (folder / "draft").replace(folder / "statement.txt")
     assert (folder / "statement.txt").read_text() in ("open", "closed")
+    if not (folder.is_dir() and (folder / "statement.txt").stat().st_size):
+        raise ValueError("the statement is empty")
 
 
 @app.task

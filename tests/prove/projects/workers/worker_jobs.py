@@ -1,6 +1,8 @@
-"""One job on RQ and on Huey. It fails on request, so that a test can tell the runs apart."""
+"""Jobs on RQ and on Huey. One fails on request, so that a test can tell the runs apart."""
 
 import os
+import sqlite3
+from contextlib import closing, suppress
 
 from huey import RedisHuey
 
@@ -13,3 +15,9 @@ def job(fail):
 
 
 huey_job = huey.task()(job)
+
+
+@huey.task()
+def empty_orders(path):
+    with suppress(Exception), closing(sqlite3.connect(path)) as db, db:
+        db.execute("DELETE FROM orders")

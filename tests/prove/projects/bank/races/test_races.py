@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 from functools import partial
 
 import psycopg
@@ -69,6 +70,23 @@ def test_a_job_may_use_the_tests_folder_but_no_other(race, tmp_path):
     for job in (chores.removes_a_tree, chores.removes_on_a_thread, chores.runs_a_program):
         with pytest.raises(RacekitError, match="was stopped before it"):
             race(partial(safely, job), lambda: True)
+
+
+def test_a_request_that_outlives_the_race_writes_nothing(race):
+    given_up, ended = threading.Event(), threading.Event()
+
+    def hang():
+        try:
+            given_up.wait()
+            safely()
+        finally:
+            ended.set()
+
+    with pytest.raises(RacekitError, match="hangs"):
+        race(hang, lambda: True, timeout=0.1)
+    given_up.set()
+    ended.wait()
+    assert bank.status() == "open"
 
 
 def test_a_real_worker_is_refused(race, real_worker):
