@@ -174,7 +174,8 @@ class JobRunner(stream.Listener):
         # As a fixture, so that the guard takes the transaction around the job for a wrapper.
         with units.entering(units.Unit("fixture")), jobs.following_this_thread():
             try:
-                with isolation.django_transactions(self._aliases), jobs.confined(files):
+                # The job's `on_commit` callbacks run as its transactions end, and are its work too.
+                with jobs.confined(files), isolation.django_transactions(self._aliases):
                     if inspect.isawaitable(result := job()):
                         asyncio.run(wait_for(result))
             except BaseException as error:

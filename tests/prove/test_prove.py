@@ -36,7 +36,9 @@ def verdicts(found):
     return {job: (f["kind"], f["proof"]["outcome"], f["effect_lost"]) for job, f in found.items()}
 
 
-def test_django_on_postgresql(prove, django_database):
+def test_django_on_postgresql(prove, django_database, tmp_path, monkeypatch):
+    (invoice := tmp_path / "invoice.pdf").touch()
+    monkeypatch.setenv("SHOP_INVOICE", str(invoice))
     with socket.create_server(("127.0.0.1", 0)) as partner, running_redis() as url:
         port = str(partner.getsockname()[1])
         found = prove("django_shop", django_database, SHOP_PARTNER_PORT=port, SHOP_REDIS_URL=url)
@@ -45,7 +47,9 @@ def test_django_on_postgresql(prove, django_database):
         partner.setblocking(False)
         with pytest.raises(BlockingIOError):
             partner.accept()
+    assert invoice.exists()
     assert verdicts(found) == {
+        "deletes_on_commit": ("phantom", "phantom", False),
         "silent_skip": ("early", "early", True),
         "missing_row": ("early", "early", True),
         "stale_copy": ("early", "early", True),

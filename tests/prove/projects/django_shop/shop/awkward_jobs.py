@@ -1,9 +1,11 @@
 """Jobs that invite a wrong verdict."""
 
 import functools
+import os
 import random
 import time
 import uuid
+from pathlib import Path
 
 from django.db import transaction
 from django.utils import timezone
@@ -101,6 +103,11 @@ def has_unseen_effects(order_id):
 @app.task
 def stays_in_memory(order_id):
     seen.add(-order_id)
+
+
+@app.task
+def deletes_on_commit(order_id):
+    transaction.on_commit(Path(os.environ["SHOP_INVOICE"]).unlink)
 
 
 def catches(order_id):

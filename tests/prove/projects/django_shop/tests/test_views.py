@@ -21,6 +21,7 @@ from shop.models import Order
         "locks_and_ignores",
         "enqueues_another",
         "gets_or_creates",
+        "deletes_on_commit",
     ],
 )
 def test_pay(db, client, job):
