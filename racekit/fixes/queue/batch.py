@@ -30,11 +30,17 @@ from racekit.fixes.queue.job import (
     require_name,
 )
 from racekit.fixes.queue.session import Session
+from racekit.fixes.queue.wakeups import Wakeups
 from racekit.fixes.queue.watchdog import TimeLimitError
 from racekit.probes.sql import Verb, commands
 
 log = logging.getLogger("racekit.queue")
 
+# The transaction gets its id when the claim locks a row.
+_AFTER_CLAIM = b""",
+    pg_current_xact_id_if_assigned()::text,
+    CASE WHEN pg_current_xact_id_if_assigned() IS NOT NULL THEN %b END
+"""
 _COUNT_CRASH = """
     UPDATE racekit_jobs SET crashes = crashes + 1, error = 'its worker died'
     WHERE id = ANY (%s) RETURNING id, crashes
@@ -122,12 +128,10 @@ class Batch:
         self._transaction_id, self._size, self._statements = "", 0, 0
         self._done: list[int] = []
         self._outage: OutageError | None = None
+        self._lending = threading.Lock()
         self._thread = threading.get_ident()
         # As text, since psycopg reads JSON as UTF-8 whatever the connection's encoding is.
-        claim = SQL(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; "
-            "SELECT racekit_claim({}, {})::text, pg_current_xact_id_if_assigned()::text"
-        )
+        claim = SQL("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT racekit_claim({}, {})::text")
         self._claim = claim.format(policy.queue, policy.batch_size).as_bytes(connection)
         if session:
             session.check = self._check
@@ -136,12 +140,15 @@ class Batch:
         self,
         handler: Handler,
         stopping: Callable[[], bool] = lambda: False,
-        on_claim: Callable[[], None] = lambda: None,
+        wakeups: Wakeups | None = None,
     ) -> bool:
         """Returns whether there was anything to do. An outage ends the batch, and is raised."""
-        cursor = self._connection.execute(self._claim, prepare=False)
+        rest = _AFTER_CLAIM % (wakeups.if_claimed if wakeups else "NULL").encode()
+        cursor = self._connection.execute(self._claim + rest, prepare=False)
         cursor.nextset()
-        ((claimed, self._transaction_id),) = cursor.fetchall()
+        ((claimed, self._transaction_id, _),) = cursor.fetchall()
+        if wakeups and self._transaction_id:
+            wakeups.busy()
         ids, tasks, payloads, tries, interrupted = json.loads(claimed)
         self._done, self._outage = [], None
         if interrupted:
@@ -149,7 +156,6 @@ class Batch:
             self._count(_COUNT_CRASH, [interrupted], self._policy.max_crashes)
         elif ids:
             self._size = len(ids)
-            on_claim()
             for job_id, task, payload, tried in zip(ids, tasks, payloads, tries, strict=True):
                 self._perform(handler, Job(job_id, task, payload, tried + 1, self))
                 if self._outage or stopping() or self.hand.is_overdue:
@@ -167,11 +173,14 @@ class Batch:
             return self._connection
         if hand.job is not job:
             raise RacekitError(f"job {job.id} is over, and its job.db now belongs to another job.")
-        if self._savepoint is None:
-            self._savepoint = Transaction(self._connection).__enter__()
-            # Now, since the watchdog cannot label a connection that is stuck in a query.
-            if self._size > 1 and not hand.is_labelled:
-                self._connection.execute(hand.label())
+        # A handler's threads may all ask at once.
+        with self._lending:
+            if self._savepoint is None:
+                self._savepoint = Transaction(self._connection).__enter__()
+                # Now, since the watchdog cannot label a connection that is stuck in a query.
+                if self._size > 1 and not hand.is_labelled:
+                    with self._connection.lock:
+                        self._connection.pgconn.exec_(hand.label())
         return self._connection
 
     def unsettled(self, job: Job, error: BaseException) -> Unsettled:

@@ -11,20 +11,18 @@ from typing import Any
 from psycopg import Connection
 from psycopg._cursor_base import BaseCursor
 from psycopg.rows import tuple_row
-from psycopg.sql import SQL
+from psycopg.sql import SQL, Composable
 
 Connect = Callable[[], AbstractContextManager[Connection[Any]]]
 
-# PostgreSQL lists no setting whose name has a dot, so those are asked for by name. The role comes
-# last, since it may lack the right to set the others.
+# PostgreSQL lists no setting whose name has a dot, so those are asked for by name.
 _SETTINGS = """
     SELECT name, current_setting(name) FROM (
-        SELECT name, 1 AS place FROM pg_settings
-        WHERE source = 'session' AND name !~ '^transaction_'
-        UNION SELECT name, 1 FROM unnest(%s::text[]) AS name WHERE current_setting(name, true) <> ''
-        UNION VALUES ('session_authorization', 2), ('role', 3)
-    ) AS settings ORDER BY place
+        SELECT name FROM pg_settings WHERE source = 'session' AND name !~ '^transaction_'
+        UNION SELECT name FROM unnest(%s::text[]) AS name WHERE current_setting(name, true) <> ''
+    ) AS settings
 """
+_IDENTITY = "SELECT session_user, current_setting('role'), pg_my_temp_schema() <> 0"
 _DOTTED_NAME = re.compile(r"\w+(?:\.\w+)+", re.ASCII)
 
 _while_connecting: ContextVar[list[str] | None] = ContextVar("racekit_connecting", default=None)
@@ -40,18 +38,7 @@ class Session:
         self._cursor_factory = connection.cursor_factory
         connection.autocommit = True
         self._restore_attributes()
-        settings = connection.execute(_SETTINGS, [custom_settings]).fetchall()
-        ((has_temporary_tables,),) = connection.execute("SELECT pg_my_temp_schema() <> 0")
-        steps = [
-            SQL("RESET ALL; RESET SESSION AUTHORIZATION; CLOSE ALL"),
-            *([] if has_temporary_tables else [SQL("DISCARD TEMP")]),
-            SQL("SELECT {}").format(
-                SQL(", ").join(
-                    SQL("pg_catalog.set_config({}, {}, false)").format(*each) for each in settings
-                )
-            ),
-        ]
-        self._reset = SQL("; ").join(steps).as_string(connection)
+        self._reset = _sql_that_restores(connection, custom_settings)
 
     def restore(self, first: str = "") -> None:
         """Undoes what a job has set. `first` is SQL that still runs with the job's settings."""
@@ -79,6 +66,20 @@ def open_session(connect: Connect) -> Iterator[Session]:
         # A pool lends the connection to others afterwards.
         stack.callback(vars(connection).pop, "_racekit_session")
         yield session
+
+
+def _sql_that_restores(connection: Connection[Any], custom_settings: list[str]) -> str:
+    settings = connection.execute(_SETTINGS, [custom_settings]).fetchall()
+    ((user, role, has_temporary_tables),) = connection.execute(_IDENTITY)
+    steps: list[Composable] = [SQL("RESET ALL; CLOSE ALL")]
+    if not has_temporary_tables:
+        steps.append(SQL("DISCARD TEMP"))
+    if settings:
+        # As the role that logged in, since another may lack the right to set them.
+        calls = (SQL("pg_catalog.set_config({}, {}, false)").format(*each) for each in settings)
+        steps.append(SQL("RESET SESSION AUTHORIZATION; SELECT ") + SQL(", ").join(calls))
+    steps.append(SQL("SET SESSION AUTHORIZATION {}; SET ROLE {}").format(user, role))
+    return SQL("; ").join(steps).as_string(connection)
 
 
 def _watching(convert: Callable[..., Any]) -> Callable[..., Any]:

@@ -131,7 +131,7 @@ class Worker:
                     if time.time() >= partitions_due:
                         connection.execute("SELECT racekit_make_partitions()")
                         partitions_due = time.time() + _PARTITION_SECONDS
-                    had_jobs = batch.run(self._handler, lambda: self._stopping, wakeups.busy)
+                    had_jobs = batch.run(self._handler, lambda: self._stopping, wakeups)
                     self._reconnect_wait = _FIRST_RECONNECT_WAIT
                     if batch.hand.is_overdue:
                         # The job may have left a thread behind that still holds the connection.
