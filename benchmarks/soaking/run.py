@@ -1,4 +1,4 @@
-"""One soak: starts everything, and deals out faults as the count of finished jobs passes marks."""
+"""One soak: starts everything, and deals out faults as the count of jobs run passes marks."""
 
 import itertools
 import random
@@ -51,7 +51,7 @@ def soak(rabbitmq, *, jobs, rounds, crashes, outages, seed):
         started = time.monotonic()
         for number, (how, role) in enumerate(faults, 1):
             run.traffic.allowed = (number + 1) * step
-            run.wait_for_finished(number * step)
+            run.wait_for_runs("work", number * step)
             run.strike(how, role, then_allow=(number + 2) * step)
         run.finish()
         return run.results(Counter(faults), time.monotonic() - started)
@@ -85,6 +85,9 @@ class _Run:
         stack.callback(lambda: self._db.close())
         queue.install(self._db)
         self._db.execute(TABLES)
+        # Counting the history instead would take longer than the jobs do.
+        (self._folder / "runs").touch()
+        self._new_runs, self._runs = stack.enter_context((self._folder / "runs").open()), Counter()
         threads = stack.enter_context(ThreadPoolExecutor(PRODUCERS + 1))
         self.traffic = Traffic(self._dsn, rabbitmq.url, self._folder.name, jobs, seed)
         stack.callback(self.traffic.ended.set)
@@ -95,9 +98,8 @@ class _Run:
         self._consumer = threads.submit(self.traffic.consume)
         self._wait_for_crew()
 
-    def wait_for_finished(self, count):
-        finished = "SELECT count(*) FROM racekit_history WHERE queue = 'work'"
-        self._wait(f"{count} finished jobs", lambda: self._value(finished) >= count, pause=0.05)
+    def wait_for_runs(self, role, count):
+        self._wait(f"{count} runs of {role}", lambda: self._count_runs()[role] >= count)
 
     def strike(self, how, role, *, then_allow):
         if role == "broker":
@@ -126,7 +128,7 @@ class _Run:
     def finish(self):
         self.traffic.allowed = self._jobs
         self._wait("the producers", lambda: all(each.done() for each in self._producers))
-        self._wait("an empty table", lambda: not self._value("SELECT count(*) FROM racekit_jobs"))
+        self._wait("an empty table", lambda: not self._value("SELECT EXISTS (TABLE racekit_jobs)"))
         self.traffic.drain()
         for thread in (*self._producers, self._consumer):
             thread.result(PATIENCE_SECONDS)
@@ -157,21 +159,15 @@ class _Run:
         return figures, faults
 
     def _disrupt_broker(self, how, then_allow):
-        broker, runs = self._rabbitmq, self._folder / "runs"
+        broker = self._rabbitmq
         if "alarm" in how:
             broker.set_memory_alarm(raised=True)
-        seen = runs.stat().st_size
+        relayed = self._count_runs()["relay"]
         self.traffic.allowed = then_allow
-
-        def is_relaying():
-            with runs.open("rb") as file:
-                file.seek(seen)
-                return b"relay" in file.read()
-
         if "alarm" in how:
             self._wait("a blocked relay", broker.is_blocking_a_publisher)
         else:
-            self._wait("a relay at work", is_relaying)
+            self.wait_for_runs("relay", relayed + 1)
         if "kill" in how:
             broker.kill()
             broker.start()
@@ -184,6 +180,10 @@ class _Run:
         self._db.close()
         self._cluster.start(DURABLE)
         self._db = psycopg.connect(self._dsn, autocommit=True)
+
+    def _count_runs(self):
+        self._runs.update(line.partition(" ")[0] for line in self._new_runs)
+        return self._runs
 
     def _held(self):
         return list(self._folder.glob("held.*"))
@@ -200,9 +200,12 @@ class _Run:
     def _value(self, sql):
         return self._db.execute(sql).fetchone()[0]
 
-    def _wait(self, what, condition, pause=0.01):
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def _wait(self, what, condition):
+        """Gives up only when no job has run for a while, so that a slow machine is no fault."""
+        progress = None
         while not condition():
+            if (runs := self._count_runs().total()) != progress:
+                progress, deadline = runs, time.monotonic() + PATIENCE_SECONDS
             for thread in (*self._producers, self._consumer):
                 if thread.done():
                     thread.result()
@@ -210,4 +213,4 @@ class _Run:
                 why = "a process exited by itself" if exited else "stalled"
                 log = self._crew.log.read_text()[-3000:]
                 raise RuntimeError(f"{why} while waiting for {what}:\n{log}")
-            time.sleep(pause)
+            time.sleep(0.05)

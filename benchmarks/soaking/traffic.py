@@ -42,7 +42,7 @@ class Traffic:
         with _Link(self._dsn, self.ended) as link:
             for numbers, undo in self._plan[share::PRODUCERS]:
                 while numbers.start >= self.allowed:
-                    if self.ended.wait(0.005):
+                    if self.ended.wait(0.05):
                         return
                 link.retry(_order, numbers, undo)
                 if undo:
@@ -73,7 +73,7 @@ class Traffic:
             if messages:
                 self.repeats_dropped += link.retry(_receive, messages) or 0
                 channel.basic_ack(messages[-1].delivery_tag, multiple=True)
-            elif last_look or self.ended.wait(0.02):
+            elif last_look or self.ended.wait(0.1):
                 return channel.connection.close()
 
 
