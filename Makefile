@@ -59,6 +59,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[dev]'
+	@# It comes only as source. Without it, its tests skip.
+	-@! command -v mariadb_config >/dev/null || $(BIN)/python -m pip install --quiet mysqlclient
 	@touch $@ $(VENV)/.installed
 
 .venv-oldest/.installed: $(VENV)/.installed-dev

@@ -7,10 +7,11 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racekit.errors import RacekitError
-    from racekit.fixes.auto_defer import defer_enqueues, enqueue_now
+    from racekit.fixes.auto_defer import defer_enqueues
     from racekit.fixes.deferral import aafter_commit, after_commit
     from racekit.fixes.model_hook import on_change
     from racekit.fixes.row_hook import RowChange
+    from racekit.fixes.switch import enqueue_now
     from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
     from racekit.fixes.transaction_hook import current_transaction
     from racekit.guard.allowing import allow
@@ -46,7 +47,8 @@ __all__ = [
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
 _HOMES = {
     "errors": ("RacekitError",),
-    "fixes.auto_defer": ("defer_enqueues", "enqueue_now"),
+    "fixes.auto_defer": ("defer_enqueues",),
+    "fixes.switch": ("enqueue_now",),
     "fixes.model_hook": ("on_change",),
     "fixes.row_hook": ("RowChange",),
     "fixes.transaction_hook": ("current_transaction",),

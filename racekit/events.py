@@ -18,6 +18,7 @@ class EventKind(StrEnum):
     ROLLBACK_TO = "rollback-to"
     COMMIT = "commit"
     ROLLBACK = "rollback"
+    OUTCOME_UNKNOWN = "outcome-unknown"
     ENQUEUE_REQUESTED = "enqueue-requested"
     PUBLISHED = "published"
     START = "start"

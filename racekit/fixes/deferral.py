@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
-from inspect import isawaitable, iscoroutinefunction
-from typing import Any, NamedTuple
+from inspect import isawaitable, iscoroutinefunction, signature
+from typing import Any
 
 from racekit.fixes import tracking
-from racekit.probes import callbacks, publications, stream
-from racekit.probes.links import Link
-from racekit.probes.transactions import Level, Transaction
+from racekit.fixes.holding import HeldCall, Wait
+from racekit.probes import callbacks, context, publications, stream, transactions
+from racekit.probes.links import Status
+from racekit.probes.transactions import Transaction
+
+_set_aside_below: ContextVar[int] = ContextVar("racekit_set_aside", default=0)
 
 
 def after_commit(
@@ -20,7 +24,7 @@ def after_commit(
     """Call `fn(*args, **kwargs)` after the outermost commit, or now if no transaction is open.
 
     It waits for the transaction on `using`, or else for every transaction that this thread or
-    task has open. It is dropped if their work, or a savepoint around this call, rolls back.
+    task has open. It is dropped only if a write that it waited for is known to have rolled back.
     """
     if iscoroutinefunction(fn):
         raise TypeError("for a coroutine function, write: await racekit.aafter_commit(fn, ...)")
@@ -38,7 +42,7 @@ async def aafter_commit(
         await result
 
 
-def defer(callback: Callable[[], object], using: object = None) -> bool:
+def defer(callback: partial[object], using: object = None) -> bool:
     """Hold `callback` for the commit. Returns False, and does nothing, if there is none to come."""
     if commit := coming_commit(using):
         commit.hold(callback)
@@ -46,100 +50,106 @@ def defer(callback: Callable[[], object], using: object = None) -> bool:
 
 
 def coming_commit(using: object) -> ComingCommit | None:
-    transactions = (
-        tracking.transactions_of_this_context()
-        if using is None
-        else tracking.transactions_on(using)
-    )
-    waits = [
-        _Wait(outer, transaction.level)
-        for transaction in transactions
-        if not transaction.link.subordinate and (outer := _outermost(transaction))
-    ]
-    below = [transaction.level for transaction in transactions if transaction.link.subordinate]
-    return ComingCommit(waits, below) if waits else None
+    """Raises `UnknownTransactionError` if there may be a transaction that racekit cannot see."""
+    if using is not None:
+        return _commit_of([_wait_for(each) for each in tracking.transactions_on(using)])
+    tracking.require_all_seen()
+    return coming_commit_of_those_seen()
+
+
+def coming_commit_of_those_seen() -> ComingCommit | None:
+    own = context.open_transactions() + context.upcoming_transactions()
+    waits = [_wait_for(transaction) for transaction in own]
+    if loan := context.current_loan():
+        borrowed = (each for each in loan.transactions if each not in own and _is_open(each))
+        waits += [_wait_for(transaction, loan) for transaction in borrowed]
+    return _commit_of([wait for wait in waits if wait and not _is_passed_over(wait)])
+
+
+@contextmanager
+def outside_open_transactions() -> Iterator[None]:
+    """In this block, a callback waits only for transactions that begin in the block."""
+    token = _set_aside_below.set(next(transactions.numbers))
+    try:
+        yield
+    finally:
+        _set_aside_below.reset(token)
+
+
+def _is_passed_over(wait: Wait) -> bool:
+    number = wait.transaction.number
+    # A commit callback that enqueues is not to be held again by a transaction that only read.
+    has_had_its_turn = number < callbacks.released_at.get() and not wait.holds_a_write()
+    return has_had_its_turn or number < _set_aside_below.get()
 
 
 class ComingCommit:
     """The moment at which all the work around one point in the code will have committed."""
 
-    def __init__(self, waits: list[_Wait], below_sessions: list[Level]) -> None:
+    def __init__(self, waits: list[Wait]) -> None:
         self._waits = waits
-        # A session knows nothing of a savepoint that was made on its connection.
-        self._savepoints = [each for level in below_sessions for each in level.chain()[1:]]
 
     @property
     def has_passed(self) -> bool:
         return any(wait.outer.closed for wait in self._waits)
 
-    def hold(self, callback: Callable[[], object]) -> None:
-        unreleased = [callback]
+    def includes(self, call: HeldCall) -> bool:
+        """Whether that call cannot be dropped unless one that is held now would be too."""
+        return {wait.transaction for wait in call.waits} <= {w.transaction for w in self._waits}
 
-        def release(link: Link) -> None:
-            if self._has_succeeded():
-                # Two threads may each end a transaction, and both find that it was the last.
-                with suppress(IndexError):
-                    link.ready.append(unreleased.pop())
-
-        for wait in self._waits:
-            link = wait.outer.transaction.link
-            link.prepare_callbacks()
-            wait.outer.on_close.append(partial(release, link))
+    def hold(self, callback: partial[object], name: str | None = None) -> HeldCall:
+        """`name` is for the log, should the call go out in doubt."""
         if publication := publications.in_progress():
             publication.postponed = True
         stream.postponed()
-
-    def _has_succeeded(self) -> bool:
-        if not all(wait.outer.closed for wait in self._waits):
-            return False
-        if any(savepoint.rolled_back for savepoint in self._savepoints):
-            return False
-        wrote = any(wait.stands and wait.outer.transaction.has_written for wait in self._waits)
-        return all(wait.stands or (wrote and wait.was_bystander) for wait in self._waits)
+        function = callback.func
+        name = name or getattr(function, "__qualname__", type(function).__name__)
+        (call := HeldCall(callback, self._waits, f"The deferred call of {name}")).hold()
+        return call
 
 
-class _Wait(NamedTuple):
-    outer: Level
-    """The level whose end is the commit."""
-    level: Level
-    """The level of the call."""
-
-    @property
-    def stands(self) -> bool:
-        # Closing a transaction that only read undoes nothing.
-        return not self._undone() or (
-            self._only_root_undone() and self.level.transaction.closed_unwritten
-        )
-
-    @property
-    def was_bystander(self) -> bool:
-        """A read began it and it never wrote, as on a replica. Pools roll those back."""
-        transaction = self.level.transaction
-        untouched = not (transaction.root.origin.explicit or transaction.has_written)
-        return untouched and self._only_root_undone()
-
-    def _undone(self) -> list[Level]:
-        chain = self.level.chain()
-        return [each for each in chain[chain.index(self.outer) :] if each.rolled_back]
-
-    def _only_root_undone(self) -> bool:
-        return self._undone() == [self.level.transaction.root]
-
-
-def bind(fn: Callable[..., object], args: Any, kwargs: Any) -> Callable[[], object]:
+def bind(fn: Callable[..., object], args: Any, kwargs: Any) -> partial[object]:
     if not callable(fn):
         raise TypeError(
             f"after_commit needs a function, not {type(fn).__name__}: write "
             "after_commit(task.delay, order_id), not after_commit(task.delay(order_id))"
         )
+    check_arguments(fn, args, kwargs)
     return partial(fn, *args, **kwargs)
 
 
-def _outermost(transaction: Transaction) -> Level | None:
-    """The transaction itself or, under a test's wrapper, the first block inside that."""
+def check_arguments(fn: Callable[..., object], args: Any, kwargs: Any) -> None:
+    """Raise the `TypeError` of a wrong call now, while the write can still be undone."""
+    accepted = None
+    # Some built-in functions have no signature. A decorator's may differ from what it wraps.
+    with suppress(TypeError, ValueError):
+        accepted = signature(fn, follow_wrapped=False)
+    try:
+        if accepted:
+            accepted.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{getattr(fn, '__qualname__', fn)}(): {error}") from None
+
+
+def _commit_of(waits: list[Wait | None]) -> ComingCommit | None:
+    # A connection under a session counts only beside that session, which may have joined a test's.
+    found = [wait for wait in waits if wait]
+    return ComingCommit(found) if any(not w.transaction.link.subordinate for w in found) else None
+
+
+def _wait_for(transaction: Transaction, loan: context.Loan | None = None) -> Wait | None:
+    """For the transaction itself or, under a test's wrapper, for the first block inside that."""
     chain = transaction.level.chain()
     wrappers = [index for index, level in enumerate(chain) if level.origin.test_case]
     if not wrappers:
-        return chain[0]
+        return Wait(chain[-1], None, loan)
     # A session that has joined the wrapper commits for itself.
-    return None if transaction.link.joined else next(iter(chain[wrappers[-1] + 1 :]), None)
+    if transaction.link.joined or wrappers[-1] == len(chain) - 1:
+        return None
+    return Wait(chain[-1], chain[wrappers[-1] + 1], loan)
+
+
+def _is_open(borrowed: Transaction) -> bool:
+    """Another thread owns it, so this only looks."""
+    link = borrowed.link
+    return link.upcoming is borrowed or bool(link.running) or link.status() is not Status.IDLE

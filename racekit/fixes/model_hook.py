@@ -6,13 +6,17 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+from racekit.fixes import tracking
 from racekit.fixes.deferral import after_commit
-from racekit.probes import registry
 
 Callback = TypeVar("Callback", bound=Callable[[Any], object])
 
 _ANY: Any = object()
+_SAVE_TABLE_PARAMETERS = ("raw", "cls", "force_insert", "force_update", "using", "update_fields")
+# SQLite has no row locks. This takes its one write lock, and changes nothing.
+_SQLITE_LOCK = "UPDATE {table} SET {column} = {column} WHERE 0"
 
 
 def on_change(
@@ -31,8 +35,7 @@ def on_change(
         connect = _on_sqlalchemy_change
     else:
         raise TypeError("on_change needs a Django or SQLAlchemy model. For SQL, use RowChange.")
-    for probe in registry.DATABASES:
-        probe.keep()
+    tracking.keep_probes()
 
     def register(callback: Callback) -> Callback:
         # Wrapped, or after_commit would refuse a coroutine function in the middle of a save.
@@ -48,50 +51,98 @@ def _counts(old: list[object], *, to: object, was: object) -> bool:
 
 
 def _on_django_change(model: Any, name: str, to: object, counts: Any, callback: Any) -> None:
-    from django.db import connections
-    from django.db.models import signals
+    from django.db import connections, transaction
 
-    field, mark = model._meta.get_field(name), f"_racekit_change_{id(counts)}"
+    mark = f"_racekit_change_{id(counts)}"
 
-    def before(instance: Any, raw: bool, using: str, update_fields: Any, **_: Any) -> None:
-        if not isinstance(instance, model) or raw:
-            return
-        saved = update_fields is None or {field.name, field.attname} & set(update_fields)
-        unreported = vars(instance).pop(mark, False)
-        sets_it = saved and getattr(instance, field.attname) == to
-        if not (sets_it or unreported):
-            return
-        # From the database, since this instance may be older than another's save.
-        row = model._base_manager.using(using).filter(pk=instance.pk).order_by()
-        if (connection := connections[using]).in_atomic_block:
-            # The UPDATE's own lock. A stronger one would block inserts that refer to the row.
-            row = row.select_for_update(no_key=connection.features.has_select_for_no_key_update)
-        old = list(row.values_list(field.attname, flat=True))
-        # Either that save failed, or an earlier post_save receiver is saving again.
-        saving_again = unreported and old == [to]
-        vars(instance)[mark] = saving_again or (sets_it and counts(old))
+    def inherited(method: str) -> Any:
+        own = vars(model).get(method)
+        return own or (lambda self, *a, **k: getattr(super(model, self), method)(*a, **k))
 
-    def after(instance: Any, using: str, **_: Any) -> None:
-        if vars(instance).pop(mark, False):
-            after_commit(callback, instance.pk, using=using)
+    save_table, save_base = inherited("_save_table"), inherited("save_base")
 
-    # For every sender, since a proxy's or a subclass's signal names that class.
-    signals.pre_save.connect(before, weak=False)
-    signals.post_save.connect(after, weak=False)
+    def stored_value(instance: Any, field: Any, using: str) -> list[object]:
+        """Locked, so that of two requests that race, the second sees what the first wrote."""
+        if instance.pk is None:
+            return []
+        connection = connections[using]
+        if connection.vendor == "sqlite":
+            table, column = map(
+                connection.ops.quote_name, (field.model._meta.db_table, field.column)
+            )
+            with connection.cursor() as cursor:
+                cursor.execute(_SQLITE_LOCK.format(table=table, column=column))
+        row = field.model._base_manager.using(using).filter(pk=instance.pk).order_by()
+        # The UPDATE's own lock. A stronger one would block inserts that refer to the row.
+        row = row.select_for_update(no_key=connection.features.has_select_for_no_key_update)
+        return list(row.values_list(field.attname, flat=True))
+
+    def _save_table(instance: Any, *args: Any, **kwargs: Any) -> Any:
+        call = dict(zip(_SAVE_TABLE_PARAMETERS, args, strict=False)) | kwargs
+        field, update_fields = instance._meta.get_field(name), call.get("update_fields")
+        # A model that inherits from another is saved one table at a time.
+        is_saved = call["cls"] is field.model._meta.concrete_model and (
+            update_fields is None or {field.name, field.attname} & set(update_fields)
+        )
+        if call.get("raw") or not is_saved or getattr(instance, field.attname) != to:
+            return save_table(instance, *args, **kwargs)
+        # The block holds the lock until the UPDATE. It ends before any post_save receiver runs.
+        with transaction.atomic(call["using"], savepoint=False):
+            is_the_change = counts(stored_value(instance, field, call["using"]))
+            result = save_table(instance, *args, **kwargs)
+        if is_the_change:
+            vars(instance)[mark] = call["using"]
+        return result
+
+    def _save_base(instance: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return save_base(instance, *args, **kwargs)
+        finally:
+            # Also if a post_save receiver raised, since the row may be committed all the same.
+            if using := vars(instance).pop(mark, None):
+                after_commit(callback, instance.pk, using=using)
+
+    _save_base.alters_data = True  # type: ignore[attr-defined]
+    if not model._meta.abstract:
+        model._meta.get_field(name)
+    model._save_table, model.save_base = _save_table, _save_base
 
 
 def _on_sqlalchemy_change(model: Any, name: str, to: object, counts: Any, callback: Any) -> None:
-    from sqlalchemy import event, inspect
+    from sqlalchemy import event, inspect, select
+
+    stored: WeakKeyDictionary[Any, list[object]] = WeakKeyDictionary()
+
+    def stored_value(mapper: Any, connection: Any, state: Any) -> list[object]:
+        """Locked, so that of two requests that race, the second sees what the first wrote."""
+        column = mapper.columns[name]
+        if connection.dialect.name == "sqlite":
+            names = connection.dialect.identifier_preparer
+            table, quoted = names.format_table(column.table), names.format_column(column)
+            connection.exec_driver_sql(_SQLITE_LOCK.format(table=table, column=quoted))
+        row = [key == value for key, value in zip(mapper.primary_key, state.identity, strict=True)]
+        query = select(column).select_from(mapper.persist_selectable).where(*row)
+        # The UPDATE's own lock. A stronger one would block inserts that refer to the row.
+        return list(connection.scalars(query.with_for_update(key_share=True)))
+
+    def is_set(state: Any) -> bool:
+        return list(state.attrs[name].history.added) == [to]
+
+    def before_update(mapper: Any, connection: Any, instance: Any) -> None:
+        if is_set(state := inspect(instance)):
+            stored[state] = stored_value(mapper, connection, state)
 
     def flushed(mapper: Any, connection: Any, instance: Any, *, inserted: bool) -> None:
         state = inspect(instance)
-        history = state.attrs[name].history
-        reached = state.dict.get(name, _ANY) == to if inserted else list(history.added) == [to]
-        if reached and counts([] if inserted else list(history.deleted) or [None]):
+        # A listener that ran after ours may have set the value. Then only the loaded one is known.
+        old = stored.pop(state, list(state.attrs[name].history.deleted) or [None])
+        reached = state.dict.get(name, _ANY) == to if inserted else is_set(state)
+        if reached and counts([] if inserted else old):
             key = mapper.primary_key_from_instance(instance)
             after_commit(callback, key[0] if len(key) == 1 else tuple(key), using=state.session)
 
     # Makes SQLAlchemy load an expired value before it is replaced.
     event.listen(getattr(model, name), "set", lambda *_: None, active_history=True, propagate=True)
+    event.listen(model, "before_update", before_update, propagate=True)
     event.listen(model, "after_insert", partial(flushed, inserted=True), propagate=True)
     event.listen(model, "after_update", partial(flushed, inserted=False), propagate=True)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from racekit.errors import RacekitError
-from racekit.probes import context, layers, registry
+from racekit.fixes import holding
+from racekit.probes import layers, registry
 from racekit.probes.links import Link, Status
+from racekit.probes.queues import QUEUES
 from racekit.probes.transactions import UNSEEN, Transaction
 
 
@@ -50,14 +51,21 @@ _KINDS = (
     _Kind("psycopg", "BaseConnection", "psycopg", ("psycopg",)),
     _Kind("psycopg2.extensions", "connection", "psycopg2", ("psycopg2",)),
     _Kind("asyncpg", "Connection", "asyncpg", ("asyncpg",)),
+    _Kind("pymysql.connections", "Connection", "mysql", ("PyMySQL",)),
+    _Kind("MySQLdb.connections", "Connection", "mysql", ("mysqlclient",)),
     _Kind("sqlite3", "Connection", "sqlite3", ("sqlite3",)),
     _Kind("aiosqlite", "Connection", "aiosqlite", ("sqlite3", "aiosqlite")),
 )
-_PROBES = (*registry.DATABASES, *registry.THREAD_HOPS)
+# The ends of requests and jobs matter, since a transaction that only read holds no call past them.
+_PROBES = (*registry.DATABASES, *registry.THREAD_HOPS, *registry.LOANS, *registry.REQUESTS, *QUEUES)
+_DRIVERS_WITH_NO_PROBE = {
+    *("aiomysql", "aiopg", "asyncmy", "cx_Oracle", "mariadb", "mysql.connector", "oracledb"),
+    *("pg8000", "pymssql", "pyodbc"),
+}
 
-_installed = False
+_installed = _probes_kept = False
+_mentioned_drivers: set[str] = set()
 _older_than_install: list[Transaction] = []
-_set_aside: ContextVar[tuple[Transaction, ...]] = ContextVar("racekit_set_aside", default=())
 
 
 def install() -> None:
@@ -65,8 +73,7 @@ def install() -> None:
     global _installed
     if _installed:
         return
-    for probe in _PROBES:
-        probe.keep()
+    keep_probes()
     for link in _existing_links():
         if link.transaction is None and link.status() is not Status.IDLE:
             link.transaction = Transaction(link, UNSEEN)
@@ -77,10 +84,20 @@ def install() -> None:
     _installed = True
 
 
+def keep_probes() -> None:
+    global _probes_kept
+    if not _probes_kept:
+        for probe in _PROBES:
+            probe.keep()
+        _probes_kept = True
+
+
 def uninstall() -> None:
     """Remove the probes that any fix has attached. Callbacks that are waiting never run."""
-    global _installed
-    _installed = False
+    global _installed, _probes_kept
+    _installed = _probes_kept = False
+    holding.forget_all()
+    layers.forget_unobserved()
     _older_than_install.clear()
     for probe in reversed(_PROBES):
         probe.let_go()
@@ -93,6 +110,8 @@ def unwrap(using: Any) -> Any:
     module = type(using).__module__
     if module == "django.utils.connection":
         return unwrap(using._alias)
+    if module.startswith("sqlalchemy.pool."):
+        return using.driver_connection
     if module.startswith(("sqlalchemy.", "flask_sqlalchemy.", "sqlmodel.")) or _is_async(using):
         if hasattr(using, "session_factory"):
             return unwrap(using())
@@ -108,9 +127,8 @@ def link_of(using: object) -> Link:
             "using= needs a connection, a SQLAlchemy session or a Django alias, "
             f"not {type(using).__name__}"
         )
-    for probe in (probes := kind.probes):
-        probe.keep()
-    _require_observable(probes)
+    keep_probes()
+    _require_observable(kind.probes)
     if (link := kind.link_of(connection)) is None:
         raise UnknownTransactionError(
             f"racekit cannot see the commits of this {kind.probe_module} connection, which is "
@@ -129,38 +147,59 @@ def transactions_on(using: object) -> list[Transaction]:
             "the connection. Wait for the statement, or call racekit.install() at start-up."
         )
     links = (link, *link.links_below())
-    return [transaction for each in links if (transaction := each.open_transaction())]
+    return [found for each in links if (found := each.open_transaction() or each.upcoming)]
 
 
-def transactions_of_this_context() -> list[Transaction]:
+def require_all_seen() -> None:
+    """Raise if the running code may be in a transaction that the probes know nothing of."""
     if not _installed:
         raise UnknownTransactionError(
             "racekit cannot know which transactions are open. Pass using=connection, or "
             "call racekit.install() at start-up."
         )
     _require_observable(registry.DATABASES)
-    transactions = context.open_transactions()
-    _older_than_install[:] = [
-        older
-        for older in _older_than_install
-        if older not in transactions and older.link.open_transaction() is older
-    ]
+    if _older_than_install:
+        _older_than_install[:] = [
+            older
+            for older in _older_than_install
+            if older.process is None and older.link.open_transaction() is older
+        ]
     if _older_than_install:
         raise UnknownTransactionError(
             "racekit cannot know whose transaction was already open when racekit.install() "
             "ran. Pass using=connection, or call racekit.install() earlier."
         )
-    return [transaction for transaction in transactions if transaction not in _set_aside.get()]
+    for connection in layers.unobserved_connections():
+        if _may_be_callers(connection) and layers.driver_status(connection) is not Status.IDLE:
+            raise UnknownTransactionError(
+                f"racekit cannot see the end of a transaction on a {_driver_name(connection)} "
+                "connection that is older than racekit.install(). Call that before connecting, "
+                "or pass using= another connection."
+            )
+    _mention_drivers_with_no_probe()
 
 
-@contextmanager
-def outside_open_transactions() -> Iterator[None]:
-    """In this block, a callback waits only for transactions that begin in the block."""
-    token = _set_aside.set(tuple(context.open_transactions()))
+def _may_be_callers(connection: Any) -> bool:
+    """sqlite3 refuses a cursor to any thread but the one that a connection is for."""
     try:
-        yield
-    finally:
-        _set_aside.reset(token)
+        connection.cursor().close()
+    except Exception:
+        return False
+    return True
+
+
+def _driver_name(connection: object) -> str:
+    return type(connection).__mro__[-2].__module__.partition(".")[0]
+
+
+def _mention_drivers_with_no_probe() -> None:
+    for driver in _DRIVERS_WITH_NO_PROBE - _mentioned_drivers:
+        if driver in sys.modules:
+            _mentioned_drivers.add(driver)
+            holding.warn(
+                f"racekit sees {driver} only through SQLAlchemy or Django. Nothing waits for a "
+                "transaction on one of its bare connections."
+            )
 
 
 def ignore_transaction(using: object) -> None:
@@ -177,21 +216,25 @@ def _is_async(using: object) -> bool:
 
 def _existing_links() -> list[Link]:
     """Those of every live connection, found by asking the garbage collector."""
-    classes = [kind.cls for kind in _KINDS if kind.cls]
+    kinds = [k for k in _KINDS if k.cls and not any(probe.problem for probe in k.probes)]
+    classes = [kind.cls for kind in kinds if kind.cls]
     for cls in classes:
         classes.extend(cls.__subclasses__())
-    found = [item for item in gc.get_referrers(*classes) if type(item) in classes]
-    links = [
-        kind.link_of(connection)
-        for kind in _KINDS
-        if not any(probe.problem for probe in kind.probes)
-        for connection in found
-        if isinstance(connection, kind.cls or ())
-    ]
-    return [link for link in links if link]
+    wanted = set(map(id, classes))
+    found = [item for item in gc.get_objects() if id(type(item)) in wanted] if wanted else []
+    by_kind = [(kind, each) for kind in kinds for each in found if isinstance(each, kind.cls or ())]
+    # First, so that an upper layer can still own them.
+    for kind, connection in by_kind:
+        if kind.probe_module in ("psycopg2", "sqlite3") and not kind.link_of(connection):
+            layers.note_unobserved(connection)
+    return [link for kind, connection in by_kind if (link := kind.link_of(connection))]
 
 
 def _require_observable(probes: Iterable[registry.Probe]) -> None:
     for probe in probes:
         if probe.problem:
             raise UnknownTransactionError(f"racekit cannot track transactions: {probe.problem}")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_older_than_install.clear)

@@ -1,39 +1,64 @@
-"""Runs the callbacks that a commit released: in order, and all of them, whichever fail."""
+"""Runs the callbacks that a transaction's end released: in order, and all, whichever fail."""
 
 from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from inspect import isawaitable
 from typing import Any
 
+from racekit.probes import transactions
+
 Ready = deque[Callable[[], object]]
 
+released_at: ContextVar[int] = ContextVar("racekit_released_at", default=0)
+"""Inside a commit callback: a number above that of every transaction older than the callback."""
 _background: set[Any] = set()
+
+
+@contextmanager
+def releasing() -> Iterator[None]:
+    """The block runs commit callbacks, which have done their waiting."""
+    token = released_at.set(next(transactions.numbers))
+    try:
+        yield
+    finally:
+        released_at.reset(token)
 
 
 def run_all(ready: Ready) -> None:
     errors = []
-    for callback in _take(ready):
-        try:
-            if isawaitable(result := callback()):
-                finish(result)
-        except _failures() as error:
-            errors.append(error)
+    with releasing():
+        for callback in _take(ready):
+            try:
+                if isawaitable(result := callback()):
+                    finish(result)
+            except failures() as error:
+                errors.append(error)
     _raise(errors)
 
 
 async def await_all(ready: Ready) -> None:
     errors = []
-    for callback in _take(ready):
-        try:
-            if isawaitable(result := callback()):
-                await result
-        except _failures() as error:
-            errors.append(error)
+    with releasing():
+        for callback in _take(ready):
+            try:
+                if isawaitable(result := callback()):
+                    await result
+            except failures() as error:
+                errors.append(error)
     _raise(errors)
+
+
+def in_background(awaitable: Awaitable[object]) -> None:
+    """Await in a task of its own, on the running loop."""
+    import asyncio
+
+    _background.add(task := asyncio.ensure_future(awaitable))
+    task.add_done_callback(_background.discard)
 
 
 def finish(awaitable: Awaitable[object]) -> None:
@@ -46,10 +71,9 @@ def finish(awaitable: Awaitable[object]) -> None:
     greenlet = sys.modules.get("greenlet")
     if greenlet and getattr(greenlet.getcurrent(), "__sqlalchemy_greenlet_provider__", False):
         sys.modules["sqlalchemy.util"].await_only(wait())
-    elif loop := asyncio.events._get_running_loop():
+    elif asyncio.events._get_running_loop():
         # A blocking commit on the loop's own thread cannot wait for it.
-        _background.add(task := loop.create_task(wait()))
-        task.add_done_callback(_background.discard)
+        in_background(wait())
     elif asgiref := sys.modules.get("asgiref.sync"):
         asgiref.async_to_sync(wait)()
     else:
@@ -66,7 +90,7 @@ def _take(ready: Ready) -> list[Callable[[], object]]:
     return callbacks
 
 
-def _failures() -> tuple[type[BaseException], ...]:
+def failures() -> tuple[type[BaseException], ...]:
     """A task is cancelled when its client hangs up, and the commit's jobs are still owed."""
     return Exception, getattr(sys.modules.get("asyncio"), "CancelledError", Exception)
 
@@ -77,8 +101,8 @@ def _raise(errors: list[BaseException]) -> None:
     cancellations = [error for error in errors if not isinstance(error, Exception)]
     if len(errors) > 1 and not cancellations:
         raise BaseExceptionGroup(
-            "the transaction committed, but after-commit callbacks failed", errors
+            "after-commit callbacks failed, once their transaction had ended", errors
         )
     error = (cancellations or errors)[0]
-    error.add_note("Raised by an after-commit callback: the transaction did commit.")
+    error.add_note("Raised by an after-commit callback: if it wrote, the transaction did commit.")
     raise error

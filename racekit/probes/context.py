@@ -2,17 +2,21 @@
 
 A thread or task owns those that it has used, and a child task inherits those open at its start.
 Work that a task hands to a thread pool shares them both ways, and what a child task leaves open
-falls to its parent.
+falls to its parent. A forked child owns none of its parent's.
+
+A thread, a pool's work item or a greenlet that is started inside a transaction does not own it,
+but gets a `Loan` of it, so that its commit callbacks can wait.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
-from weakref import ref
+from weakref import WeakSet, ref
 
 from racekit.probes import stacks, units
 
@@ -28,6 +32,18 @@ class _ThisThread(threading.local):
 
 
 _thread = _ThisThread()
+_process = object()
+_loans: WeakSet[Loan] = WeakSet()
+
+
+class Loan:
+    """The transactions that were open where a thread, a work item or a greenlet was started."""
+
+    def __init__(self, transactions: list[Transaction]) -> None:
+        self.transactions, self.unit = transactions, units.entered()
+        self.borrower_wrote = False
+        """If so, its jobs may be for its own rows, and the lender's rollback must not drop them."""
+        _loans.add(self)
 
 
 def claim(transaction: Transaction) -> None:
@@ -39,7 +55,8 @@ def claim(transaction: Transaction) -> None:
         if not other.ended:
             still_open.append(other)
     _claimed.set(tuple(still_open))
-    transaction.task = task = _running_task()
+    transaction.process = _process
+    transaction.task = task = running_task()
     if task:
         _add(_used_for(task), transaction)
         if unit := units.current():
@@ -47,15 +64,98 @@ def claim(transaction: Transaction) -> None:
 
 
 def open_transactions() -> list[Transaction]:
-    """Oldest first."""
+    """Those that the running code owns, oldest first."""
+    still_open = (t for t in _owned() if t.link.open_transaction() is t)
+    return sorted(still_open, key=lambda transaction: transaction.number)
+
+
+def upcoming_transactions() -> list[Transaction]:
+    """Those of the `with connection:` blocks that the running code is in, not yet begun."""
+    return [transaction for transaction in _owned() if transaction.link.upcoming is transaction]
+
+
+def _owned() -> list[Transaction]:
     candidates = set(_claimed.get())
-    if task := _running_task():
+    if task := running_task():
         candidates.update(_used_for(task))
     if unit := units.current():
         # What a finished task left open falls to the request or job that it worked for.
         candidates.update(t for t in unit.transactions if (user := t.task) and user.done())
-    still_open = (t for t in candidates if not t.ended and t.link.open_transaction() is t)
-    return sorted(still_open, key=lambda transaction: transaction.number)
+    return [t for t in candidates if not t.ended and t.process is _process]
+
+
+def lend() -> Loan | None:
+    """Call this where other work is started, and hand the result to `borrow`."""
+    loan = current_loan()
+    transactions = _owned() + [t for t in (loan.transactions if loan else ()) if not t.ended]
+    for transaction in transactions:
+        # By the time that the borrower registers a callback, the COMMIT may be under way.
+        transaction.link.prepare_callbacks()
+    return Loan(transactions) if transactions else None
+
+
+def borrow(runner: Any, loan: Loan | None) -> None:
+    """`runner` is a thread or a greenlet that is about to start."""
+    runner._racekit_loan = loan
+
+
+def on_loan(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function that a pool is about to run on one of its threads."""
+    loan = lend()
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        runner = _runner()
+        try:
+            borrow(runner, loan)
+            return function(*args, **kwargs)
+        finally:
+            borrow(runner, None)
+
+    return run
+
+
+def current_loan() -> Loan | None:
+    runner = _runner()
+    loan: Loan | None = getattr(runner, "_racekit_loan", None)
+    if not hasattr(runner, "_racekit_loan") and type(runner).__module__ == "greenlet":
+        # No probe sees a bare greenlet start, but its parent is still waiting where it did.
+        lent = (runner.parent.gr_context or {}).get(_claimed, ())
+        loan = Loan(list(lent)) if lent else None
+        borrow(runner, loan)
+    # A server starts its threads when it needs them, and then keeps them for other requests.
+    if loan is None or _thread.working_for or units.entered() not in (None, loan.unit):
+        return None
+    loan.transactions = [t for t in loan.transactions if not t.ended and t.process is _process]
+    if not loan.transactions:
+        _loans.discard(loan)
+    return loan
+
+
+def note_write() -> None:
+    if _loans and (loan := current_loan()):
+        loan.borrower_wrote = True
+
+
+def _runner() -> Any:
+    """The running greenlet, or else the running thread."""
+    module: Any = sys.modules.get("greenlet")
+    greenlet = module.getcurrent() if hasattr(module, "getcurrent") else None
+    # Async SQLAlchemy makes a greenlet for each call, which is no work of its own.
+    while getattr(greenlet, "__sqlalchemy_greenlet_provider__", False):
+        greenlet = greenlet.parent  # type: ignore[union-attr]
+    if greenlet is not None and greenlet.parent is not None:
+        return greenlet
+    return threading.current_thread()
+
+
+def _forget_the_parents() -> None:
+    global _process
+    _process = object()
+    _claimed.set(())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents)
 
 
 def as_errand(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,6 +182,10 @@ def adopt(child: Any) -> None:
     if (parent := _current_task()) is None:
         return
     weak_parent = ref(parent)
+    for transaction in _claimed.get():
+        # By the time that the child registers a callback, the COMMIT may be under way.
+        if not transaction.ended:
+            transaction.link.prepare_callbacks()
 
     def hand_back(child: Any) -> None:
         for transaction in getattr(child, "_racekit_transactions", ()):
@@ -113,7 +217,7 @@ def _add(transactions: list[Transaction], transaction: Transaction) -> None:
     ]
 
 
-def _running_task() -> Any:
+def running_task() -> Any:
     return _thread.working_for or _current_task()
 
 

@@ -6,19 +6,21 @@ that bypass that layer, and reports them on the owner's link.
 
 from __future__ import annotations
 
-from contextlib import suppress
+import sys
 from contextvars import ContextVar
 from typing import Any
 from weakref import ref
 
 from racekit.probes.links import Link, Status
+from racekit.probes.transactions import Outcome
 
 connecting: ContextVar[bool] = ContextVar("racekit_connecting", default=False)
-"""Set while an upper layer opens a connection, which a driver's probe must leave as it is."""
+"""Set while an upper layer opens a connection, whose first statements are not the application's."""
 
 # By id, which is several times as quick as a weak dictionary, and asked for every statement.
 _owners: dict[int, Link] = {}
 _references: dict[int, ref[Any]] = {}
+_unobserved: dict[int, object] = {}
 _LIBPQ_STATUSES = {1: Status.BUSY, 2: Status.OPEN, 3: Status.ABORTED}
 
 
@@ -29,11 +31,37 @@ def own(driver_connection: object, link: Link) -> None:
         _owners.pop(key, None)
         _references.pop(key, None)
 
-    # One that takes no weak reference is a plain C object, which no probe is watching.
-    with suppress(TypeError):
-        if key not in _references:
+    try:
+        if key not in _references and key not in _unobserved:
             _references[key] = ref(driver_connection, forget)
-        _owners[key] = link
+    except TypeError:
+        # One that takes no weak reference is a plain C object, which no probe is watching.
+        return
+    _owners[key] = link
+    # A pool's own statements may have begun a transaction, whose end the driver will not report.
+    if (bare := getattr(driver_connection, "_racekit_link", None)) and bare.transaction:
+        bare.end(Outcome.UNKNOWN)
+
+
+def note_unobserved(driver_connection: object) -> None:
+    """A plain C connection that is older than its probe, which can see nothing of it."""
+    _unobserved[id(driver_connection)] = driver_connection
+
+
+def unobserved_connections() -> list[Any]:
+    """Those that no upper layer is reporting on now."""
+    for key in tuple(_unobserved):
+        # sqlite3's connections take no weak reference. The two left are this dictionary's and
+        # the argument's, so the application has let go of it.
+        if sys.getrefcount(_unobserved.get(key)) <= 2:
+            _unobserved.pop(key, None)
+            _owners.pop(key, None)
+    return [each for key, each in tuple(_unobserved.items()) if key not in _owners]
+
+
+def forget_unobserved() -> None:
+    while _unobserved:
+        _owners.pop(_unobserved.popitem()[0], None)
 
 
 def disown(driver_connection: object, link: Link) -> None:
@@ -69,6 +97,11 @@ def driver_status(connection: Any) -> Status:
     if (number := getattr(source, "transaction_status", None)) is not None:
         return _LIBPQ_STATUSES.get(number, Status.IDLE)
     try:
+        if protocol := getattr(connection, "_protocol", None):
+            # asyncpg's. While it cancels a statement, its word is out of date.
+            if protocol._is_cancelling():
+                return Status.BUSY
+            return Status.OPEN if protocol.is_in_transaction() else Status.IDLE
         return Status.OPEN if connection.in_transaction is True else Status.IDLE
     except Exception:
         return Status.IDLE

@@ -85,11 +85,17 @@ def publishing(publication: Publication) -> Iterator[Publication]:
 
 
 @contextmanager
-def running_job(job: Publication, attempt: int = 1) -> Iterator[Unit]:
-    """Wrap a job's body, on a worker or in an eager mode: it is no part of its enqueuer's work."""
+def apart() -> Iterator[None]:
+    """The block is no part of the enqueue call that is in progress, if there is one."""
     token = _in_progress.set(None)
     try:
-        with units.running(Unit("job", job, attempt)) as unit:
-            yield unit
+        yield
     finally:
         _in_progress.reset(token)
+
+
+@contextmanager
+def running_job(job: Publication, attempt: int = 1) -> Iterator[Unit]:
+    """Wrap a job's body, on a worker or in an eager mode: it is no part of its enqueuer's work."""
+    with apart(), units.running(Unit("job", job, attempt)) as unit:
+        yield unit

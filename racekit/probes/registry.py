@@ -20,7 +20,8 @@ class Probe:
     trigger: str
     """The module whose import attaches the probe."""
     module: str
-    """The module under `racekit.probes` that has `attach(patches)`."""
+    """The module under `racekit.probes` whose `function` takes the `Patches` to make."""
+    function: str = "attach"
     attached: bool = False
     problem: str | None = None
     """Why this version of the library cannot be observed."""
@@ -70,7 +71,8 @@ class Probe:
 
     def _patch(self) -> None:
         try:
-            importlib.import_module(f"racekit.probes.{self.module}").attach(self._patches)
+            module = importlib.import_module(f"racekit.probes.{self.module}")
+            getattr(module, self.function)(self._patches)
         except (AttributeError, ImportError) as error:
             self._patches.undo()
             self.problem = f"this version of {self.library} cannot be observed: {error}"
@@ -93,14 +95,27 @@ DATABASES = (
     Probe("asyncpg", "asyncpg", "databases.asyncpg"),
     Probe("sqlite3", "sqlite3", "databases.sqlite3"),
     Probe("aiosqlite", "aiosqlite", "databases.aiosqlite"),
+    Probe("PyMySQL", "pymysql", "databases.mysql", "attach_to_pymysql"),
+    Probe("mysqlclient", "MySQLdb.connections", "databases.mysql", "attach_to_mysqlclient"),
     Probe("Django", "django.db", "databases.django"),
     Probe("SQLAlchemy", "sqlalchemy", "databases.sqlalchemy_core"),
     Probe("SQLAlchemy", "sqlalchemy.orm", "databases.sqlalchemy_orm"),
+    Probe("SQLAlchemy", "sqlalchemy.ext.asyncio", "databases.sqlalchemy_orm", "attach_to_async"),
 )
 THREAD_HOPS = (
     Probe("asyncio", "asyncio", "entries.asyncio"),
     Probe("uvloop", "uvloop", "entries.uvloop"),
     Probe("AnyIO", "anyio._backends._asyncio", "entries.anyio"),
+)
+LOANS = (
+    Probe("threading", "threading", "entries.threads"),
+    Probe(
+        "concurrent.futures", "concurrent.futures.thread", "entries.threads", "attach_to_executor"
+    ),
+    Probe("multiprocessing", "multiprocessing.pool", "entries.threads", "attach_to_pool"),
+    Probe("gevent", "gevent", "entries.threads", "attach_to_gevent"),
+    Probe("gevent", "gevent.threadpool", "entries.threads", "attach_to_gevents_pool"),
+    Probe("eventlet", "eventlet.greenthread", "entries.threads", "attach_to_eventlet"),
 )
 REQUESTS = (
     Probe("Django", "django.core.handlers.base", "entries.django"),

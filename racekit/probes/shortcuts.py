@@ -19,26 +19,23 @@ BEGIN, COMMIT, READ, WRITE = Verb.BEGIN, Verb.COMMIT, Verb.READ, Verb.WRITE
 _LONGEST_CACHED = 2_000
 
 
-def plain_command(sql: object) -> Command | None:
+def plain_command(sql: object, mysql: bool = False) -> Command | None:
     """The one command in `sql`, if it is a read, a write, a BEGIN or a COMMIT."""
     if type(sql) is str or type(sql) is bytes:
-        return _plain_cached(sql) if len(sql) <= _LONGEST_CACHED else _plain(sql)
+        return _plain_cached(sql, mysql) if len(sql) <= _LONGEST_CACHED else _plain(sql, mysql)
     return None
 
 
 def wrote(link: Link, command: Command, sql: str, params: Any, cursor: Any, rows: int) -> None:
     if link.transaction:
         context.claim(link.transaction)
-    if rows != 0 or not command.counts_rows:
-        statement = Statement(link, sql, (command,), params, cursor, False)
-        for table in command.tables or (None,):
-            link.wrote(table, statement)
+    link.wrote(command, Statement(link, sql, (command,), params, cursor, False), rows)
 
 
-def _plain(sql: str | bytes) -> Command | None:
-    parts = commands(sql if isinstance(sql, str) else sql.decode(errors="replace"))
+def _plain(sql: str | bytes, mysql: bool) -> Command | None:
+    parts = commands(sql if isinstance(sql, str) else sql.decode(errors="replace"), mysql)
     plain = len(parts) == 1 and parts[0].verb in (BEGIN, COMMIT, READ, WRITE)
-    return parts[0] if plain and not parts[0].calls_function else None
+    return parts[0] if plain and not (parts[0].calls_function or parts[0].functions) else None
 
 
 _plain_cached = lru_cache(maxsize=2048)(_plain)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -38,6 +38,12 @@ class Command:
     """Whether it is mainly a call to a function or a prepared statement, which may write."""
     two_phase: bool = False
     """Whether it is the COMMIT or ROLLBACK of a prepared transaction."""
+    functions: frozenset[str] = frozenset()
+    """What a read calls, apart from built-in functions that are known to write nothing."""
+    opaque: bool = False
+    """Whether it is a write that may well have changed nothing, as CALL and DDL may."""
+    implied: bool = False
+    """Whether it is a COMMIT that MySQL makes by itself before a statement such as TRUNCATE."""
 
 
 _TOKEN = re.compile(
@@ -49,6 +55,29 @@ _TOKEN = re.compile(
     | (?P<word>[^\W\d][\w$]*|[;().*])
     """,
     re.VERBOSE | re.DOTALL,
+)
+# MySQL has backslashes in every string, strings in double quotes, and comments after a hash.
+_MYSQL_TOKEN = re.compile(
+    r"""
+    (?:--\s|\#)[^\n]* | /\*.*?\*/ | '(?:[^'\\]++|\\.)*+' | "(?:[^"\\]++|\\.)*+" | (?P<tag>(?!))
+    | (?P<quoted>`[^`]*`)
+    | (?P<word>[^\W\d][\w$]*|[;().*])
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# This is matched against reversed text: a search for the bracket is many times as quick as a
+# search for the name before it.
+_NAME_BEFORE_BRACKET = re.compile(r"""\(\s*["`]?([\w$]+)""")
+_WRITE_NOTHING = frozenset(
+    """
+    select from where and or not in on as by any all some exists join using having when then else
+    over filter within group partition values union intersect except distinct between like ilike
+    lateral row array case cast materialized limit offset is with recursive copy for
+    count sum min max avg coalesce nullif greatest least lower upper length trim concat substring
+    abs round floor ceil extract date date_trunc now ifnull if array_agg string_agg json_agg
+    jsonb_agg unnest row_number rank numeric decimal varchar char version set_config
+    current_setting current_schema last_insert_id
+    """.split()  # noqa: SIM905
 )
 _PLAIN_SELECT = re.compile(r"\s*select\b", re.IGNORECASE)
 _READ = Command(Verb.READ)
@@ -65,39 +94,67 @@ _ROW_WRITES = {"insert", "update", "delete", "merge", "replace"}
 _OPAQUE_WRITES = {"call", "do", "create", "alter", "drop", "refresh"}
 _BEFORE_TARGET = {"into", "from", "only", "table", "or", "ignore", "replace", "abort", "fail"}
 _AFTER_TRUNCATED = {"restart", "continue", "cascade", "restrict"}
+_MYSQL_COMMITS_BEFORE = {
+    *("create", "alter", "drop", "rename", "truncate", "grant", "revoke", "install", "uninstall"),
+    *("lock", "optimize", "repair", "check", "flush", "reset", "cache"),
+}
 _SAVEPOINT = re.compile(r'(|RELEASE |ROLLBACK TO )SAVEPOINT "(\w+)"')
 _SAVEPOINT_VERBS = {"": Verb.SAVEPOINT, "RELEASE ": Verb.RELEASE, "ROLLBACK TO ": Verb.ROLLBACK_TO}
 _LONGEST_CACHED = 2_000
 
 
-def words(sql: str) -> list[str]:
+def words(sql: str, *, mysql: bool = False) -> list[str]:
     """Keywords, names and punctuation, without comments or literals. Quoted names keep a `"`."""
     return [
         word.lower() if word else '"' + quoted[1:-1].replace('""', '"')
-        for _, quoted, word in _TOKEN.findall(sql)
+        for _, quoted, word in (_MYSQL_TOKEN if mysql else _TOKEN).findall(sql)
         if word or quoted
     ]
 
 
-def commands(sql: str) -> tuple[Command, ...]:
-    return _parse(sql) if len(sql) > _LONGEST_CACHED else _parse_cached(sql)
+def commands(sql: str, mysql: bool = False) -> tuple[Command, ...]:
+    return _parse(sql, mysql) if len(sql) > _LONGEST_CACHED else _parse_cached(sql, mysql)
 
 
-def _parse(sql: str) -> tuple[Command, ...]:
+def _parse(sql: str, mysql: bool) -> tuple[Command, ...]:
     if ";" not in sql and _PLAIN_SELECT.match(sql):
         return (_select(sql),)
     # Savepoints have names that never repeat, so the cache is no help.
     if match := _SAVEPOINT.fullmatch(sql):
         return (Command(_SAVEPOINT_VERBS[match[1]], match[2]),)
-    found = []
-    for statement in _split(words(sql)):
-        found.append(command := _command(statement))
-        if command.verb in (Verb.COMMIT, Verb.ROLLBACK) and statement[-2:] == ["and", "chain"]:
+    tokens = words(sql, mysql=mysql)
+    if tokens[:3] == ["begin", "not", "atomic"]:
+        # MariaDB's anonymous block, like a procedure, may do anything.
+        return (Command(Verb.WRITE, opaque=True),)
+    found: list[Command] = []
+    for statement in _split(tokens):
+        found += _mysql_commands(statement) if mysql else [_command(statement)]
+        if found[-1].verb in (Verb.COMMIT, Verb.ROLLBACK) and statement[-2:] == ["and", "chain"]:
             found.append(Command(Verb.BEGIN))
     return tuple(found)
 
 
 _parse_cached = lru_cache(maxsize=2048)(_parse)
+
+
+def _mysql_commands(tokens: list[str]) -> list[Command]:
+    """One statement, after the COMMIT that MySQL makes first if it is DDL, a BEGIN or the like."""
+    first, second = tokens[0], "".join(tokens[1:2])
+    if first == "xa":
+        verbs = {"start": Verb.BEGIN, "begin": Verb.BEGIN, "commit": Verb.COMMIT}
+        return [Command((verbs | {"rollback": Verb.ROLLBACK}).get(second, Verb.OTHER))]
+    if first == "load":
+        return [Command(Verb.WRITE, counts_rows=True)]
+    if first in ("do", "set") and second != "password":
+        return [Command(Verb.OTHER, functions=_functions(" ".join(tokens)))]
+    is_temporary = first in ("create", "drop") and "temporary" in tokens[1:4]
+    commits = (
+        (first in _MYSQL_COMMITS_BEFORE and not is_temporary and second != "prepare")
+        or (first == "analyze" and "table" in tokens[1:3])
+        or first in ("begin", "start", "set")
+    )
+    command = Command(Verb.OTHER) if is_temporary else _command(tokens)
+    return [Command(Verb.COMMIT, implied=True), command] if commits else [command]
 
 
 def _split(tokens: list[str]) -> Iterator[list[str]]:
@@ -121,7 +178,16 @@ def _is_in_body(tokens: list[str]) -> bool:
 
 
 def _select(sql: str) -> Command:
-    return _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
+    command = _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
+    functions = _functions(sql)
+    return replace(command, functions=functions) if functions else command
+
+
+def _functions(sql: str) -> frozenset[str]:
+    if "(" not in sql:
+        return frozenset()
+    reversed_names = set(_NAME_BEFORE_BRACKET.findall(sql[::-1]))
+    return frozenset(name[::-1].lower() for name in reversed_names) - _WRITE_NOTHING
 
 
 def _command(tokens: list[str]) -> Command:
@@ -152,13 +218,13 @@ def _data_command(tokens: list[str]) -> Command:
     if first == "copy" and "from" in tokens and tokens[1] != "(":
         return Command(Verb.WRITE, tables=_target(tokens, 1))
     if first in ("with", "copy") and (tables := _targets_within(tokens)):
-        return Command(Verb.WRITE, tables=tables)
+        return Command(Verb.WRITE, tables=tables, opaque=True)
     if first in _OPAQUE_WRITES and not {"temp", "temporary"} & set(tokens[1:3]):
-        return Command(Verb.WRITE)
+        return Command(Verb.WRITE, opaque=True)
     if first == "select":
         return _select(" ".join(tokens))
     if first in _READS:
-        return _READ
+        return Command(Verb.READ, functions=_functions(" ".join(tokens)))
     explains_a_write = first == "explain" and not _ROW_WRITES.isdisjoint(tokens)
     return Command(Verb.OTHER, calls_function=first == "execute" or explains_a_write)
 

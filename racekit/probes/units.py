@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,6 +26,8 @@ class Unit:
     finished: bool = False
     transactions: list[Transaction] = field(default_factory=list)
     """Those that its asyncio tasks have open."""
+    on_finish: dict[object, Callable[[], None]] = field(default_factory=dict)
+    """What to call as it ends, by whom it is for."""
     work: Any = None
     """What the recorder keeps about it."""
 
@@ -67,6 +69,8 @@ def running(unit: Unit) -> Iterator[Unit]:
         unit.error = error
         raise
     finally:
+        for callback in tuple(unit.on_finish.values()):
+            callback()
         unit.finished = True
         for listener in stream.listeners:
             listener.on_finish(unit)

@@ -54,7 +54,8 @@ _DOUBTS: dict[Doubt, tuple[str, Sequence[str], Sequence[str]]] = {
         [_RECORD],
     ),
     Doubt.UNFINISHED_TRANSACTION: (
-        "no commit or rollback follows the write. Add the later lines.",
+        "no commit or rollback follows the write. Add the later lines or, if its COMMIT was cut "
+        "off, look for the row.",
         [],
         [],
     ),

@@ -1,6 +1,7 @@
 import pytest
 
 from racekit import queue
+from tests.mariadb_server import mariadb, mariadb_port  # noqa: F401
 from tests.rabbitmq_server import rabbitmq  # noqa: F401
 from tests.redis_server import redis_url  # noqa: F401
 

@@ -51,12 +51,15 @@ def test_only_the_savepoint_that_rolls_back_drops_its_callbacks(db, calls):
     with db.transaction():
         after_commit(calls.append, "outer", using=db)
         with db.transaction(force_rollback=True), db.transaction():
+            db.execute("INSERT INTO t VALUES (1)")
             after_commit(calls.append, "released, then undone", using=db)
         db.execute('SAVEPOINT "A"')
         after_commit(calls.append, "undone by hand", using=db)
+        db.execute("INSERT INTO t VALUES (2)")
         db.execute('ROLLBACK TO SAVEPOINT "A"')
-        after_commit(calls.append, "after", using=db)
-    assert calls == ["outer", "after"]
+        after_commit(calls.append, "in one that lost no write", using=db)
+        db.execute('ROLLBACK TO SAVEPOINT "A"')
+    assert calls == ["outer", "in one that lost no write"]
 
 
 @pytest.mark.parametrize("ending", ["rollback", "close", "swallowed error", "failed commit"])
@@ -207,6 +210,7 @@ def test_using_needs_no_install_even_inside_an_unseen_savepoint(scratch):
         import psycopg
         with connect() as db, db.transaction():
             with db.transaction(force_rollback=True):
+                db.execute("CREATE TABLE t (id int)")
                 racekit.after_commit(print, "dropped", using=db)
             racekit.after_commit(print, "kept", using=db)
             print("inside")

@@ -1,6 +1,9 @@
 """What `defer_enqueues` must leave alone: retries, inline jobs, and the application's classes."""
 
+import contextvars
+import json
 import sqlite3
+import threading
 import uuid
 from contextlib import closing
 from unittest import mock
@@ -17,6 +20,7 @@ from dramatiq.brokers.stub import StubBroker
 from kombu.exceptions import EncodeError
 
 import racekit
+from racekit.fixes import tracking
 
 
 def job(order=None):
@@ -159,3 +163,99 @@ def test_rq_holds_a_batch_with_its_arguments_as_they_were(db, redis_url):
         assert queue.jobs == []
         db.commit()
         assert [job.args[0] for job in queue.jobs] == [["as sent"]]
+
+
+@pytest.fixture
+def brokers(redis_url):
+    """A deferring Celery app, and for its own broker and another, the messages that each has."""
+    name, other_url = uuid.uuid4().hex, redis_url.removesuffix("0") + "1"
+    with celery.Celery(broker=redis_url, set_as_current=False) as app:
+        app.conf.task_default_queue = name
+        app.other_url = other_url
+
+        def messages(url):
+            with redis.from_url(url) as connection:
+                return [json.loads(each) for each in connection.lrange(name, 0, -1)]
+
+        yield racekit.defer_enqueues(app), lambda: messages(redis_url), lambda: messages(other_url)
+
+
+@pytest.mark.parametrize("given", ["connection", "producer"])
+def test_celery_publishes_to_the_broker_that_the_call_named(db, brokers, given):
+    app, own, other = brokers
+    with app.connection_for_write(app.other_url) as connection:
+        lent = connection if given == "connection" else app.amqp.Producer(connection)
+        app.send_task("job", **{given: lent})
+    assert other() == []
+    db.commit()
+    assert (len(own()), len(other())) == (0, 1)
+
+
+def test_celery_builds_the_message_at_the_call(db, brokers):
+    app, own, _ = brokers
+    assert app.send_task("job", [1], {}, None, None, "chosen", ignore_result=True).ignored
+    for error, options in (EncodeError, {"args": [object()]}), (TypeError, {"countdown": "soon"}):
+        with pytest.raises(error):
+            app.send_task("job", **options)
+    db.commit()
+    assert [message["headers"]["id"] for message in own()] == ["chosen"]
+
+
+def test_a_publishers_hooks_see_the_context_of_the_call(db, brokers):
+    def stamp(headers, **_):
+        headers["tenant"] = tenant.get()
+
+    (app, own, _), tenant = brokers, contextvars.ContextVar("tenant")
+    celery.signals.before_task_publish.connect(stamp)
+    tenant.set("acme")
+    app.send_task("job")
+    tenant.set("another")
+    db.commit()
+    celery.signals.before_task_publish.disconnect(stamp)
+    assert own()[0]["headers"]["tenant"] == "acme"
+
+
+def test_rq_refuses_a_duplicate_at_the_call_unless_the_first_was_dropped(db, redis_url):
+    with redis.from_url(redis_url) as connection:
+        queue = racekit.defer_enqueues(rq.Queue(name := uuid.uuid4().hex, connection=connection))
+        db.execute("SAVEPOINT s")
+        db.execute("INSERT INTO t VALUES (2)")
+        queue.enqueue(len, job_id=name, unique=True)
+        db.execute("ROLLBACK TO s")
+        queue.enqueue(len, job_id=name, unique=True)
+        with pytest.raises(rq.exceptions.DuplicateJobError):
+            queue.enqueue(len, job_id=name, unique=True)
+        with pytest.raises(ValueError, match="dependencies"):
+            queue.enqueue(len, job_id="other", unique=True, depends_on=name)
+        db.commit()
+        assert queue.job_ids == [name]
+
+
+def test_every_client_refuses_a_bad_argument_at_the_call(db, redis_url, app):
+    unsendable = threading.Lock()
+    queue = racekit.defer_enqueues(rq.Queue(connection=redis.from_url(redis_url)))
+    broker, client = map(racekit.defer_enqueues, (StubBroker(), huey.MemoryHuey()))
+    app.conf.task_always_eager = True
+    for call in (
+        lambda: queue.enqueue(len, unsendable),
+        lambda: queue.enqueue_many([queue.prepare_data(len, [unsendable])]),
+        lambda: dramatiq.actor(print, broker=broker).send(unsendable),
+        lambda: client.task()(job)(unsendable),
+        lambda: racekit.defer_enqueues(app).task(shared=False)(job).delay(1, 2),
+        lambda: racekit.defer_enqueues(job)(1, 2),
+        lambda: racekit.after_commit(job, 1, 2),
+    ):
+        with pytest.raises(TypeError):
+            call()
+    db.commit()
+
+
+def test_where_racekit_cannot_see_the_job_goes_out_with_a_line(caplog):
+    tracking.uninstall()
+    with closing(sqlite3.connect(":memory:")) as older:
+        calls = []
+        enqueue = racekit.defer_enqueues(lambda name: calls.append(name))
+        older.execute("BEGIN")
+        enqueue("receipt")
+    assert calls == ["receipt"]
+    assert "receipt may go out before its commit" in caplog.text

@@ -48,6 +48,7 @@ CASES = {
         with db.transaction():
             outer = racekit.current_transaction(db)
             with db.transaction(force_rollback=True):
+                db.execute(PAY)
                 outer.after_commit(calls.append, "outer")
                 racekit.current_transaction(db).after_commit(calls.append, "inner")
             assert calls == []
@@ -123,7 +124,7 @@ CASES = {
             session.commit()
         assert calls == [1]
     """),
-    "closing releases only a session that never wrote": SQLALCHEMY
+    "a session that never wrote releases its callbacks however it ends": SQLALCHEMY
     + textwrap.dedent("""
         racekit.install()
         for work in "SELECT 1", PAY, "SELECT txid_current()", "add", "rollback":
@@ -137,7 +138,7 @@ CASES = {
         with Session(engine) as session:
             session.execute(text(PAY))
             session.commit()
-        assert calls == ["SELECT 1"]
+        assert calls == ["SELECT 1", "SELECT txid_current()", "rollback"]
     """),
     "a joined session waits for the outer transaction unless it wraps a test": SQLALCHEMY
     + textwrap.dedent("""

@@ -7,7 +7,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import create_engine, text
 from sqlalchemy.exc import DBAPIError, StatementError
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 import racekit
@@ -126,3 +126,42 @@ def test_asyncpg_stays_aborted_after_an_error_on_the_client(engine, scratch, cal
     asyncio.run(main())
     with engine.connect() as connection:
         assert (connection.scalar(COUNT), calls) == (0, [])
+
+
+def test_a_block_holds_a_callback_before_its_first_statement(engine, connect, calls):
+    with connect() as db:
+        after_commit(calls.append, "committed")
+        db.execute(INSERT)
+        assert calls == []
+        db.commit()
+    with connect():
+        after_commit(calls.append, "never used")
+        assert calls == ["committed"]
+    assert calls == ["committed", "never used"]
+
+
+@pytest.mark.parametrize("api", ["connection", "session"])
+def test_so_does_an_async_block(engine, scratch, calls, api):
+    async def main():
+        options = conninfo_to_dict(scratch.conninfo)
+        asynchronous = create_async_engine("postgresql+psycopg://", connect_args=options)
+        async with AsyncSession(asynchronous) if api == "session" else asynchronous.connect() as db:
+            after_commit(calls.append, "job")
+            await db.execute(INSERT)
+            calls.append("commit")
+            await db.commit()
+        await asynchronous.dispose()
+
+    asyncio.run(main())
+    assert calls == ["commit", "job"]
+
+
+@pytest.mark.parametrize("commit", ["in SQL", "by the driver's autocommit"])
+def test_a_commit_that_sqlalchemy_did_not_make(engine, calls, commit):
+    bind = engine if commit == "in SQL" else engine.execution_options(isolation_level="AUTOCOMMIT")
+    with Session(bind) as session:
+        session.execute(INSERT)
+        after_commit(calls.append, 1)
+        if commit == "in SQL":
+            session.execute(text("COMMIT"))
+    assert calls == [1]

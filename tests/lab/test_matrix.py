@@ -175,7 +175,7 @@ class FiresOnSavepoint(racekit.Strategy):
     def enqueue(self, call):
         link = link_of(call.db)
         link.prepare_callbacks()
-        link.level.on_close.append(lambda: link.ready.append(call.publish))
+        link.level.on_close[self] = lambda: link.ready.append(call.publish)
 
 class MarksFirst(job_table.Outbox):
     name = "marks-first"

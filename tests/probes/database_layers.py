@@ -182,8 +182,8 @@ async def callback(layer, events):
         (transaction,) = context.open_transactions()
         link = transaction.link
         link.prepare_callbacks()
-        transaction.root.on_close.append(
-            lambda: link.ready.append(lambda: events.append("callback"))
+        transaction.root.on_close["test"] = lambda: link.ready.append(
+            lambda: events.append("callback")
         )
     events.append(f"{len(context.open_transactions())} open")
 

@@ -139,10 +139,6 @@ def test_sqlite_early_import_and_older_connection(monkeypatch):
 
 
 def test_an_upper_layer_keeps_its_connection(lite, events):
-    token = layers.connecting.set(True)
-    with closing(sqlite3.connect(":memory:")) as plain:
-        layers.connecting.reset(token)
-        assert type(plain) is sqlite3.Connection
     owner = SqliteLink(lite)
     layers.own(lite, owner)
     lite.execute(INSERT)
@@ -226,8 +222,8 @@ def test_asyncpg_prepared_statements_copy_and_pools(conninfo, scratch, events):
     ("following", "expected"),
     [
         ("COMMIT PREPARED 'a'", ["commit"]),
-        ("COMMIT", ["rollback"]),
-        ("BEGIN; COMMIT", ["rollback", "begin", "commit"]),
+        ("COMMIT", ["outcome-unknown"]),
+        ("BEGIN; COMMIT", ["outcome-unknown", "begin", "commit"]),
     ],
 )
 def test_only_commit_prepared_commits_a_prepared_transaction(events, following, expected):

@@ -9,12 +9,12 @@ from fnmatch import fnmatchcase
 from inspect import isawaitable
 from typing import Any
 
-from racekit.fixes import tracking
-from racekit.fixes.auto_defer import enqueue_now
+from racekit.fixes import deferral
 from racekit.fixes.publishers import publishes_when_called
 from racekit.fixes.queue.brokers import BROKERS, Broker, TaskCall
 from racekit.fixes.queue.handlers import require_handler
 from racekit.fixes.queue.job import Handler, Job, NotPublishedError
+from racekit.fixes.switch import enqueue_now
 
 
 def relay_to(broker: Any, *, external: Collection[str] = ()) -> Relay:
@@ -55,12 +55,12 @@ class Relay:
         self._publish, self.in_memory = publish, in_memory
 
     def __call__(self, job: Job) -> object:
-        with enqueue_now(), tracking.outside_open_transactions():
+        with enqueue_now(), deferral.outside_open_transactions():
             result = self._publish(job)
         return self._finish(result) if isawaitable(result) else result
 
     async def _finish(self, result: object) -> object:
-        with enqueue_now(), tracking.outside_open_transactions():
+        with enqueue_now(), deferral.outside_open_transactions():
             while isawaitable(result):
                 result = await result
         return result

@@ -28,7 +28,10 @@ def attach(patches: Patches) -> None:
 def _connect_in_context(original: Function) -> Function:
     async def observed(connection: Any) -> Any:
         if layers.connecting.get():
-            connection._connector = partial(copy_context().run, connection._connector)
+            # SQLAlchemy owns aiosqlite's connection, and not the one of sqlite3 beneath it.
+            plain = copy_context()
+            plain.run(sqlite3.stays_plain.set, True)
+            connection._connector = partial(plain.run, connection._connector)
         return await original(connection)
 
     return observed

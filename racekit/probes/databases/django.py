@@ -12,14 +12,14 @@ from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
-from racekit.probes import layers, shortcuts, stream
+from racekit.probes import callbacks, layers, questions, shortcuts, stream
 from racekit.probes.hooks import CommitHook
-from racekit.probes.links import Link, Status
+from racekit.probes.links import MYSQL, Link, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import in_progress
 from racekit.probes.shortcuts import READ, WRITE
-from racekit.probes.sql import Verb
-from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin
+from racekit.probes.sql import Verb, commands
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin, Outcome
 
 _NO_SAVEPOINT = "atomic block"
 _blocks = itertools.count()
@@ -31,7 +31,7 @@ class DjangoLink(Link):
     def __init__(self, wrapper: Any) -> None:
         super().__init__()
         self._wrapper = weakref.ref(wrapper)
-        self.alias = wrapper.alias
+        self.alias, self.dialect = wrapper.alias, wrapper.vendor
         self.hooks: weakref.WeakSet[CommitHook] = weakref.WeakSet()
         self.blocks: list[str | None] = []
         """For each open atomic block, its level's name if the database knows nothing of it."""
@@ -58,11 +58,20 @@ class DjangoLink(Link):
             origin = origin._replace(test_case=bool(blocks) and blocks[0]._from_testcase)
             self.manual = not (wrapper.in_atomic_block and wrapper.commit_on_exit)
         else:
-            self.manual = origin is IMPLICIT
+            # Inside a block, a transaction begins anew only after MySQL has ended one by itself.
+            self.manual = origin is IMPLICIT and not self.blocks
         Link.begin(self, origin)
 
     def is_steady(self) -> bool:
         return bool(self.blocks)
+
+    def is_unmoved(self) -> bool:
+        return layers.driver_status(self.dbapi_connection()) in (Status.OPEN, Status.ABORTED)
+
+    def ask_before(self, wrapper: Any, sql: str) -> None:
+        if self.transaction and self.transaction.awaited:
+            with wrapper.wrap_database_errors:
+                questions.ask_before(self, sql)
 
     def dbapi_connection(self) -> Any:
         return getattr(self._wrapper(), "connection", None)
@@ -114,9 +123,16 @@ def _own_connection(original: Function) -> Function:
 
 def _disown_connection(original: Function) -> Function:
     def close(wrapper: Any) -> Any:
+        link = link_of(wrapper)
+        questions.ask_before_closing(link)
         # Beforehand, since a pool may at once lend it to another thread.
-        layers.disown(wrapper.connection, link_of(wrapper))
-        return original(wrapper)
+        layers.disown(wrapper.connection, link)
+        result = original(wrapper)
+        if link.transaction and link.transaction.awaited:
+            link.open_transaction()
+        if not link.blocks:
+            link.run_callbacks()
+        return result
 
     return close
 
@@ -128,17 +144,21 @@ def _observe_query(original: Function) -> Function:
             return original(cursor, sql, params, *context)
         if link.transaction is None:
             link.begin_if_manual(cursor.db)
+        elif link.transaction.awaited:
+            link.ask_before(cursor.db, sql if isinstance(sql, str) else "")
         elif not stream.reads_needed and not in_progress():
-            command = shortcuts.plain_command(sql) if type(sql) is str else None
+            is_text = type(sql) is str
+            command = shortcuts.plain_command(sql, link.dialect == MYSQL) if is_text else None
             if command and (command.verb is READ or (command.verb is WRITE and link.blocks)):
                 link.running = 1
                 try:
                     result = original(cursor, sql, params, *context)
-                except BaseException:
+                except BaseException as error:
+                    link.running = 0
+                    link.failed_on(error, (command,))
                     link.open_transaction()
                     raise
-                finally:
-                    link.running = 0
+                link.running = 0
                 if command.verb is WRITE:
                     rows = layers.rows_changed(cursor.cursor, cursor.db.vendor)
                     shortcuts.wrote(link, command, sql, params, cursor.cursor, rows)
@@ -147,7 +167,7 @@ def _observe_query(original: Function) -> Function:
         rows = -1
         try:
             result = original(cursor, sql, params, *context)
-            if statement.commands and statement.commands[0].verb is Verb.WRITE:
+            if len(statement.commands) == 1 and statement.commands[0].verb is Verb.WRITE:
                 rows = layers.rows_changed(cursor.cursor, cursor.db.vendor)
             return result
         except BaseException as error:
@@ -162,33 +182,40 @@ def _observe_query(original: Function) -> Function:
 def _observe_end(original: Function, sql: str) -> Function:
     def end(wrapper: Any) -> Any:
         link = link_of(wrapper)
-        plain = link.blocks and link.transaction and not link.transaction.prepared
+        open_ = link.transaction
+        plain = link.blocks and open_ and not (open_.prepared or open_.awaited)
         if plain and not stream.reads_needed and link.status() is Status.OPEN:
-            result = _unreported(link, original, wrapper)
-            link.end(committed=sql == "COMMIT")
+            result = _unreported(link, original, wrapper, sql)
+            link.end(Outcome.COMMITTED if sql == "COMMIT" else Outcome.ROLLED_BACK)
             return result
         if link.open_transaction() is None:
             return original(wrapper)
-        with link.observing(sql):
-            result = original(wrapper)
-        # After an atomic block, callbacks wait until Django has turned autocommit on again.
-        if link.manual:
-            link.run_callbacks()
-        return result
+        try:
+            # Inside a block, Django is about to refuse.
+            if not wrapper.in_atomic_block:
+                link.ask_before(wrapper, sql)
+            with link.observing(sql):
+                return original(wrapper)
+        finally:
+            # After an atomic block, callbacks wait until Django has turned autocommit on again.
+            if link.manual:
+                link.run_callbacks()
 
     return end
 
 
-def _unreported(link: Link, original: Function, owner: Any) -> Any:
+def _unreported(link: Link, original: Function, owner: Any, sql: str) -> Any:
     """Send a BEGIN, COMMIT or ROLLBACK whose event the caller will report, if it succeeds."""
     link.running += 1
     try:
-        return original(owner)
-    except BaseException:
+        result = original(owner)
+    except BaseException as error:
+        link.running -= 1
+        link.failed_on(error, commands(sql))
         link.open_transaction()
         raise
-    finally:
-        link.running -= 1
+    link.running -= 1
+    return result
 
 
 def _observe_enter(original: Function) -> Function:
@@ -198,7 +225,7 @@ def _observe_enter(original: Function) -> Function:
         atomic._racekit_link = link
         outermost = link.transaction is None and wrapper.autocommit and not wrapper.in_atomic_block
         if outermost and not stream.reads_needed:
-            result = _unreported(link, original, atomic)
+            result = _unreported(link, original, atomic, "BEGIN")
             link.begin(origin)
             link.blocks.append(None)
             return result
@@ -212,7 +239,7 @@ def _observe_enter(original: Function) -> Function:
                 result = original(atomic)
                 if wrapper.savepoint_ids and wrapper.savepoint_ids[-1] is None:
                     unnamed = f"{_NO_SAVEPOINT} {next(_blocks)}"
-                    link.savepoint(unnamed, origin)
+                    link.savepoint(unnamed, origin._replace(on_server=False))
         finally:
             link.next_origin = EXPLICIT
         link.blocks.append(unnamed)
@@ -232,6 +259,8 @@ def _observe_exit(original: Function) -> Function:
             return original(atomic, exc_type, *exc_info)
         finally:
             del link.blocks[-1:]
+            if link.transaction and link.transaction.awaited:
+                link.open_transaction()
             link.run_callbacks()
 
     return exit_
@@ -278,7 +307,10 @@ def _observe_hooks_running(original: Function) -> Function:
                 hook.ran = True
             link.hooks.clear()
         try:
-            return original(wrapper)
+            if not wrapper.run_on_commit:
+                return original(wrapper)
+            with callbacks.releasing():
+                return original(wrapper)
         finally:
             link.run_callbacks()
 

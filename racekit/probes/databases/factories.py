@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from racekit.probes import stream
+from racekit.probes import layers, questions, stream
 from racekit.probes.links import Link
 from racekit.probes.namespaces import module_namespaces
-from racekit.probes.patches import Function
+from racekit.probes.patches import Function, Patches
 
 
 def observed_factory(factory: Any, observer: type) -> Any:
@@ -51,17 +51,23 @@ def _combine(cls: type, observer: type) -> type:
 
 def report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], int]) -> None:
     """Report one statement, and run what it released. `send` returns how many rows it changed."""
-    statement, rows = link.before(sql, params, cursor), -1
+    statement, rows = None, -1
     try:
+        questions.ask_before(link, sql)
+        statement = link.before(sql, params, cursor)
         rows = send()
     except BaseException as error:
-        statement.error = error
+        if statement:
+            statement.error = error
         raise
     finally:
-        link.after(statement, rows=rows)
+        if statement:
+            link.after(statement, rows=rows)
+        else:
+            link.open_transaction()
         # Its error refers to this frame, and that cycle would keep the connection open.
         del statement
-    link.run_callbacks()
+        link.run_callbacks()
 
 
 def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function], Function]:
@@ -69,10 +75,11 @@ def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function
 
     def decorate(original: Function) -> Function:
         def observed(connection: Any, *args: Any, **kwargs: Any) -> Any:
-            if (link := link_of(connection)) and original.__name__ == "close":
-                link.closing()
+            link = None if layers.is_owned(connection) else link_of(connection)
+            if link and not link.running:
+                questions.ask_before_closing(link)
             result = original(connection, *args, **kwargs)
-            if link and link.transaction:
+            if link and (link.transaction or link.ready):
                 link.open_transaction()
                 link.run_callbacks()
             return result
@@ -80,6 +87,33 @@ def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function
         return observed
 
     return decorate
+
+
+def observe_block(patches: Patches, observer: type, link_of: Callable[[Any], Link | None]) -> None:
+    """Follow `with connection:`, whose transaction begins only at its first statement."""
+
+    def entering(original: Function) -> Function:
+        def enter(connection: Any) -> Any:
+            result = original(connection)
+            if not layers.is_owned(connection) and (link := link_of(connection)):
+                link.expect_transaction()
+            return result
+
+        return enter
+
+    def leaving(original: Function) -> Function:
+        def exit_(connection: Any, *error: Any) -> Any:
+            try:
+                return original(connection, *error)
+            finally:
+                if (link := link_of(connection)) and link.upcoming:
+                    link.closing()
+                    link.run_callbacks()
+
+        return exit_
+
+    patches.wrap(observer, "__enter__", entering)
+    patches.wrap(observer, "__exit__", leaving)
 
 
 def report_older_connections(observer: type) -> None:

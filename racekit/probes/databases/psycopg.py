@@ -6,21 +6,24 @@ psycopg sends passes through one of them, so those are what is wrapped.
 
 from __future__ import annotations
 
+import types
 import weakref
-from collections.abc import Generator
+from collections.abc import Awaitable, Generator
+from contextlib import suppress
 from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
+from psycopg import generators
+from psycopg.pq import ExecStatus, TransactionStatus
 
-from racekit.probes import context, layers, shortcuts, stream
+from racekit.probes import context, failures, layers, questions, shortcuts, stream
 from racekit.probes.callbacks import await_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import in_progress
 from racekit.probes.shortcuts import BEGIN, COMMIT, READ, WRITE
 from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
-from racekit.probes.transactions import IMPLICIT
+from racekit.probes.transactions import IMPLICIT, Outcome
 
 Steps = Generator[Any, Any, Any]
 
@@ -52,12 +55,75 @@ class PsycopgLink(Link):
             return Status.BUSY
         return _STATUSES[connection.pgconn.transaction_status]
 
+    def driver_connection(self) -> Any:
+        return self._connection()
+
     def prepare_callbacks(self) -> None:
         connection = self._connection()
         if connection and not isinstance(connection.lock, _CallingLock):
             lock, connection.lock = connection.lock, _CallingLock(connection.lock, self)
             if getattr(connection._pipeline, "_lock", None) is lock:
                 connection._pipeline._lock = connection.lock
+
+
+class PsycopgChannel(questions.Channel):
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self.is_async = isinstance(connection, psycopg.AsyncConnection)
+
+    def is_free(self) -> bool:
+        return self.connection.pgconn.transaction_status == _OPEN and not self.connection._pipeline
+
+    async def value(self, sql: str) -> str | None:
+        pgconn = self.connection.pgconn
+        results = []
+        with suppress(psycopg.OperationalError):
+            pgconn.send_query(sql.encode())
+            results = await types.coroutine(lambda: _steps(generators.execute(pgconn)))()
+        if not results or self.connection.closed:
+            raise questions.Disconnected
+        if results[-1].status == ExecStatus.FATAL_ERROR:
+            raise questions.Unanswered
+        return bytes(results[-1].get_value(0, 0) or b"").decode() if results[-1].ntuples else None
+
+    def carry(self, question: questions.Question) -> Awaitable[None] | None:
+        connection, steps = self.connection, _steps(question.__await__())
+
+        async def wait() -> None:
+            async with connection.lock:
+                await connection.wait(steps)
+
+        if self.is_async:
+            return wait()
+        with connection.lock:
+            connection.wait(steps)
+        return None
+
+    def elsewhere(self) -> questions.Elsewhere:
+        # Read from libpq as it is. Decoding can wait until it is needed, which is almost never.
+        pgconn, is_async = self.connection.pgconn, self.is_async
+        options, host, port = pgconn.info, pgconn.host, pgconn.port
+
+        def settings() -> dict[str, Any]:
+            given = {each.keyword.decode(): each.val.decode() for each in options if each.val}
+            if "," in given.get("host", ""):
+                given |= {"host": host.decode(), "port": port.decode(), "hostaddr": ""}
+            return given | {"connect_timeout": questions.PATIENCE, "autocommit": True}
+
+        def query(sql: str) -> Any:
+            with psycopg.connect(**settings()) as other:
+                return next(other.execute(sql))[0]
+
+        async def aquery(sql: str) -> Any:
+            async with await psycopg.AsyncConnection.connect(**settings()) as other:
+                return (await (await other.execute(sql)).fetchall())[0][0]
+
+        return aquery if is_async else query
+
+
+def _steps(steps: Any) -> Steps:
+    """psycopg waits on true generators only, and a coroutine awaits nothing less."""
+    return (yield from steps)
 
 
 class _CallingLock:
@@ -112,16 +178,63 @@ def attach(patches: Patches) -> None:
         patches.wrap(defining(name, psycopg.Pipeline), name, _observe_sync)
     patches.wrap(psycopg.Connection, "close", _observe_close)
     patches.wrap(psycopg.AsyncConnection, "close", _observe_async_close)
+    patches.wrap(psycopg.Connection, "__enter__", _observe_enter)
+    patches.wrap(psycopg.AsyncConnection, "__aenter__", _observe_async_enter)
+    # A pool's connection is not closed at the end of its block.
+    patches.wrap(psycopg.Connection, "__exit__", _observe_exit)
+    patches.wrap(psycopg.AsyncConnection, "__aexit__", _observe_async_exit)
+    questions.channels[psycopg.BaseConnection] = PsycopgChannel
+
+
+def _entered(connection: Any) -> Any:
+    if not (connection.autocommit or layers.is_owned(connection)):
+        link_of(connection).expect_transaction()
+    return connection
+
+
+def _observe_enter(original: Function) -> Function:
+    return lambda connection: _entered(original(connection))
+
+
+def _observe_async_enter(original: Function) -> Function:
+    async def enter(connection: Any) -> Any:
+        return _entered(await original(connection))
+
+    return enter
+
+
+def _observe_exit(original: Function) -> Function:
+    def exit_(connection: Any, *error: Any) -> Any:
+        try:
+            return original(connection, *error)
+        finally:
+            link_of(connection).closing()
+            link_of(connection).run_callbacks()
+
+    return exit_
+
+
+def _observe_async_exit(original: Function) -> Function:
+    async def exit_(connection: Any, *error: Any) -> Any:
+        try:
+            return await original(connection, *error)
+        finally:
+            (link := link_of(connection)).closing()
+            if link.ready:
+                await await_all(link.ready)
+
+    return exit_
 
 
 def _observe_close(original: Function) -> Function:
     def close(connection: Any) -> None:
         link = link_of(connection)
-        link.closing()
+        # Another thread may be closing it to interrupt a statement.
+        if not link.running:
+            questions.ask_before_closing(link)
         original(connection)
-        if link.transaction:
-            link.open_transaction()
-            link.run_callbacks()
+        link.open_transaction()
+        link.run_callbacks()
 
     return close
 
@@ -129,11 +242,15 @@ def _observe_close(original: Function) -> Function:
 def _observe_async_close(original: Function) -> Function:
     async def close(connection: Any) -> None:
         link = link_of(connection)
-        link.closing()
-        await original(connection)
-        if link.transaction:
+        try:
+            if asked := questions.before(link, "ROLLBACK"):
+                await asked[0].carry(asked[1])  # type: ignore[misc]
+        finally:
+            link.closing()
+            await original(connection)
             link.open_transaction()
-            await await_all(link.ready)
+            if link.ready:
+                await await_all(link.ready)
 
     return close
 
@@ -160,9 +277,12 @@ def _observe_query(original: Function) -> Function:
 def _observe_control(original: Function) -> Function:
     def observed(connection: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
         steps = original(connection, command, *args, **kwargs)
-        if layers.is_owned(connection):
+        owner = layers.owner_of(connection)
+        # An upper layer reports its own commands, but not a `commit()` that goes behind its back.
+        if layers.is_silent(connection) or (owner and owner.transaction is None):
             return steps
-        link, plain = _settled_link(connection), shortcuts.plain_command(command)
+        link = None if owner else _settled_link(connection)
+        plain = shortcuts.plain_command(command)
         if link and plain and plain.verb is (COMMIT if link.transaction else BEGIN):
             return _observe_plain(link, steps, plain, "", None, None)
         sql = _text(command, connection)
@@ -178,6 +298,8 @@ def _settled_link(connection: Any) -> PsycopgLink | None:
     if stream.reads_needed or connection._pipeline or in_progress():
         return None
     link = link_of(connection)
+    if link.transaction and link.transaction.awaited:
+        return None
     agreed = connection.pgconn.transaction_status == (_OPEN if link.transaction else _IDLE)
     return link if agreed else None
 
@@ -187,7 +309,8 @@ def _observe_plain(
 ) -> Steps:
     try:
         result = yield from steps
-    except BaseException:
+    except BaseException as error:
+        link.failed_on(error, (command,))
         link.open_transaction()
         raise
     if command.verb is WRITE:
@@ -195,12 +318,14 @@ def _observe_plain(
     elif command.verb is BEGIN:
         link.begin(IMPLICIT if link.running else link.next_origin)
     else:
-        link.end(committed=True)
+        link.end(Outcome.COMMITTED)
     return result
 
 
 def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) -> Steps:
     link = layers.owner_of(connection) or link_of(connection)
+    if asked := questions.before(link, sql):
+        yield from asked[1].__await__()
     statement = link.before(sql, params, cursor)
     try:
         result = yield from steps
@@ -248,7 +373,10 @@ def _settle(link: PsycopgLink, failure: BaseException | None) -> None:
     link.unsynced.clear()
     implicit, link.implicit = link.implicit, False
     if implicit and link.status() is Status.IDLE:
-        link.end(committed=failure is None)
+        if failure is None:
+            link.end(Outcome.COMMITTED)
+        else:
+            link.end(Outcome.ROLLED_BACK if failures.is_refusal(failure) else Outcome.UNKNOWN)
     link.open_transaction()
 
 

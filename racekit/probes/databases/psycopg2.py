@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import psycopg2
 import psycopg2.extensions
 
-from racekit.probes import layers, stream
+from racekit.probes import layers, questions, stream
 from racekit.probes.databases import factories
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
@@ -47,6 +48,43 @@ class Psycopg2Link(Link):
     def status(self) -> Status:
         return layers.driver_status(self._connection())
 
+    def driver_connection(self) -> Any:
+        return self._connection()
+
+
+class Psycopg2Channel(questions.Channel):
+    def is_free(self) -> bool:
+        return layers.driver_status(self.connection) is Status.OPEN
+
+    async def value(self, sql: str) -> str | None:
+        try:
+            return _value(self.connection, sql)
+        except psycopg2.Error as error:
+            if self.connection.closed:
+                raise questions.Disconnected from error
+            raise questions.Unanswered from None
+
+    def elsewhere(self) -> questions.Elsewhere:
+        info = self.connection.info
+        settings = info.dsn_parameters | {"password": info.password}
+        if "," in settings.get("host", ""):
+            settings |= {"host": info.host, "port": info.port, "hostaddr": None}
+        settings["connect_timeout"] = questions.PATIENCE
+
+        def query(sql: str) -> str | None:
+            with closing(psycopg2.connect(**settings)) as other:
+                return _value(other, sql)
+
+        return query
+
+
+def _value(connection: Any, sql: str) -> str | None:
+    with psycopg2.extensions.cursor(connection) as cursor:
+        cursor.execute(sql)
+        value = cursor.fetchone()[0] if cursor.description else None
+    # An application can have text come back as bytes.
+    return value.decode() if isinstance(value, bytes) else value
+
 
 def link_of(connection: Any) -> Link | None:
     if not isinstance(connection, _Connection):
@@ -67,6 +105,8 @@ def attach(patches: Patches) -> None:
         patches.wrap(_Connection, name, factories.following_close(link_of))
     for name, describe in _QUERIES.items():
         patches.wrap(_Cursor, name, _observe_query(describe))
+    factories.observe_block(patches, _Connection, link_of)
+    questions.channels[psycopg2.extensions.connection] = Psycopg2Channel
     factories.report_older_connections(_Connection)
 
 
@@ -75,7 +115,7 @@ def _inject_connection_factory(original: Function) -> Function:
         factory = connection_factory
         if options.get("async") or options.get("async_"):
             stream.blind_spot("psycopg2's asynchronous connections are not observed")
-        elif not layers.connecting.get():
+        else:
             factory = factories.observed_factory(factory or _Connection, _Connection)
         return original(dsn, connection_factory=factory, **options)
 
@@ -100,7 +140,7 @@ def _observe_control(sql: str) -> Callable[[Function], Function]:
                 original(connection, *args)
                 return -1
 
-            link = None if layers.is_owned(connection) else link_of(connection)
+            link = None if layers.is_silent(connection) else link_of(connection)
             if link and (sql == "BEGIN" or link.open_transaction()):
                 factories.report(link, sql, None, None, send)
             else:

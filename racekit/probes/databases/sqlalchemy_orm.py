@@ -7,7 +7,9 @@ commit when a test has joined it to an outer transaction.
 
 from __future__ import annotations
 
+import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import inspect
@@ -18,7 +20,7 @@ from racekit.probes import context, stream
 from racekit.probes.databases import sqlalchemy_core as core
 from racekit.probes.links import Link, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin, Transaction
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin, Outcome, Transaction
 
 
 class SessionLink(Link):
@@ -46,6 +48,32 @@ class SessionLink(Link):
 
     def run_callbacks(self) -> None:
         core.run_outside_block(self._session(), self.ready)
+
+    def ended_below(self, transaction: Transaction) -> None:
+        below: Any = transaction.link
+        own, outcome = self.transaction, transaction.outcome
+        if own is None or outcome is None:
+            return
+        if below.ending:
+            self.connections[below] = transaction
+            if outcome is Outcome.UNKNOWN:
+                own.receipt = transaction.receipt
+                self.settled = self._session().get_transaction()  # type: ignore[union-attr]
+                self.end(outcome)
+            return
+        # The session knows nothing of this end: it was a COMMIT in the application's SQL, or
+        # MySQL's own commit or rollback. What the session does next is a new transaction.
+        self.connections[below] = None
+        others = [link.transaction for link in self.connections if link.transaction]
+        if not any(other.has_written for other in others):
+            self.end(outcome)
+            self.begin(own.root.origin._replace(unseen=False))
+
+    def note_unflushed(self) -> None:
+        """Changes that a rollback or a close is about to discard count as its writes."""
+        transaction = self.transaction
+        if transaction and transaction.awaited and not transaction.level.changed:
+            transaction.level.changed = bool(self.unflushed())
 
     def begin(self, origin: Origin) -> None:
         super().begin(origin)
@@ -99,6 +127,50 @@ def attach(patches: Patches) -> None:
         core.listen(patches, Session, name, listener, insert=True)
     patches.wrap(InstanceState, "_modified_event", _observe_change)
     patches.wrap(Session, "_delete_impl", _observe_delete)
+    patches.wrap(Session, "_close_impl", _observe_close)
+    patches.wrap(Session, "__enter__", _observe_enter)
+
+
+def attach_to_async(patches: Patches) -> None:
+    """The async classes run on the others, but have `async with` blocks of their own."""
+    asynchronous = sys.modules["sqlalchemy.ext.asyncio"]
+
+    def entering(note: Callable[[Any], None]) -> Callable[[Function], Function]:
+        def decorate(original: Function) -> Function:
+            async def enter(shell: Any) -> Any:
+                result = await original(shell)
+                note(shell)
+                return result
+
+            return enter
+
+        return decorate
+
+    for cls, note in (
+        (asynchronous.AsyncSession, lambda shell: link_of(shell.sync_session).expect_transaction()),
+        (asynchronous.AsyncConnection, lambda shell: core.entered(shell.sync_connection)),
+    ):
+        patches.wrap(cls, "__aenter__", entering(note))
+
+
+def _observe_enter(original: Function) -> Function:
+    def enter(session: Any) -> Any:
+        link_of(session).expect_transaction()
+        return original(session)
+
+    return enter
+
+
+def _observe_close(original: Function) -> Function:
+    def close(session: Any, *args: Any, **kwargs: Any) -> Any:
+        (link := link_of(session)).note_unflushed()
+        try:
+            return original(session, *args, **kwargs)
+        finally:
+            link.closing()
+            link.run_callbacks()
+
+    return close
 
 
 def _savepoint(transaction: Any) -> str:
@@ -111,7 +183,7 @@ def _on_create(session: Any, transaction: Any) -> None:
         link.open_transaction()
         link.savepoint(_savepoint(transaction), EXPLICIT)
     elif transaction.parent is None:
-        link.end(committed=False)
+        link.end(Outcome.ROLLED_BACK)
         link.begin(EXPLICIT if transaction.origin is SessionTransactionOrigin.BEGIN else IMPLICIT)
 
 
@@ -136,12 +208,13 @@ def _on_commit(session: Any) -> None:
     link.settled = session.get_transaction()
     # The event fires even when the server answered COMMIT by rolling back.
     refused = any(below and below.root.rolled_back for below in link.connections.values())
-    link.end(committed=not refused)
+    link.end(Outcome.ROLLED_BACK if refused else Outcome.COMMITTED)
 
 
 def _on_rollback(session: Any) -> None:
     link = link_of(session)
     link.settled = session.get_nested_transaction() or session.get_transaction()
+    link.note_unflushed()
     _undo(link, link.settled)
 
 
@@ -150,7 +223,7 @@ def _undo(link: SessionLink, transaction: Any) -> None:
         link.rollback_to(_savepoint(transaction))
         link.release(_savepoint(transaction))
     else:
-        link.end(committed=False)
+        link.end(Outcome.ROLLED_BACK)
 
 
 def _on_end(session: Any, transaction: Any) -> None:
@@ -158,8 +231,6 @@ def _on_end(session: Any, transaction: Any) -> None:
     if transaction is link.settled:
         link.settled = None
     elif transaction.nested or transaction.parent is None:
-        if not transaction.nested:
-            link.closing()
         _undo(link, transaction)
     if transaction.parent is None:
         for below in link.connections:

@@ -6,11 +6,17 @@ import functools
 import sqlite3
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
-from racekit.probes import layers
+from racekit.probes import layers, questions
 from racekit.probes.databases import factories
-from racekit.probes.databases.sqlite3_links import SqliteLink, autocommit, has_unread_rows
+from racekit.probes.databases.sqlite3_links import (
+    SqliteChannel,
+    SqliteLink,
+    autocommit,
+    has_unread_rows,
+)
 from racekit.probes.links import Link
 from racekit.probes.namespaces import replace_everywhere
 from racekit.probes.patches import Function, Patches
@@ -19,6 +25,9 @@ from racekit.probes.sql import Verb, commands
 _Connection = type("Connection", (sqlite3.Connection,), {"__module__": "sqlite3"})
 _Cursor = type("Cursor", (sqlite3.Cursor,), {"__module__": "sqlite3"})
 _FACTORY_POSITION = 5
+
+stays_plain: ContextVar[bool] = ContextVar("racekit_plain_sqlite", default=False)
+"""Set while a connection is opened that another probe speaks for."""
 
 
 def link_of(connection: Any) -> Link | None:
@@ -41,6 +50,8 @@ def attach(patches: Patches) -> None:
     for name, ending in _ENDINGS.items():
         patches.wrap(_Connection, name, _observe_ending(ending))
     patches.wrap(_Connection, "close", factories.following_close(link_of))
+    factories.observe_block(patches, _Connection, link_of)
+    questions.channels[sqlite3.Connection] = SqliteChannel
     factories.report_older_connections(_Connection)
 
 
@@ -49,7 +60,7 @@ def _inject_connection_factory(original: Function) -> Function:
     def connect(*args: Any, **kwargs: Any) -> Any:
         # coverage.py saves its data in SQLite, at any moment of a test.
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if layers.connecting.get() or caller.startswith("coverage."):
+        if stays_plain.get() or caller.startswith("coverage."):
             return original(*args, **kwargs)
         positional = list(args)
         if len(args) > _FACTORY_POSITION:
@@ -130,7 +141,7 @@ def _observe_ending(ending: Callable[..., str | None]) -> Callable[[Function], F
     def decorate(original: Function) -> Function:
         def observed(connection: Any, /, *args: Any) -> Any:
             sql = ending(connection, *args)
-            link = link_of(connection) if sql and not layers.is_owned(connection) else None
+            link = link_of(connection) if sql and not layers.is_silent(connection) else None
             # With autocommit=True these methods do nothing, even after a BEGIN.
             if not (sql and link and link.open_transaction()) or autocommit(connection):
                 return original(connection, *args)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import gc
 import sqlite3
 import weakref
+from contextlib import closing
 from typing import Any
 
-from racekit.probes.links import Link, Statement, Status
+from racekit.probes import questions
+from racekit.probes.links import SQLITE, Link, Statement, Status
+from racekit.probes.transactions import Outcome
 
 _HAS_AUTOCOMMIT = hasattr(sqlite3.Connection, "autocommit")
 
 
 class SqliteLink(Link):
     library = "sqlite3"
+    dialect = SQLITE
 
     def __init__(self, connection: Any) -> None:
         super().__init__()
@@ -32,6 +36,9 @@ class SqliteLink(Link):
         # autocommit=False begins again at every commit: count that from its first statement.
         return Status.OPEN if self._used or autocommit(connection) is not False else Status.IDLE
 
+    def driver_connection(self) -> Any:
+        return self._connection()
+
     def run_callbacks(self) -> None:
         if self.runs_callbacks:
             super().run_callbacks()
@@ -46,11 +53,35 @@ class SqliteLink(Link):
         # A savepoint outside any transaction starts one, and releasing it is the commit.
         outermost = (level := self.level) and not level.parent and not level.origin.explicit
         if outermost and self.status() is Status.IDLE:
-            self.end(committed=True)
+            self.end(Outcome.COMMITTED)
 
-    def end(self, *, committed: bool) -> None:
+    def end(self, outcome: Outcome) -> None:
         self._used = False
-        super().end(committed=committed)
+        super().end(outcome)
+
+
+class SqliteChannel(questions.Channel):
+    def is_free(self) -> bool:
+        return True
+
+    async def value(self, sql: str) -> str | None:
+        """Whether the connection is writing. SQLite refuses to back up a database just then."""
+
+        def first_step(status: int, *_: int) -> None:
+            raise _Stopped(status)
+
+        try:
+            with closing(sqlite3.Connection(":memory:")) as target:
+                self.connection.backup(target, pages=1, progress=first_step)
+        except _Stopped as stopped:
+            return str(int(stopped.args[0] == sqlite3.SQLITE_BUSY))
+        except sqlite3.Error:
+            pass
+        raise questions.Unanswered
+
+
+class _Stopped(Exception):
+    pass
 
 
 def autocommit(connection: Any) -> bool | None:

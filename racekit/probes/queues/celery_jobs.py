@@ -33,6 +33,17 @@ def job(
     )
 
 
+def message(app: Any, name: str, built: Any) -> Publication | None:
+    """For a message that `send_task` has built, in either of Celery's protocols."""
+    if isinstance(built.body, dict):
+        about, args, kwargs = built.body, built.body["args"], built.body["kwargs"]
+    else:
+        about, (args, kwargs, _) = built.headers, built.body
+    # `app.tasks` would finalize the app.
+    task = getattr(app, "_tasks", {}).get(name)
+    return job(name, task, args, kwargs, {"task_id": about["id"], "eta": about["eta"]}, app)
+
+
 def waits_for_commit(task: Any, /, *_: Any, **__: Any) -> bool:
     """Projects often override `apply_async` in a base class, to hand it to `on_commit`."""
     overrides = (

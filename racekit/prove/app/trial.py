@@ -121,6 +121,9 @@ class AppTrial(stream.Listener):
                 player, "its connection is lost, so the commit fails", EventKind.CRASH
             )
             self._stage.end_backend(player.backends[link])
+            # The probes would see only that the COMMIT got no answer.
+            if link.transaction:
+                link.transaction.doomed = True
 
     def after_statement(self, statement: Statement) -> None:
         if (player := playing.get()) and statement.link in player.backends:
@@ -179,7 +182,7 @@ class AppTrial(stream.Listener):
                 # Its row commits with whatever else that connection has written.
                 own = level.transaction
                 history.uncommitted = [x for x in history.uncommitted if x.transaction is not own]
-                own.root.on_close.append(partial(_unless_undone, level, deliver))
+                own.root.on_close[job] = partial(_unless_undone, level, deliver)
             else:
                 deliver()
 
