@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
-HAS_POSTGRES := $(BIN)/python -m racekit.lab.servers
+HAS_POSTGRES := $(BIN)/python -m racekit.postgres
 CHECK_VERSION := import sys; sys.version_info >= (3, 11) or sys.exit("racekit needs Python 3.11 \
 	or later, and this is %d.%d. Try: make PYTHON=python3.11" % sys.version_info[:2])
 

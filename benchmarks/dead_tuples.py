@@ -16,12 +16,12 @@ import psycopg
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from racekit.fixes.doctor.vacuum import Autovacuum, project_rate
-from racekit.lab.servers.account import Account
-from racekit.lab.servers.binaries import find_installed
-from racekit.lab.servers.cluster import THROWAWAY_SETTINGS, Cluster
-from racekit.lab.servers.signals import unwind_on_termination
-from racekit.lab.servers.workspace import workspace
+from racekit.doctor.vacuum import Autovacuum, project_rate
+from racekit.postgres.account import Account
+from racekit.postgres.binaries import find_installed
+from racekit.postgres.cluster import THROWAWAY_SETTINGS, Cluster
+from racekit.postgres.signals import unwind_on_termination
+from racekit.postgres.workspace import workspace
 
 RATES = (20, 100, 300, 1000)
 # The default naptime of 60 s would need half an hour for as many cycles.

@@ -11,7 +11,7 @@ from pathlib import Path
 def main():
     sys.path[0] = str(Path(__file__).resolve().parents[1])
     from benchmarks.soaking.run import soak
-    from racekit.lab.servers.signals import unwind_on_termination
+    from racekit.postgres.signals import unwind_on_termination
     from tests.rabbitmq_server import running_rabbitmq
 
     parser = argparse.ArgumentParser(description=__doc__)

@@ -6,19 +6,19 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from racekit.deferral.auto_defer import defer_enqueues
+    from racekit.deferral.model_hook import on_change
+    from racekit.deferral.row_hook import RowChange
+    from racekit.deferral.switch import enqueue_now
+    from racekit.deferral.tracking import UnknownTransactionError, ignore_transaction, install
+    from racekit.deferral.transaction_hook import current_transaction
+    from racekit.deferral.waiting import aafter_commit, after_commit
     from racekit.errors import RacekitError
-    from racekit.fixes.auto_defer import defer_enqueues
-    from racekit.fixes.deferral import aafter_commit, after_commit
-    from racekit.fixes.model_hook import on_change
-    from racekit.fixes.row_hook import RowChange
-    from racekit.fixes.switch import enqueue_now
-    from racekit.fixes.tracking import UnknownTransactionError, ignore_transaction, install
-    from racekit.fixes.transaction_hook import current_transaction
-    from racekit.guard.allowing import allow
-    from racekit.guard.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
     from racekit.lab.scenario import Change, Row, Scenario, Sent
     from racekit.lab.strategies.base import Strategy
     from racekit.recorder import observe, record
+    from racekit.rule.allowing import allow
+    from racekit.testing.blocks import UnsafeEnqueueError, no_enqueue_in_transaction
 
 __all__ = [
     "Change",
@@ -47,15 +47,15 @@ __all__ = [
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
 _HOMES = {
     "errors": ("RacekitError",),
-    "fixes.auto_defer": ("defer_enqueues",),
-    "fixes.switch": ("enqueue_now",),
-    "fixes.model_hook": ("on_change",),
-    "fixes.row_hook": ("RowChange",),
-    "fixes.transaction_hook": ("current_transaction",),
-    "fixes.deferral": ("aafter_commit", "after_commit"),
-    "fixes.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
-    "guard.allowing": ("allow",),
-    "guard.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
+    "deferral.auto_defer": ("defer_enqueues",),
+    "deferral.switch": ("enqueue_now",),
+    "deferral.model_hook": ("on_change",),
+    "deferral.row_hook": ("RowChange",),
+    "deferral.transaction_hook": ("current_transaction",),
+    "deferral.waiting": ("aafter_commit", "after_commit"),
+    "deferral.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
+    "rule.allowing": ("allow",),
+    "testing.blocks": ("UnsafeEnqueueError", "no_enqueue_in_transaction"),
     "recorder": ("observe", "record"),
     "lab.strategies.base": ("Strategy",),
     "lab.scenario": ("Change", "Row", "Scenario", "Sent"),

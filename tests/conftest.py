@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from racekit.fixes import tracking
-from racekit.lab.servers import NoServerError, Scratch, Server, open_server
+from racekit.deferral import tracking
+from racekit.postgres import NoServerError, Scratch, Server, open_server
 
 NO_DOCKER = "No Docker engine answers"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from racekit.lab.servers.container import LOOPBACK
+from racekit.postgres.container import LOOPBACK
 
 # Debian's /usr/sbin has wrappers, which work only for root and only on the system's own node.
 PROGRAMS = Path("/usr/lib/rabbitmq/bin")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from racekit.lab.servers.container import LOOPBACK, docker_answers
+from racekit.postgres.container import LOOPBACK, docker_answers
 
 IMAGE = "redis:7-alpine"
 READY = "Ready to accept connections"

@@ -33,7 +33,7 @@ WORKERS = {"busy worker": (0.01, 1), "worker that keeps up": (0, 500)}
 
 def enqueue_functions():
     """The SQL that replaces the installed function, for each contender."""
-    first_version = files("racekit.fixes.queue").joinpath("version_1.sql").read_text()
+    first_version = files("racekit.queue").joinpath("version_1.sql").read_text()
     (function,) = re.findall(r"FUNCTION racekit_enqueue\(.*?END \$\$", first_version, re.DOTALL)
     assert NOTIFY in function
     always = f"CREATE OR REPLACE {function}"

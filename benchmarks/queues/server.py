@@ -3,12 +3,12 @@
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from racekit.lab.servers.account import Account
-from racekit.lab.servers.binaries import find_installed
-from racekit.lab.servers.cluster import Cluster
-from racekit.lab.servers.signals import unwind_on_termination
-from racekit.lab.servers.sources import CLUSTER_SUFFIX
-from racekit.lab.servers.workspace import workspace
+from racekit.postgres.account import Account
+from racekit.postgres.binaries import find_installed
+from racekit.postgres.cluster import Cluster
+from racekit.postgres.signals import unwind_on_termination
+from racekit.postgres.sources import CLUSTER_SUFFIX
+from racekit.postgres.workspace import workspace
 
 SETTINGS = {
     "fsync": "on",

@@ -6,7 +6,7 @@ import psycopg
 from roles import arguments, perform, play
 
 from racekit import queue
-from racekit.fixes.queue import schema
+from racekit.queue import schema
 
 
 def work():

@@ -14,13 +14,13 @@ from benchmarks.soaking.audit import audit
 from benchmarks.soaking.crew import Crew
 from benchmarks.soaking.traffic import PRODUCERS, Traffic
 from racekit import queue
-from racekit.lab.servers import NoServerError, binaries
-from racekit.lab.servers.account import Account
-from racekit.lab.servers.cluster import Cluster
-from racekit.lab.servers.dsn import libpq_variables_hidden
-from racekit.lab.servers.signals import cleanup_stack, unwind_on_termination
-from racekit.lab.servers.sources import CLUSTER_SUFFIX, MISSING
-from racekit.lab.servers.workspace import workspace
+from racekit.postgres import NoServerError, binaries
+from racekit.postgres.account import Account
+from racekit.postgres.cluster import Cluster
+from racekit.postgres.dsn import libpq_variables_hidden
+from racekit.postgres.signals import cleanup_stack, unwind_on_termination
+from racekit.postgres.sources import CLUSTER_SUFFIX, MISSING
+from racekit.postgres.workspace import workspace
 
 DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}
 # An aimed kill always comes between a job's effect and its commit. A blind one can come anywhere.

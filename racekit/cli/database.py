@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def connected(dsn: str | None) -> Iterator[Connection[Any]]:
     import psycopg
 
-    from racekit.lab.servers.dsn import connect, libpq_variables_hidden, parse_dsn
+    from racekit.postgres.dsn import connect, libpq_variables_hidden, parse_dsn
 
     if not dsn:
         raise RacekitError("name the database with --dsn URL, or in RACEKIT_DSN.")

@@ -39,8 +39,8 @@ def doctor(
     json: AsJson = False,
 ) -> None:
     """Table or broker? Check a jobs table's vacuum health, or project it. It only reads."""
-    from racekit.fixes.doctor import diagnosis
-    from racekit.fixes.doctor.measure import measure
+    from racekit.doctor import diagnosis
+    from racekit.doctor.measure import measure
     from racekit.reports import doctor as report
 
     if both := set(atomic or ()) & set(independent or ()):

@@ -43,7 +43,7 @@ def install(
     ] = 0,
 ) -> None:
     """Create or upgrade the tables. It is safe to run again."""
-    from racekit.fixes.queue import schema
+    from racekit.queue import schema
 
     if sql:
         typer.echo(schema.schema_sql(from_version), nl=False)
@@ -85,7 +85,7 @@ def relay(
     ] = None,
 ) -> None:
     """Publish jobs. MODULE:NAME is a Celery app, an RQ queue, a Dramatiq broker or a function."""
-    from racekit.fixes.queue.outbox import relay_to
+    from racekit.queue.outbox import relay_to
 
     handler = _load(target, partial(relay_to, external=external or ()))
     if handler.in_memory:
@@ -99,7 +99,7 @@ def relay(
 @app.command()
 def status(dsn: Dsn = None, json: AsJson = False) -> None:
     """Count each queue's jobs, show the longest-running one, and list the dead ones."""
-    from racekit.fixes.queue import upkeep
+    from racekit.queue import upkeep
     from racekit.reports import queue as report
 
     with _installed(dsn) as connection:
@@ -119,7 +119,7 @@ def requeue(
     dsn: Dsn = None,
 ) -> None:
     """Give dead jobs a fresh start."""
-    from racekit.fixes.queue import upkeep
+    from racekit.queue import upkeep
 
     if bool(ids) == everything:
         raise RacekitError("give job ids or --all. `racekit queue status` lists the dead jobs.")
@@ -136,7 +136,7 @@ def prune(
     dsn: Dsn = None,
 ) -> None:
     """Drop old history, and forget old message ids."""
-    from racekit.fixes.queue import upkeep
+    from racekit.queue import upkeep
 
     keep_seconds = seconds_of("--keep", keep)
     with _installed(dsn) as connection:
@@ -146,7 +146,7 @@ def prune(
 
 @contextmanager
 def _installed(dsn: str | None) -> Iterator[Connection[Any]]:
-    from racekit.fixes.queue import schema
+    from racekit.queue import schema
 
     with connected(dsn) as connection:
         schema.require(connection)
@@ -165,7 +165,7 @@ def _run_worker(
 ) -> None:
     import logging
 
-    from racekit.fixes.queue.worker import Worker
+    from racekit.queue.worker import Worker
 
     try:
         worker = Worker(

@@ -13,8 +13,8 @@ from racekit.lab import scripts
 from racekit.lab.plan import Mode, Plan
 from racekit.lab.replays import tell_worst
 from racekit.lab.runs import Run, open_scenario_run
-from racekit.lab.servers import Server, open_server
 from racekit.output import write_text
+from racekit.postgres import Server, open_server
 from racekit.reports import run as run_report
 from racekit.reports.console import console, plain
 from racekit.reports.html.run import as_html

@@ -1,1 +1,1 @@
-"""The rule that no job is published inside a transaction that writes."""
+"""Applies the rule to a test run, and turns what breaks it into findings and advice."""

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from racekit.guard import callbacks, django_shapes, rows
-from racekit.guard.journal import Journal, Registration, Sighting
-from racekit.guard.project import Project
 from racekit.guard.results import Advice
-from racekit.guard.rule import application_level, is_deferred
 from racekit.probes.stacks import Stack
+from racekit.rule import callbacks, django_shapes, rows
+from racekit.rule.journal import Journal, ObservedEnqueue, Registration
+from racekit.rule.judging import application_level, is_deferred
+from racekit.rule.project import Project
 
 
-def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Iterator[Advice]:
+def about_enqueue(
+    sighting: ObservedEnqueue, journal: Journal, project: Project
+) -> Iterator[Advice]:
     """For a publication that broke no rule."""
     publication = sighting.publication
     if publication.category != "job":
@@ -25,7 +27,7 @@ def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Ite
         return
     stored_with_the_write = sighting.carriers or publication.would_use
     from_signal = django_shapes.is_model_signal(sighting.stack)
-    if from_signal and not is_deferred(sighting) and not stored_with_the_write:
+    if from_signal and not is_deferred(sighting, project) and not stored_with_the_write:
         yield from _at(
             sighting.stack,
             project,
@@ -38,7 +40,9 @@ def about_enqueue(sighting: Sighting, journal: Journal, project: Project) -> Ite
         yield from _about_later_writes(sighting, journal, project)
 
 
-def _about_later_writes(sighting: Sighting, journal: Journal, project: Project) -> Iterator[Advice]:
+def _about_later_writes(
+    sighting: ObservedEnqueue, journal: Journal, project: Project
+) -> Iterator[Advice]:
     publication = sighting.publication
     # Where production has a transaction, these writes commit before a callback runs.
     for write in () if sighting.skipped else journal.writes:

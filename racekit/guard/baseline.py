@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.guard.results import CallPath, Results
+from racekit.guard.results import Results
 from racekit.output import write_text
+from racekit.rule.call_paths import CallPath
 
 VERSION = 1
 SEEN_SAFE, DEFERRED, NOT_REACHED = "seen safe", "deferred but never run", "not reached"

@@ -6,46 +6,23 @@ import inspect
 from collections.abc import Iterator
 
 from racekit.findings import Certainty, Kind
-from racekit.guard.journal import Journal, Sighting
-from racekit.guard.openers import name_of, opener_of
-from racekit.guard.project import Project, Role
 from racekit.guard.remedies import remedy
-from racekit.guard.results import CallPath, Violation
-from racekit.guard.rule import Breach
+from racekit.guard.results import Violation
 from racekit.probes.stacks import Stack
-from racekit.probes.units import Unit
+from racekit.rule.call_paths import CallPath, calls_in, function_and_caller
+from racekit.rule.journal import Journal, ObservedEnqueue
+from racekit.rule.judging import UnsafeEnqueue
+from racekit.rule.openers import opener_of
+from racekit.rule.project import Project
 
-NO_CALLER = "the framework"
 _CALLS_SHOWN = 8
 
 
-def calls_of(sighting: Sighting, journal: Journal, project: Project) -> Stack:
+def calls_of(sighting: ObservedEnqueue, journal: Journal, project: Project) -> Stack:
     return calls_in(sighting.stack, journal.unit, project)
 
 
-def calls_in(stack: Stack, unit: Unit | None, project: Project) -> Stack:
-    """The project's frames, or the library's own where it enqueued with none of them near."""
-    if unit and unit.kind == "job":
-        # Run eagerly, a job has its enqueuer's frames under it, which a worker would not have.
-        body = getattr(unit.job and unit.job.function, "__code__", None)
-        codes = [code for code, _ in stack]
-        stack = stack[: codes.index(body) + 1] if body in codes else stack
-    calls = project.own_calls(stack)
-    # A test's own stand-in for the queue is not where the application enqueued.
-    while len(calls) > 1 and _is_stand_in(calls, project):
-        calls = calls[1:]
-    libraries = (call for call in stack if project.role(call[0]) is Role.LIBRARY)
-    return calls or [c for c in libraries if not c[0].co_filename.endswith("contextlib.py")][:1]
-
-
-def function_and_caller(calls: Stack, project: Project) -> tuple[str, str]:
-    function = project.place(calls[0]).name
-    callers = (code for code, _ in calls if project.place_at(code, 0).name != function)
-    caller = next(callers, None)
-    return function, name_of(caller, project) if caller else NO_CALLER
-
-
-def explain(breach: Breach, journal: Journal, project: Project) -> Violation:
+def explain(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Violation:
     publication = breach.sighting.publication
     calls = calls_of(breach.sighting, journal, project)
     opener = opener_of(breach, project, calls)
@@ -66,11 +43,7 @@ def explain(breach: Breach, journal: Journal, project: Project) -> Violation:
     )
 
 
-def _is_stand_in(calls: Stack, project: Project) -> bool:
-    return [project.role(code) for code, _ in calls[:2]] == [Role.TEST, Role.APPLICATION]
-
-
-def _notes(breach: Breach, journal: Journal, project: Project) -> Iterator[str]:
+def _notes(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Iterator[str]:
     sighting, level, link = breach.sighting, breach.level, breach.link
     publication = sighting.publication
     if breach.kind is Kind.PHANTOM:
@@ -112,7 +85,7 @@ def _notes(breach: Breach, journal: Journal, project: Project) -> Iterator[str]:
         yield from _about_ending(journal.endings.get(level, []), project)
 
 
-def _about_inner_block(breach: Breach, project: Project) -> Iterator[str]:
+def _about_inner_block(breach: UnsafeEnqueue, project: Project) -> Iterator[str]:
     block = breach.sighting.ended_block
     if block is None or block.note is None or breach.level not in block.chain()[:-1]:
         return

@@ -11,13 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from racekit.errors import RacekitError
-from racekit.guard import advice, explain, rule
-from racekit.guard import settings as settings_module
-from racekit.guard.allowing import Allowance
-from racekit.guard.journal import Journal, Sighting
-from racekit.guard.project import Project
+from racekit.guard import advice, explain
 from racekit.guard.results import Results, Violation
-from racekit.guard.watcher import Watcher
 from racekit.probes import outside, registry, stream, units
 from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.mocks import MOCKS
@@ -25,6 +20,13 @@ from racekit.probes.named import named_function
 from racekit.probes.patches import Function, Patches
 from racekit.probes.queues import QUEUES
 from racekit.probes.units import Unit
+from racekit.rule import judging
+from racekit.rule import settings as settings_module
+from racekit.rule.allowing import Allowance
+from racekit.rule.call_paths import function_and_caller
+from racekit.rule.journal import Journal, ObservedEnqueue
+from racekit.rule.project import Project
+from racekit.rule.watcher import Watcher
 
 
 class Guard:
@@ -114,8 +116,8 @@ class Guard:
         if self.stored_too_early:
             raise RacekitError(f"{self.stored_too_early[0]}.")
 
-    def violation_of(self, sighting: Sighting, journal: Journal) -> Violation | None:
-        if (breach := rule.judge(sighting, journal, self.project)) is None:
+    def violation_of(self, sighting: ObservedEnqueue, journal: Journal) -> Violation | None:
+        if (breach := judging.judge(sighting, journal, self.project)) is None:
             return None
         violation = explain.explain(breach, journal, self.project)
         allowances = (*sighting.allowances, *self.test_allowances, *self.settings.allow)
@@ -133,7 +135,7 @@ class Guard:
 
         return decorate
 
-    def _count(self, journal: Journal, sighting: Sighting) -> None:
+    def _count(self, journal: Journal, sighting: ObservedEnqueue) -> None:
         publication = sighting.publication
         with self._lock:
             if publication.category != "job":
@@ -167,7 +169,7 @@ class Guard:
         with self._lock:
             self._results.merge(found)
 
-    def _judge_sighting(self, sighting: Sighting, journal: Journal, found: Results) -> None:
+    def _judge_sighting(self, sighting: ObservedEnqueue, journal: Journal, found: Results) -> None:
         project = self.project
         calls = explain.calls_of(sighting, journal, project)
         found.reached.update((place.file, place.line) for place in map(project.place, calls))
@@ -175,6 +177,6 @@ class Guard:
             found.add(violation)
             return
         if calls:
-            found.safe.add((sighting.publication.job, *explain.function_and_caller(calls, project)))
+            found.safe.add((sighting.publication.job, *function_and_caller(calls, project)))
         for item in advice.about_enqueue(sighting, journal, project):
             found.advise(item)

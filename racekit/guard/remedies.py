@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import inspect
 
-from racekit.guard.project import source_of
-from racekit.guard.rule import Breach
 from racekit.probes.stacks import Call
+from racekit.rule.judging import UnsafeEnqueue
+from racekit.rule.project import source_of
 
 _TWO_STEPS = (
     "A crash or a broker outage right after the commit still loses the job. Where that must not "
@@ -19,7 +19,7 @@ _SHARE_THE_CONNECTION = {
 }
 
 
-def remedy(breach: Breach, call: Call) -> tuple[str, str]:
+def remedy(breach: UnsafeEnqueue, call: Call) -> tuple[str, str]:
     """Code to paste, and what it leaves open."""
     link, publication = breach.link, breach.sighting.publication
     function, arguments, awaited = _parts(call)

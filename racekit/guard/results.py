@@ -6,22 +6,12 @@ import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from racekit.events import EventKind
 from racekit.findings import Certainty, Kind, Moment
-from racekit.guard.project import Place
-
-A_TEST = "a test"
-
-
-class CallPath(NamedTuple):
-    """What makes a finding the same finding. It has no line numbers, so it survives edits."""
-
-    job: str
-    function: str
-    caller: str
-    opened_by: str
+from racekit.rule.call_paths import CallPath
+from racekit.rule.project import Place
 
 
 class Outcome(StrEnum):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
-from racekit.guard.project import Place, Project
-from racekit.guard.results import CallPath, Results, Violation
+from racekit.guard.results import Results, Violation
 from racekit.guard.sources import enqueue_calls
+from racekit.rule.call_paths import CallPath
+from racekit.rule.project import Place, Project
 
 
 @dataclass

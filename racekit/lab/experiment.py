@@ -17,7 +17,6 @@ from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import Script
-from racekit.lab.servers import Server
 from racekit.lab.setup.bench import Bench, open_bench
 from racekit.lab.setup.brokers import Broker
 from racekit.lab.strategies import Strategy, strategy_named
@@ -27,6 +26,7 @@ from racekit.lab.trials.reference import reference_results
 from racekit.lab.trials.steering import Steering
 from racekit.lab.trials.summary import schedule_of, story_of
 from racekit.lab.trials.trial import Conditions, Results, Trial
+from racekit.postgres import Server
 from racekit.probes import stream
 
 DEFAULT_MAX_SCHEDULES = 10_000

@@ -15,9 +15,9 @@ from racekit.lab.plan import Plan
 from racekit.lab.replays import outcome_of
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import Script
-from racekit.lab.servers import Scratch, Server
 from racekit.lab.setup.redis_broker import open_broker
 from racekit.lab.strategies import Strategy, strategy_named
+from racekit.postgres import Scratch, Server
 
 
 class Run(Protocol):

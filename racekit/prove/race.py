@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from racekit.errors import RacekitError
-from racekit.guard.project import Project
 from racekit.lab.faults import NONE, Fault
 from racekit.lab.scheduling.problems import NotApplicable, Problem, TooManySchedules
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
@@ -22,6 +21,7 @@ from racekit.prove.app.experiment import (
 from racekit.prove.app.stage import open_stage
 from racekit.prove.databases import CannotProve
 from racekit.prove.real_worker import refuse_real_workers
+from racekit.rule.project import Project
 
 
 class RaceFound(AssertionError):

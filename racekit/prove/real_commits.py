@@ -8,8 +8,6 @@ block ends. The open savepoints are then set again, so that the wrapper can stil
 from __future__ import annotations
 
 from racekit.events import EventKind
-from racekit.guard.rule import application_level
-from racekit.guard.watcher import Watcher
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
@@ -23,6 +21,8 @@ from racekit.prove.databases import (
     quoted,
     unobserved,
 )
+from racekit.rule.judging import application_level
+from racekit.rule.watcher import Watcher
 
 _LAYERS = ("Django", "SQLAlchemy")
 

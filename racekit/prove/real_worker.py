@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from racekit.errors import RacekitError
-from racekit.lab.servers.workspace import workspace
+from racekit.postgres.workspace import workspace
 from racekit.probes import layers, stream
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication

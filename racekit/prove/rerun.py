@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from racekit.events import EventKind
 from racekit.guard import explain
 from racekit.guard.guard import Guard
-from racekit.guard.project import Role
 from racekit.guard.results import Violation
-from racekit.guard.rule import application_level
 from racekit.probes import stream
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
@@ -20,6 +18,8 @@ from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import CannotProve
 from racekit.prove.job_runs import JobRun, JobRunner
 from racekit.prove.real_commits import RealCommits
+from racekit.rule.judging import application_level
+from racekit.rule.project import Role
 
 
 class Rerun(stream.Listener):

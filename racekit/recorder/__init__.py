@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from racekit.errors import RacekitError
-from racekit.guard import settings as settings_module
-from racekit.guard.project import Project
-from racekit.guard.settings import Settings
 from racekit.probes import registry, stream
 from racekit.probes.queues import QUEUES
 from racekit.recorder.limit import Limit
 from racekit.recorder.listener import Recorder
 from racekit.recorder.log import Log, warn
 from racekit.recorder.setup import describe_setup
+from racekit.rule import settings as settings_module
+from racekit.rule.project import Project
+from racekit.rule.settings import Settings
 
 _running: dict[str, Recorder] = {}
 _attachments = ExitStack()

@@ -6,13 +6,6 @@ import time
 from dataclasses import dataclass, field
 
 from racekit.events import EventKind, Site
-from racekit.guard.allowing import allowances
-from racekit.guard.explain import calls_in, function_and_caller
-from racekit.guard.openers import Opener, opener_at
-from racekit.guard.project import Project
-from racekit.guard.results import CallPath
-from racekit.guard.rule import commits_with
-from racekit.guard.settings import Settings
 from racekit.probes import context, stacks
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link
@@ -24,6 +17,12 @@ from racekit.recorder.ledger import Ledger
 from racekit.recorder.limit import Limit
 from racekit.recorder.log import Line, Log
 from racekit.recorder.work import current_work
+from racekit.rule.allowing import allowances
+from racekit.rule.call_paths import CallPath, calls_in, function_and_caller
+from racekit.rule.judging import commits_with
+from racekit.rule.openers import Opener, opener_at
+from racekit.rule.project import Project
+from racekit.rule.settings import Settings
 
 # Every later write is checked against each of these, so their number is bounded.
 _MOST_WAITING = 16

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from racekit.guard import rows
 from racekit.probes.job_names import names_job
 from racekit.probes.publications import Publication
+from racekit.rule import rows
 
 _NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}
 _RETRIES = {"Retry", "RetryTask", "RetryRequested"}

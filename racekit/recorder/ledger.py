@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 
 from racekit.events import EventKind
-from racekit.guard.journal import Write
-from racekit.guard.rule import later_write_counts
 from racekit.probes.links import Statement
 from racekit.probes.stacks import Stack
 from racekit.probes.transactions import Transaction
 from racekit.recorder.accounts import Account, Enqueue, Stretch
 from racekit.recorder.log import Line, Log
 from racekit.recorder.work import Work
+from racekit.rule.journal import Write
+from racekit.rule.judging import later_write_counts
 
 # A transaction can stay open for as long as its process runs.
 _MOST_WRITES, _MOST_ACCOUNTS = 1_000, 100

@@ -8,9 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from racekit.events import EventKind
-from racekit.guard.project import Project
-from racekit.guard.rule import carriers_of
-from racekit.guard.settings import Settings
 from racekit.probes.hooks import CommitHook
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
@@ -22,6 +19,9 @@ from racekit.recorder.ledger import Ledger
 from racekit.recorder.limit import Limit
 from racekit.recorder.log import Line, Log, this_thread, warn
 from racekit.recorder.work import Work, current_work
+from racekit.rule.judging import carriers_of
+from racekit.rule.project import Project
+from racekit.rule.settings import Settings
 
 # Those that always lie between a probe and the look at the stack.
 _OWN_FRAMES = 4

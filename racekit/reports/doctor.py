@@ -7,8 +7,8 @@ from dataclasses import asdict
 from rich.table import Table
 from rich.text import Text
 
+from racekit.doctor.diagnosis import Diagnosis
 from racekit.findings import JSON_SCHEMA
-from racekit.fixes.doctor.diagnosis import Diagnosis
 from racekit.reports.console import console, plain, print_table
 
 _STYLES = {"ok": "green", "problem": "bold red", "unknown": "yellow"}

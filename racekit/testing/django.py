@@ -17,10 +17,11 @@ from django.core.management.base import CommandError
 from django.test.runner import DiscoverRunner, ParallelTestSuite
 
 from racekit.errors import RacekitError
-from racekit.guard import blocks, text
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results
 from racekit.probes.patches import Function, Patches
+from racekit.reports import guard_text
+from racekit.testing import blocks
 from racekit.testing.options import OPTIONS
 from racekit.testing.run import Options, Run
 
@@ -73,7 +74,10 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
                 summary = run.finish(complete=complete, skipped_some=self._skipped_some)
         except RacekitError as error:
             raise CommandError(f"racekit: {error}") from None
-        lines = [*text.report(summary, everything=self.verbosity > 1), text.verdict(summary)]
+        lines = [
+            *guard_text.report(summary, everything=self.verbosity > 1),
+            guard_text.verdict(summary),
+        ]
         print("\nracekit", *lines, sep="\n", file=sys.stderr)
         return failures
 
@@ -106,7 +110,7 @@ def _guarding(folder: Path) -> Iterator[Run]:
             print(json.dumps([case.id(), results.to_plain()]), file=file)
         if unsafe := run.failing(results):
             # With no traceback, which says nothing here and which --parallel cannot pickle.
-            failure = case.failureException(text.failure(unsafe, guard.project))
+            failure = case.failureException(guard_text.failure(unsafe, guard.project))
             case._outcome.success = False
             case._outcome.result.addFailure(case, (type(failure), failure, None))
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from racekit.guard import advice, explain, text
+from racekit.guard import advice, explain
 from racekit.guard.guard import Guard
-from racekit.guard.journal import Journal, Sighting
-from racekit.guard.rule import application_level
 from racekit.probes.job_names import names_job
 from racekit.probes.publications import Publication
+from racekit.reports import guard_text
+from racekit.rule.journal import Journal, ObservedEnqueue
+from racekit.rule.judging import application_level
 
 
 class EnqueuedJobs:
@@ -20,7 +21,7 @@ class EnqueuedJobs:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._seen: list[tuple[Journal, Sighting]] = []
+        self._seen: list[tuple[Journal, ObservedEnqueue]] = []
         self._journals: list[Journal] = []
 
     def __enter__(self) -> Self:
@@ -94,7 +95,7 @@ class EnqueuedJobs:
             self._require_safe(late)
             raise AssertionError(f"A job was queued in spite of the rollback. {self._history()}")
 
-    def _note(self, journal: Journal, sighting: Sighting) -> None:
+    def _note(self, journal: Journal, sighting: ObservedEnqueue) -> None:
         if sighting.publication.category == "job" and journal.unit.kind != "fixture":
             self._seen.append((journal, sighting))
 
@@ -102,11 +103,11 @@ class EnqueuedJobs:
         journals = (*self._journals, *self._guard.watcher.journals.values())
         return [journal for journal in journals if journal.unit.kind != "fixture"]
 
-    def _require_safe(self, seen: list[tuple[Journal, Sighting]]) -> None:
+    def _require_safe(self, seen: list[tuple[Journal, ObservedEnqueue]]) -> None:
         __tracebackhide__ = True
         for journal, sighting in seen:
             if violation := self._guard.violation_of(sighting, journal):
-                raise AssertionError(text.finding(violation, self._guard.project))
+                raise AssertionError(guard_text.finding(violation, self._guard.project))
 
     def _history(self) -> str:
         project, lines = self._guard.project, []
@@ -124,7 +125,7 @@ class EnqueuedJobs:
         return history
 
 
-def _jobs(sighting: Sighting) -> list[Publication]:
+def _jobs(sighting: ObservedEnqueue) -> list[Publication]:
     return sighting.publication.parts or [sighting.publication]
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 
 from racekit.errors import RacekitError
-from racekit.guard import text
 from racekit.guard.results import Results
 from racekit.guard.summary import Summary
+from racekit.reports import guard_text
 from racekit.testing.run import Run
 
 ATTACHED_RESULTS, DESELECTED = "racekit_results", "racekit_deselected"
@@ -62,10 +62,10 @@ class Reporting:
         if (summary := self._summary) is None:
             return
         terminalreporter.write_sep("=", "racekit")
-        for line in text.report(summary, everything=self._config.option.verbose > 0):
+        for line in guard_text.report(summary, everything=self._config.option.verbose > 0):
             terminalreporter.write_line(line)
         colour = "red" if summary.new else "yellow" if summary.inconclusive else "green"
-        terminalreporter.write_line(text.verdict(summary), bold=True, **{colour: True})
+        terminalreporter.write_line(guard_text.verdict(summary), bold=True, **{colour: True})
 
     def _ran_everything(self) -> bool:
         config = self._config

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from racekit.errors import RacekitError
-from racekit.guard import baseline, exports
+from racekit.guard import baseline
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results, Violation
 from racekit.guard.summary import Summary, summarise
 from racekit.output import check_destination, write_text
+from racekit.reports import guard_exports
 from racekit.reports.html.guard import as_html
 
 
@@ -61,9 +62,9 @@ class Run:
         if self.options.update_baseline:
             self._update_baseline(summary, complete=complete, skipped_some=skipped_some)
         if self._json:
-            write_text(self._json, json.dumps(exports.as_json(summary), indent=2) + "\n")
+            write_text(self._json, json.dumps(guard_exports.as_json(summary), indent=2) + "\n")
         if self._sarif:
-            write_text(self._sarif, json.dumps(exports.as_sarif(summary), indent=2) + "\n")
+            write_text(self._sarif, json.dumps(guard_exports.as_sarif(summary), indent=2) + "\n")
         if self._html:
             write_text(self._html, as_html(summary))
         return summary

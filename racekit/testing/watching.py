@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from racekit.errors import RacekitError
-from racekit.guard import blocks, text
-from racekit.guard.allowing import Allowance
 from racekit.guard.guard import Guard
 from racekit.guard.results import Results, Violation
 from racekit.probes import units
+from racekit.reports import guard_text
+from racekit.rule.allowing import Allowance
+from racekit.testing import blocks
 from racekit.testing.options import MODES
 from racekit.testing.reporting import ATTACHED_RESULTS, DESELECTED, Reporting
 from racekit.testing.run import Options, Run
@@ -143,7 +144,7 @@ class Watching:
 
     def _fail(self, report: pytest.TestReport) -> None:
         unsafe, self._unsafe = list({v.key: v for v in self._unsafe}.values()), []
-        message = text.failure(unsafe, self.guard.project)
+        message = guard_text.failure(unsafe, self.guard.project)
         if report.passed and not hasattr(report, "wasxfail"):
             report.outcome, report.longrepr = "failed", message
         else:

@@ -7,12 +7,12 @@ import pytest
 
 import racekit
 from racekit import RacekitError
-from racekit.guard import rule
-from racekit.guard.allowing import allowances
 from racekit.guard.guard import Guard
-from racekit.guard.project import Place, Project
 from racekit.guard.results import Advice
 from racekit.probes.publications import Publication, publishing
+from racekit.rule import judging
+from racekit.rule.allowing import allowances
+from racekit.rule.project import Place, Project
 from racekit.testing.run import Options, Run
 
 
@@ -86,7 +86,7 @@ def test_allow_decorates_plain_and_async_functions():
 
 
 def test_an_enqueue_that_cannot_be_judged_is_a_blind_spot(tmp_path, monkeypatch):
-    monkeypatch.setattr(rule, "judge", lambda *_: 1 / 0)
+    monkeypatch.setattr(judging, "judge", lambda *_: 1 / 0)
     guard = Guard(tmp_path)
     with guard.attached(), guard.watching("test"), publishing(Publication("queue", "job")):
         pass

@@ -157,7 +157,7 @@ def test_no_finally_block_helps_a_crashed_request(shop):
 
 BROKEN = """
 import racekit
-from racekit.fixes.queue.batch import Batch, Policy
+from racekit.queue.batch import Batch, Policy
 from racekit.lab.strategies import job_table
 from racekit.probes.databases.psycopg import link_of
 from uuid import uuid4

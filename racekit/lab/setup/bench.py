@@ -22,7 +22,6 @@ from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.scheduler import BLOCKERS
 from racekit.lab.scheduling.threads import Threads
 from racekit.lab.scripts import Script
-from racekit.lab.servers import Scratch, Server, dsn
 from racekit.lab.setup import tables
 from racekit.lab.setup.brokers import Broker
 from racekit.lab.setup.catalog import Catalog, Reach
@@ -31,6 +30,7 @@ from racekit.lab.setup.lanes import Lane
 from racekit.lab.setup.replica import Replica
 from racekit.lab.setup.watches import MUTE, Watches
 from racekit.lab.strategies.base import Strategy
+from racekit.postgres import Scratch, Server, dsn
 from racekit.probes import registry
 
 MAX_WORKERS = 32

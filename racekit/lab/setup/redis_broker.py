@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from racekit.errors import RacekitError
-from racekit.lab.servers.signals import cleanup_stack, uninterrupted
-from racekit.lab.servers.workspace import workspace
 from racekit.lab.setup.brokers import Broker
+from racekit.postgres.signals import cleanup_stack, uninterrupted
+from racekit.postgres.workspace import workspace
 
 _PATIENCE, _BETWEEN_PINGS = 30, 0.005
 # So that a run which is killed leaves nothing for good.

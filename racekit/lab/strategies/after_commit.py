@@ -7,11 +7,11 @@ from typing import Any
 from psycopg import Connection
 from psycopg.pq import TransactionStatus
 
-from racekit.fixes import tracking
-from racekit.fixes.auto_defer import defer_enqueues
-from racekit.fixes.deferral import after_commit
-from racekit.fixes.row_hook import RowChange
-from racekit.fixes.transaction_hook import current_transaction
+from racekit.deferral import tracking
+from racekit.deferral.auto_defer import defer_enqueues
+from racekit.deferral.row_hook import RowChange
+from racekit.deferral.transaction_hook import current_transaction
+from racekit.deferral.waiting import after_commit
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.strategies.base import Call, Strategy
 

@@ -7,10 +7,10 @@ from uuid import UUID
 
 from psycopg import Connection
 
-from racekit.fixes.queue import outbox, producing, receiving, schema
-from racekit.fixes.queue.batch import Batch, Policy
 from racekit.lab.scenario import JobContext
 from racekit.lab.strategies.base import Call, Poller, Repeat, Strategy
+from racekit.queue import outbox, producing, receiving, schema
+from racekit.queue.batch import Batch, Policy
 
 _INSTALLATION = UUID(int=0)
 

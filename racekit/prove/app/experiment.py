@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from racekit.errors import RacekitError
 from racekit.findings import Moment
-from racekit.guard.project import Project
 from racekit.lab import faults
 from racekit.lab.exploration import Gate, every_schedule, one_schedule
 from racekit.lab.faults import Fault, Injector
@@ -24,6 +23,7 @@ from racekit.prove.app.trial import AppTrial
 from racekit.prove.app.verdicts import JobHistory
 from racekit.prove.bodies import run_to_end
 from racekit.prove.databases import CannotProve
+from racekit.rule.project import Project
 
 Callback = Callable[[], object]
 

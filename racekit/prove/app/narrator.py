@@ -7,8 +7,8 @@ from types import FrameType
 
 from racekit.events import EventKind, Site
 from racekit.findings import Moment
-from racekit.guard.project import Project
 from racekit.prove.app.player import Player, playing
+from racekit.rule.project import Project
 
 _AFTER_TRANSACTION = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH, EventKind.FINISH)
 

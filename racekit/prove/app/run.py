@@ -17,8 +17,8 @@ from racekit.lab.runs import Run
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import AppScript
-from racekit.lab.servers import Scratch, Server
 from racekit.lab.tally import tally
+from racekit.postgres import Scratch, Server
 from racekit.prove.app.experiment import AppExperiment, Application, supported_fault
 from racekit.prove.app.stage import open_stage
 from racekit.prove.confinement import jobs

@@ -9,7 +9,6 @@ from functools import partial
 from types import FrameType
 
 from racekit.events import EventKind
-from racekit.guard.project import Project
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
 from racekit.lab.messages import describe
@@ -29,6 +28,7 @@ from racekit.prove.app.verdicts import JobHistory, Use
 from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
+from racekit.rule.project import Project
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
 

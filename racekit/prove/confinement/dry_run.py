@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from racekit.lab.servers.workspace import workspace
+from racekit.postgres.workspace import workspace
 from racekit.probes.patches import Function, Patches
 from racekit.prove.confinement import jobs
 from racekit.prove.confinement.jobs import CHANGED, DELETED, MADE_FOLDER, MOVED, WROTE, Attempt

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from contextlib import ExitStack, suppress
 
-from racekit.lab.servers import binaries, names
-from racekit.lab.servers.account import Account
-from racekit.lab.servers.cluster import CLUSTER_SUFFIX, Cluster
-from racekit.lab.servers.signals import uninterrupted
-from racekit.lab.servers.workspace import workspace
+from racekit.postgres import binaries, names
+from racekit.postgres.account import Account
+from racekit.postgres.cluster import CLUSTER_SUFFIX, Cluster
+from racekit.postgres.signals import uninterrupted
+from racekit.postgres.workspace import workspace
 from racekit.prove.databases import CannotProve, Database, SideConnection, quoted
 
 # The application's own limits are not meant for a copy, or for a session that only waits.

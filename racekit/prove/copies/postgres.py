@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from racekit.lab.servers import binaries
+from racekit.postgres import binaries
 from racekit.prove.copies import sources
 from racekit.prove.copies.hosts import Host, start_throwaway
 from racekit.prove.copies.sources import Identity, Source

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NoReturn
 
-from racekit.lab.servers.signals import cleanup_stack, unwind_before_termination
+from racekit.postgres.signals import cleanup_stack, unwind_before_termination
 from racekit.probes import layers, stream, units
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Patches

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from racekit.lab.servers import names
-from racekit.lab.servers.binaries import OLDEST_VERSION
+from racekit.postgres import names
+from racekit.postgres.binaries import OLDEST_VERSION
 from racekit.prove.databases import CannotProve, Database, SideConnection
 
 LARGEST_GB = 1

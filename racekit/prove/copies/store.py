@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from racekit.lab.servers.cluster import remove_abandoned_workspaces
-from racekit.lab.servers.signals import uninterrupted
-from racekit.lab.servers.workspace import workspace
+from racekit.postgres.cluster import remove_abandoned_workspaces
+from racekit.postgres.signals import uninterrupted
+from racekit.postgres.workspace import workspace
 from racekit.prove.confinement import jobs
 from racekit.prove.copies.postgres import PostgresCopies, Route
 from racekit.prove.databases import CannotProve, Database, behind_the_scenes

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from racekit.guard import text
-from racekit.guard.project import Project
 from racekit.guard.results import Violation
 from racekit.guard.summary import Summary
+from racekit.reports import guard_text
 from racekit.reports.html.markup import Content, labelled, tag
 from racekit.reports.html.page import Tone, banner, page
 from racekit.reports.html.source import excerpt
 from racekit.reports.html.timeline import timeline
+from racekit.rule.project import Project
 
 
 def as_html(summary: Summary) -> str:
@@ -22,13 +22,13 @@ def as_html(summary: Summary) -> str:
 def _parts(summary: Summary) -> Iterator[Content]:
     project, results = summary.project, summary.results
     tone = Tone.BAD if summary.new else Tone.DOUBT if summary.inconclusive else Tone.GOOD
-    yield banner(tone, text.verdict(summary))
+    yield banner(tone, guard_text.verdict(summary))
     groups = {"Findings": summary.new, "In the baseline": summary.known, "Allowed": summary.allowed}
     for title, violations in groups.items():
         if violations:
             yield tag("h2", title)
         for violation in violations:
-            heading = tag("summary", text.headline(violation))
+            heading = tag("summary", guard_text.headline(violation))
             yield tag("details", heading, _finding(violation, project), open=title == "Findings")
     yield _list(
         "Advice",

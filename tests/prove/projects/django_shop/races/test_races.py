@@ -7,11 +7,11 @@ from django.core import mail
 from django.db import connection, transaction
 
 import racekit
-from racekit.guard.project import Project
 from racekit.lab.faults import FAULTS
 from racekit.lab.tally import tally
 from racekit.prove.app.experiment import AppExperiment, Application
 from racekit.prove.app.stage import open_stage
+from racekit.rule.project import Project
 from shop import jobs, services
 from shop.models import Order, Receipt
 

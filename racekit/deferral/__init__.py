@@ -1,0 +1,1 @@
+"""`after_commit` and the hooks built on it, which hold a job back until the commit."""

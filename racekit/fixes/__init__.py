@@ -1,1 +1,0 @@
-"""The fixes, as production code."""

@@ -1,0 +1,143 @@
+"""Make and drop scratch databases and schemas on a running server."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import psycopg
+from psycopg.sql import SQL, Identifier
+
+from racekit.errors import RacekitError
+from racekit.postgres import dsn, names
+from racekit.postgres.binaries import OLDEST_VERSION
+from racekit.postgres.psql import Psql
+from racekit.postgres.scratch import Scratch
+from racekit.postgres.signals import cleanup_stack, uninterrupted
+
+# Signals wait for these statements, so they need a bound. The session itself must never time out.
+ADMIN_SETTINGS = """
+    SELECT set_config(name, wanted, false)
+    FROM (VALUES ('statement_timeout', '60s'), ('lock_timeout', '10s'),
+                 ('idle_session_timeout', '0')) AS settings (name, wanted)
+    JOIN pg_settings USING (name)
+"""
+CREATE_DATABASE = "CREATE DATABASE {} TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'"
+OWN_SCRATCHES = """
+    SELECT datname, false FROM pg_database
+    WHERE starts_with(datname, 'racekit_') AND pg_has_role(datdba, 'USAGE')
+    UNION ALL
+    SELECT nspname, true FROM pg_namespace
+    WHERE starts_with(nspname, 'racekit_') AND pg_has_role(nspowner, 'USAGE')
+"""
+END_CONNECTIONS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE starts_with(application_name, %s)
+"""
+
+
+class Server:
+    """A running PostgreSQL. `origin` completes the description; `spare` is a database to use up."""
+
+    def __init__(
+        self,
+        params: Mapping[str, str],
+        psql: Psql,
+        origin: str,
+        spare: str | None = None,
+        start_standby: Callable[[], Mapping[str, str]] | None = None,
+    ) -> None:
+        self._start_standby = cache(start_standby) if start_standby else None
+        self._psql = psql
+        self._spares = [spare] if spare else []
+        self._numbers = itertools.count(1)
+        self._run = names.new_run()
+        params = {"connect_timeout": str(dsn.CONNECT_SECONDS), **params, "client_encoding": "UTF8"}
+        # Other runs take this connection, by its name, as the sign that this run is alive.
+        self._admin = dsn.connect(params, autocommit=True, application_name=self._run)
+        info = self._admin.info
+        # Of several hosts or addresses, scratches must reach the one that answered.
+        reached = {"host": info.host, "hostaddr": info.hostaddr, "port": str(info.port)}
+        reached |= {"dbname": info.dbname, "password": info.password}
+        self._params = params | {name: value for name, value in reached.items() if value}
+        major, minor = divmod(info.server_version, 10_000)
+        self.description = f"PostgreSQL {major}.{minor}, {origin}"
+        if major < OLDEST_VERSION:
+            self.close()
+            raise RacekitError(
+                f"racekit needs PostgreSQL {OLDEST_VERSION} or later, and this is {major}. "
+                "Give --dsn a newer server, or leave it out."
+            )
+        self._admin.execute(ADMIN_SETTINGS)
+
+    def close(self) -> None:
+        self._admin.close()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Scratch]:
+        """An empty scratch, dropped on exit together with any connection still open on it."""
+        name = names.scratch_name(self._run, next(self._numbers))
+        with cleanup_stack() as stack:
+            with uninterrupted():
+                scratch = self._create_database(name) or self._create_schema(name)
+                stack.callback(self._drop, name, shared=scratch.shared)
+            yield scratch
+
+    def standby(self) -> Mapping[str, str] | None:
+        """How to reach a streaming replica, started at the first call. None if there is no way."""
+        return {**self._params, **self._start_standby()} if self._start_standby else None
+
+    def drop_abandoned(self) -> None:
+        """Drop the scratches of runs that are no longer connected."""
+        scratches = self._admin.execute(OWN_SCRATCHES).fetchall()
+        sessions = self._admin.execute("SELECT application_name FROM pg_stat_activity")
+        live = {name for (name,) in sessions}
+        for name, shared in scratches:
+            if names.is_abandoned(name, live):
+                # Another run's remains are no reason for this one to fail.
+                with suppress(RacekitError):
+                    self._drop(name, shared=shared)
+
+    def _create_database(self, name: str) -> Scratch | None:
+        try:
+            if self._spares:
+                # A rename costs next to nothing, where CREATE DATABASE copies megabytes.
+                self._execute("ALTER DATABASE {} RENAME TO {}", self._spares.pop(), name)
+            else:
+                self._execute(CREATE_DATABASE, name)
+        except psycopg.Error:
+            return None
+        scratch = Scratch(name, self._params, self._psql, shared=False)
+        try:
+            with scratch.connect() as connection:
+                connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(scratch.schema)))
+        except (RacekitError, psycopg.Error):
+            # pg_hba.conf may admit the role to named databases only.
+            self._drop(name, shared=False)
+            return None
+        return scratch
+
+    def _create_schema(self, name: str) -> Scratch:
+        try:
+            self._execute("CREATE SCHEMA {}", name)
+        except psycopg.Error as error:
+            raise RacekitError(
+                f"Cannot create a scratch database or schema: {error}\n"
+                "Use a writable server and a role with CREATEDB, or with CREATE on the database. "
+                "With no --dsn or RACEKIT_DSN, racekit starts a server of its own."
+            ) from None
+        return Scratch(name, self._params, self._psql, shared=True)
+
+    def _drop(self, name: str, *, shared: bool) -> None:
+        try:
+            if shared:
+                self._admin.execute(END_CONNECTIONS, [name])
+                self._execute("DROP SCHEMA IF EXISTS {} CASCADE", name)
+            else:
+                self._execute("DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
+        except psycopg.Error as error:
+            raise RacekitError(
+                f"Cannot drop the scratch {name}: {error}\nThe next run on this server removes it."
+            ) from None
+
+    def _execute(self, statement: str, *identifiers: str) -> None:
+        self._admin.execute(SQL(statement).format(*map(Identifier, identifiers)))

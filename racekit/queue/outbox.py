@@ -1,0 +1,112 @@
+"""The outbox's relay: a handler that publishes each job to a broker."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from inspect import isawaitable
+from typing import Any
+
+from racekit.deferral import waiting
+from racekit.deferral.publishers import publishes_when_called
+from racekit.deferral.switch import enqueue_now
+from racekit.queue.brokers import BROKERS, Broker, TaskCall
+from racekit.queue.handlers import require_handler
+from racekit.queue.job import Handler, Job, NotPublishedError
+
+
+def relay_to(broker: Any, *, external: Collection[str] = ()) -> Relay:
+    """A handler for a `Worker`, from a Celery app, an RQ queue, a Dramatiq broker or a function.
+
+    A payload that is a list becomes the task's arguments, and a dict its keyword arguments. The
+    job's `message_id` becomes the task's id. A function gets the `Job` itself.
+
+    A job whose task this codebase does not have stays in the table. `external` has the names of
+    another codebase's tasks, with wildcards if need be, and those are published as they are.
+    """
+    patterns = [external] if isinstance(external, str) else list(external)
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError('external needs the tasks\' names, as in external=["billing.*"]')
+    for kind in BROKERS:
+        if isinstance(broker, getattr(sys.modules.get(kind.module), kind.client_class, ())):
+            known = kind(broker)
+            return Relay(_TaskPublisher(known, patterns), in_memory=known.in_memory)
+    if not publishes_when_called(broker):
+        raise TypeError(
+            "a relay needs a Celery app, an RQ queue, a Dramatiq broker or a function, "
+            f"not {broker!r:.60}"
+        )
+    if patterns:
+        raise ValueError("a function gets every job whatever its name, so leave external out")
+    require_handler("the relay's function", broker)
+    return Relay(broker)
+
+
+class Relay:
+    """A handler that has finished only when the broker has the job.
+
+    Nothing in it is deferred to the batch's commit, since a publish that failed then would have
+    no job left to retry. `in_memory` says that the broker ends with this process.
+    """
+
+    def __init__(self, publish: Handler, *, in_memory: bool = False) -> None:
+        self._publish, self.in_memory = publish, in_memory
+
+    def __call__(self, job: Job) -> object:
+        with enqueue_now(), waiting.outside_open_transactions():
+            result = self._publish(job)
+        return self._finish(result) if isawaitable(result) else result
+
+    async def _finish(self, result: object) -> object:
+        with enqueue_now(), waiting.outside_open_transactions():
+            while isawaitable(result):
+                result = await result
+        return result
+
+
+class _TaskPublisher:
+    """Turns a job into the call of a task that a worker will know."""
+
+    def __init__(self, broker: Broker, external: list[str]) -> None:
+        self._broker, self._external = broker, external
+
+    def __call__(self, job: Job) -> None:
+        name, task = self._resolve(job.task)
+        self._broker.publish(TaskCall(name, task, *_arguments(job.payload), job.message_id))
+
+    def _resolve(self, name: str) -> tuple[str, Any]:
+        """The task's whole name, and the task itself unless it is another codebase's."""
+        if (task := self._broker.task_named(name)) is not None or name in self._external:
+            return name, task
+        fitting = sorted(whole for whole in self._broker.task_names() if whole.endswith(f".{name}"))
+        is_external = any(fnmatchcase(name, pattern) for pattern in self._external)
+        if is_external and not fitting:
+            return name, None
+        if len(fitting) == 1 and not is_external:
+            return fitting[0], self._broker.task_named(fitting[0])
+        if len(fitting) > 1 or is_external:
+            choices = " or ".join([*fitting, *["another codebase's task"] * is_external])
+            raise NotPublishedError(
+                f"the task name {name!r} could mean {choices}, so the job stays in the table. "
+                f"Enqueue it by its whole name, or pass --external {name} to send it as it is."
+            )
+        raise NotPublishedError(
+            f"the relay knows no task named {name!r}, so the job stays in the table. "
+            f"{self._suggestion(name)}{self._broker.how_to_add(name)} "
+            f"If it is another codebase's, pass --external {name}"
+        )
+
+    def _suggestion(self, name: str) -> str:
+        by_last_part = {whole.rpartition(".")[2]: whole for whole in self._broker.task_names()}
+        close = get_close_matches(name.rpartition(".")[2], by_last_part, n=1)
+        return f"The closest is {by_last_part[close[0]]!r}. " if close else ""
+
+
+def _arguments(payload: object) -> tuple[list[Any], dict[str, Any]]:
+    if isinstance(payload, dict):
+        return [], payload
+    if isinstance(payload, list):
+        return payload, {}
+    return [] if payload is None else [payload], {}

@@ -1,0 +1,56 @@
+"""The calls that led to an enqueue, by the names that baselines and allowances use."""
+
+from __future__ import annotations
+
+from types import CodeType
+from typing import NamedTuple
+
+from racekit.probes.stacks import Stack
+from racekit.probes.units import Unit
+from racekit.rule.project import Project, Role
+
+NO_CALLER = "the framework"
+A_TEST = "a test"
+
+
+class CallPath(NamedTuple):
+    """What makes a finding the same finding. It has no line numbers, so it survives edits."""
+
+    job: str
+    function: str
+    caller: str
+    opened_by: str
+
+
+def calls_in(stack: Stack, unit: Unit | None, project: Project) -> Stack:
+    """The project's frames, or the library's own where it enqueued with none of them near."""
+    if unit and unit.kind == "job":
+        # Run eagerly, a job has its enqueuer's frames under it, which a worker would not have.
+        body = getattr(unit.job and unit.job.function, "__code__", None)
+        codes = [code for code, _ in stack]
+        stack = stack[: codes.index(body) + 1] if body in codes else stack
+    calls = project.own_calls(stack)
+    # A test's own stand-in for the queue is not where the application enqueued.
+    while len(calls) > 1 and _is_stand_in(calls, project):
+        calls = calls[1:]
+    libraries = (call for call in stack if project.role(call[0]) is Role.LIBRARY)
+    return calls or [c for c in libraries if not c[0].co_filename.endswith("contextlib.py")][:1]
+
+
+def function_and_caller(calls: Stack, project: Project) -> tuple[str, str]:
+    function = project.place(calls[0]).name
+    callers = (code for code, _ in calls if project.place_at(code, 0).name != function)
+    caller = next(callers, None)
+    return function, name_of(caller, project) if caller else NO_CALLER
+
+
+def name_of(code: CodeType, project: Project) -> str:
+    place = project.place_at(code, 0)
+    in_a_test = project.role(code) is Role.TEST and any(
+        part.startswith(("test", "setUp")) for part in place.function.split(".")[-1:]
+    )
+    return A_TEST if in_a_test else place.name
+
+
+def _is_stand_in(calls: Stack, project: Project) -> bool:
+    return [project.role(code) for code, _ in calls[:2]] == [Role.TEST, Role.APPLICATION]

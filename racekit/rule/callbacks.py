@@ -1,0 +1,68 @@
+"""Mistakes in commit callbacks, which put the enqueue in the right place and still go wrong."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from racekit.probes.hooks import CommitHook
+from racekit.probes.stacks import Stack
+from racekit.probes.transactions import Level
+from racekit.rule.journal import Journal, Registration
+from racekit.rule.judging import application_level
+
+
+def register(hook: CommitHook, order: int, stack: Stack) -> Registration:
+    cells = dict(_closure(hook.callback))
+    held: list[Any] = []
+    if isinstance(hook.callback, partial):
+        held = [*hook.callback.args, *hook.callback.keywords.values()]
+    elif isinstance(hook.callback, FunctionType) and {"pk", "id"} & set(
+        hook.callback.__code__.co_names
+    ):
+        held = [value for _, value in cells.values()] + list(hook.callback.__defaults__ or ())
+    models = sys.modules.get("django.db.models")
+    saved = [x for x in held if models and isinstance(x, models.Model) and _key(x) is not None]
+    return Registration(hook, order, stack, hook.link.level, cells, saved)
+
+
+def check_instances(journal: Journal, ended: Level) -> None:
+    """Callbacks are due when the application's outermost level ends, wrapper or no wrapper."""
+    if ended.parent and application_level(ended.chain(), journal) is not ended:
+        return
+    for registration in reversed(journal.registrations):
+        if ended.note and registration.order < ended.note.order:
+            break
+        if registration.level and ended in registration.level.chain():
+            gone = (x for x in registration.saved_instances if _key(x) is None)
+            registration.deleted = next((type(x).__name__ for x in gone), None)
+            registration.saved_instances = []
+
+
+def shared_loop_variables(journal: Journal) -> Iterator[tuple[Registration, str]]:
+    first_seen: dict[tuple[object, int, int], object] = {}
+    for registration in journal.registrations:
+        # With no transaction open, each one ran before the variable changed.
+        outermost = registration.level and application_level(registration.level.chain(), journal)
+        for name, (cell, value) in registration.cells.items() if outermost else ():
+            code = getattr(registration.hook.callback, "__code__", None)
+            if first_seen.setdefault((code, id(cell), id(outermost)), value) is not value:
+                yield registration, name
+
+
+def _closure(callback: object) -> Iterator[tuple[str, tuple[Any, object]]]:
+    if isinstance(callback, FunctionType):
+        for name, cell in zip(
+            callback.__code__.co_freevars, callback.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):
+                yield name, (cell, cell.cell_contents)
+
+
+def _key(instance: Any) -> object:
+    # Not through the attribute, which could run a query.
+    return vars(instance).get(instance._meta.pk.attname, "deferred")

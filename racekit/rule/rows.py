@@ -1,0 +1,97 @@
+"""What a write's text and parameters say about the job published just before it."""
+
+from __future__ import annotations
+
+import datetime
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from uuid import UUID
+
+from racekit.probes.publications import Publication
+from racekit.rule.journal import Write
+
+_ASSIGNMENTS = re.compile(r"\s*update\b.*?\bset\b(.*?)(?:\bwhere\b|$)", re.IGNORECASE | re.DOTALL)
+_CLOCK = re.compile(r"\b(now\(\)|current_timestamp)", re.IGNORECASE)
+_INSERTS_ID = re.compile(r"\s*insert\b[^(]*\(\s*\W?id\W?\s*[,)]", re.IGNORECASE)
+_KEY_SUFFIX = re.compile(r"_(id|pk|uuid)s?$")
+
+
+def stores_only_job_id(write: Write, publication: Publication, *, inserts_too: bool) -> bool:
+    ids = {_spelling(part.job_id) for part in (publication, *publication.parts) if part.job_id}
+    if publication.mocked:
+        with suppress(Exception):
+            ids.add(_spelling(publication.result.id))  # type: ignore[attr-defined]
+    values = list(_values(write.params))
+    if not ids & set(map(_spelling, values)) and not any(
+        i in _spelling(write.sql) for i in ids if len(i) > 15
+    ):
+        return False
+    if assignments := _ASSIGNMENTS.match(write.sql):
+        timestamps = sum(map(_is_timestamp, values)) + len(_CLOCK.findall(assignments[1]))
+        return assignments[1].count("=") - timestamps <= 1
+    return inserts_too
+
+
+def names_row(write: Write, publication: Publication) -> bool:
+    """Whether the write is to a row that one of the job's arguments identifies."""
+    values = [_spelling(value) for value in _values(write.params)]
+    head, _, condition = write.sql.lower().rpartition("where")
+    if head:
+        # The placeholders after WHERE take the last parameters.
+        keys = values[len(values) - len(re.findall(r"%s|%\(|\?|\$\d|(?<!:):\w", condition)) :]
+        keys += re.findall(r"=\s*'?([\w-]+)", condition)
+    else:
+        keys = values[:1] if _INSERTS_ID.match(write.sql) else []
+    for name, value in arguments(publication):
+        if not _may_be_key_of(name, write):
+            continue
+        # A small number is a key only where a key stands; a long token can be nothing else.
+        if _spelling(value) in (values if len(str(value)) > 15 else keys):
+            return True
+    return False
+
+
+def stem_of(argument: str) -> str:
+    return _KEY_SUFFIX.sub("", argument)
+
+
+def _may_be_key_of(argument: str, write: Write) -> bool:
+    """`book_id` fits `shop_books` and any table with that column, but not `books_shelf`."""
+    stem = stem_of(argument)
+    if stem == argument or re.search(rf"\b{re.escape(stem)}_id\b", write.sql):
+        return True
+    singular_or_plural = re.escape(stem.replace("_", "")[:-1]) + r"(\w|\ws|\wes)$"
+    return bool(re.search(singular_or_plural, (write.table or "").replace("_", "").lower()))
+
+
+def arguments(publication: Publication) -> Iterator[tuple[str, object]]:
+    for part in publication.parts or [publication]:
+        named: dict[str, object] = {f"#{n}": value for n, value in enumerate(part.args)}
+        with suppress(TypeError, ValueError):
+            parameters = inspect.signature(part.function).parameters  # type: ignore[arg-type]
+            names = [name for name in parameters if name not in ("self", "ctx", "context")]
+            named = dict(zip(names, part.args, strict=False))
+        for name, value in {**named, **part.kwargs}.items():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, int | str | UUID) and not isinstance(item, bool):
+                    yield name, item
+
+
+def _values(params: object) -> Iterator[object]:
+    if isinstance(params, Mapping | list | tuple):
+        for value in params.values() if isinstance(params, Mapping) else params:
+            yield from _values(value)
+    elif params is not None:
+        yield params
+
+
+def _spelling(value: object) -> str:
+    """Without hyphens, which some backends drop from UUIDs."""
+    return (str(int(value)) if isinstance(value, int) else str(value)).replace("-", "")
+
+
+def _is_timestamp(value: object) -> bool:
+    as_text = isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:", value)
+    return isinstance(value, datetime.datetime) or bool(as_text)

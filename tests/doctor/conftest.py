@@ -1,0 +1,1 @@
+from tests.queue.conftest import table  # noqa: F401
