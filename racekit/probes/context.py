@@ -81,7 +81,8 @@ def _owned() -> list[Transaction]:
     if unit := units.current():
         # What a finished task left open falls to the request or job that it worked for.
         candidates.update(t for t in unit.transactions if (user := t.task) and user.done())
-    return [t for t in candidates if not t.ended and t.process is _process]
+    owned = (t for t in candidates if not t.ended and t.process is _process)
+    return [(t.link.placeholder is t and t.link.upcoming) or t for t in owned]
 
 
 def lend() -> Loan | None:

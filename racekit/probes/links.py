@@ -72,6 +72,9 @@ class Link:
         self.transaction: Transaction | None = None
         self.upcoming: Transaction | None = None
         """In `with connection:`, the transaction that the block's first statement will begin."""
+        self.placeholder: Transaction | None = None
+        """The code that entered the block claims this in place of `upcoming`, since the first
+        statement may come from another task, which then owns the transaction."""
         self.ready: deque[Callable[[], object]] = deque()
         self.running = 0
         """How many statements are in progress. A driver's own BEGIN makes it two."""
@@ -234,19 +237,26 @@ class Link:
         if self.transaction and self.transaction.prepared:
             self._leave_prepared()
         if upcoming := self.upcoming:
-            self.upcoming = None
+            self._stop_expecting()
             upcoming.end(Outcome.ROLLED_BACK)
             _notify(upcoming.root)
 
     def expect_transaction(self) -> None:
         """`with connection:` was entered. Callbacks wait for it even before its first statement."""
         if self.open_transaction() is None and self.upcoming is None:
-            self.upcoming = Transaction(self, IMPLICIT)
-            context.claim(self.upcoming)
+            self.upcoming, self.placeholder = (Transaction(self, IMPLICIT) for _ in range(2))
+            context.claim(self.placeholder)
+            self.upcoming.process = self.placeholder.process
+
+    def _stop_expecting(self) -> None:
+        assert self.placeholder is not None
+        self.placeholder.end(Outcome.ROLLED_BACK)
+        self.upcoming = self.placeholder = None
 
     def begin(self, origin: Origin) -> None:
         if upcoming := self.upcoming:
-            self.transaction, self.upcoming, upcoming.root.origin = upcoming, None, origin
+            self._stop_expecting()
+            self.transaction, upcoming.root.origin = upcoming, origin
         else:
             self.transaction = Transaction(self, origin)
         context.claim(self.transaction)

@@ -145,6 +145,7 @@ def test_an_upper_layer_keeps_its_connection(lite, events):
     assert list(owner.level.written) == ["orders"]
     owner.running, events.seen = 1, []
     lite.execute(INSERT)
+    owner.running = 0
     assert events.take() == []
 
 
