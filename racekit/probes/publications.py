@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from racekit.probes import stream, units
-from racekit.probes.links import Link
 from racekit.probes.units import Unit
+
+if TYPE_CHECKING:
+    from racekit.probes.links import Link
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +47,8 @@ class Publication:
     stored_by: Literal["write", "statement"] | None = None
     """For a queue that may be a table: whether a write, or any statement, inside the call is
     the job's INSERT. The connection that carries it decides whether the job commits with it."""
+    carriers: tuple[Link, ...] = ()
+    """The connections and sessions on which such a statement has stored the job."""
     would_use: Callable[[Link], bool] | None = None
     """For such a queue behind a mock: whether the real call would have used this connection."""
     error: BaseException | None = None
