@@ -63,8 +63,8 @@ def analyze(
 
     from racekit import logs
     from racekit.cli.times import parse_period
-    from racekit.logs.inputs import DEFAULT_MAPPING
-    from racekit.logs.selection import Selection
+    from racekit.logs.files import DEFAULT_MAPPING
+    from racekit.logs.options import Selection
     from racekit.reports import analysis as report
     from racekit.reports import exports
     from racekit.reports.html.analysis import as_html
@@ -82,7 +82,7 @@ def analyze(
     selection = Selection(*parse_period(since, until, timezone), job or (), entity or ())
     found_mapping = DEFAULT_MAPPING if mapping is None and DEFAULT_MAPPING.is_file() else None
     with reading() as progress:
-        options = logs.Options(
+        options = logs.AnalysisOptions(
             timezone, mapping or found_mapping, progress, selection, measure=bool(html)
         )
         analysis = logs.analyze(paths, options)
@@ -113,7 +113,7 @@ def _refuse_to_replace_a_log(csv: Path) -> None:
 
 def _draft_mapping(paths: list[Path], destination: Path, *, as_json: bool) -> None:
     from racekit.logs.draft import draft
-    from racekit.logs.inputs import expand
+    from racekit.logs.files import expand
     from racekit.reports import mapping as report
 
     drafted = draft([Path(name) for name in expand(paths)])

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from racekit.logs import checker, engine, inputs
 from racekit.logs.analysis import Analysis
+from racekit.logs.checker import check
+from racekit.logs.engine import connect
+from racekit.logs.files import expand
 from racekit.logs.loading import Loader
-from racekit.logs.options import Options
+from racekit.logs.options import AnalysisOptions
 
-__all__ = ["Analysis", "Options", "analyze"]
+__all__ = ["Analysis", "AnalysisOptions", "analyze"]
 
 
-def analyze(paths: Sequence[Path], options: Options | None = None) -> Analysis:
+def analyze(paths: Sequence[Path], options: AnalysisOptions | None = None) -> Analysis:
     """Each path is a file, a directory, a glob pattern, or `-` for standard input."""
-    options = options or Options()
-    with engine.connect() as database:
-        loader = Loader(database, inputs.expand(paths), options)
-        files = loader.load()
-        return checker.check(database, files, options, loader.notices, loader.undecided)
+    options = options or AnalysisOptions()
+    with connect() as database:
+        loader = Loader(database, expand(paths), options)
+        coverage = loader.load()
+        return check(database, coverage, options, loader.notices, loader.undecided)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.logs import engine, files, tables, wrappers
-from racekit.logs.readers.app.mapping import KINDS, Mapping
+from racekit.logs.readers.app.mapping import KINDS, NameMapping
 from racekit.logs.readers.app.shapes import Shape
 from racekit.logs.readers.app.survey import is_foreign, survey
 from racekit.logs.readers.app.syntax import PREFIX_TIME, Csv, Json, Logfmt, Record, Syntax
@@ -58,8 +58,10 @@ def draft(paths: Sequence[Path]) -> Draft:
             if not (found := next(_readings(block), None)):
                 continue
             syntax, sampled = found
-            known = Mapping().roles(sampled)["event"]
-            seen = survey(block, syntax, Mapping({} if known else {"event": _guess_event(sampled)}))
+            known = NameMapping().roles(sampled)["event"]
+            seen = survey(
+                block, syntax, NameMapping({} if known else {"event": _guess_event(sampled)})
+            )
             records += seen.records or sampled
             shapes += seen.shapes
             for role, names in roles.items():
@@ -72,9 +74,10 @@ def draft(paths: Sequence[Path]) -> Draft:
     fields = list(dict.fromkeys(name for r in records for name in r if name != PREFIX_TIME))
     counts: Counter[str] = Counter()
     for shape in shapes:
-        counts[shape.event] += shape.lines if shape.event and shape.example else 0
+        if shape.event and shape.example:
+            counts[shape.event] += shape.lines
     kinds = {shape.event: shape.meaning for shape in shapes if shape.meaning}
-    events = [(name, count, kinds.get(name)) for name, count in (+counts).most_common()]
+    events = [(name, count, kinds.get(name)) for name, count in counts.most_common()]
     return Draft(fields, events, "\n".join(_toml(fields, roles, events)) + "\n")
 
 

@@ -23,11 +23,18 @@ _defining = threading.Lock()
 
 @cache
 def _read(name: str) -> str:
-    return files("racekit.logs").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+    file, _, query = name.partition(":")
+    text = files(__package__).joinpath(f"{file}.sql").read_text(encoding="utf-8")
+    if not query:
+        return text
+    return text.split(f"\n-- name: {query}\n")[1].partition("\n-- name: ")[0]
 
 
 def sql(name: str, /, **parts: object) -> str:
-    """The file's text, with each `$part` filled in. Other dollar signs are left to DuckDB."""
+    """The text of a .sql file, or with `file:query` the part of it under `-- name: query`.
+
+    Each `$part` is filled in. Other dollar signs are left to DuckDB.
+    """
     return re.sub(r"\$(\w+)", lambda found: str(parts.get(found[1], found[0])), _read(name))
 
 
@@ -43,17 +50,25 @@ def define(database: Database, name: str, *, unless_table: str) -> None:
 
 
 def exists(database: Database, rows: str) -> bool:
-    """Planning a step can cost more than running it on a small log, so steps ask first."""
+    """Whether there are such rows. Steps ask first, as planning is most of a small log's cost."""
     return bool(database.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchall())
 
 
+def find_zone(database: Database, name: str) -> str:
+    """DuckDB's spelling of the time zone that the user named."""
+    known = "SELECT name FROM pg_timezone_names() WHERE lower(name) = lower(?)"
+    if (row := database.execute(known, [name]).fetchone()) is None:
+        raise RacekitError(f"there is no time zone {name!r}. Name one as in Europe/Berlin or UTC.")
+    return str(row[0])
+
+
 def create_block(database: Database, before: int, text: str) -> int:
-    """Returns its number of lines. Through a file it takes a third as long as a parameter does."""
+    """Makes the table `block`, and counts its lines. A file is 3 times as fast as a parameter."""
     with NamedTemporaryFile(prefix="racekit-analyze-") as file:
         file.writelines((text.replace("\x01", " ").encode(), b"\n"))
         file.flush()
         values = {"before": before, "path": file.name, "size": file.tell() + 1024}
-        ((lines,),) = database.execute(sql("block"), values).fetchall()
+        ((lines,),) = database.execute(sql("loading:block"), values).fetchall()
     return int(lines)
 
 
@@ -71,7 +86,7 @@ def connect() -> Iterator[Database]:
             }
         ) as database,
     ):
-        database.execute(sql("schema") + sql("macros") + sql("wrappers/macros"))
+        database.execute(sql("schema") + sql("macros") + sql("wrappers/layers:setup"))
         try:
             yield database
         except (duckdb.OutOfMemoryException, duckdb.IOException, OSError) as error:

@@ -7,10 +7,10 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from racekit.logs import files, inputs, wrappers
+from racekit.logs import files, wrappers
 from racekit.logs.analysis import Doubt, FileCoverage
 from racekit.logs.engine import Database, create_block, sql
-from racekit.logs.options import Options
+from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers import READERS
 from racekit.logs.readers.base import Block, Reader
 
@@ -23,7 +23,7 @@ _SAMPLE = """
 
 
 class Loader:
-    def __init__(self, database: Database, names: Sequence[str], options: Options) -> None:
+    def __init__(self, database: Database, names: Sequence[str], options: AnalysisOptions) -> None:
         self._database, self._names = database, names
         self._progress = options.progress
         self._readers = [reader(options, names) for reader in READERS]
@@ -40,7 +40,7 @@ class Loader:
                 number, future = pending.popleft()
                 understood[number] += future.result()
 
-        total = inputs.total_bytes(self._names)
+        total = files.total_bytes(self._names)
         with ThreadPoolExecutor(_THREADS) as pool:
             for number, file in enumerate(opened):
                 for before, text in file.blocks():
@@ -87,7 +87,9 @@ class Loader:
         for number, file in enumerate(opened):
             if file.unfinished_line:
                 line = {"file": number, "line": file.lines, "text": file.unfinished_line}
-                ((events,),) = self._database.execute(sql("last_line"), line).fetchall()
+                ((events,),) = self._database.execute(
+                    sql("loading:drop_cut_last_line"), line
+                ).fetchall()
                 if events:
                     self.notices.append(
                         f"{file.name}:{file.lines} has no line break and may have been cut short, "

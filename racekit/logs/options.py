@@ -2,15 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
-from racekit.logs.selection import Selection
+from racekit.findings import Finding
 
 
 @dataclass(frozen=True)
-class Options:
+class Selection:
+    """Which findings the user asked about. Every line is still read, and judged as a whole."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    jobs: Sequence[str] = ()
+    """Classes or tasks, with or without their module, and job ids."""
+    entities: Sequence[str] = ()
+    """Each as `order=4821`, `order` or `4821`."""
+
+    def __bool__(self) -> bool:
+        return bool(self.since or self.until or self.jobs or self.entities)
+
+    def keeps(self, finding: Finding) -> bool:
+        """A finding with no time cannot be ruled out by one."""
+        time, entity = finding.time, finding.entity or ""
+        short_name = finding.job.replace("::", ".").rpartition(".")[2]
+        return (
+            not (time and self.since and time < self.since)
+            and not (time and self.until and time > self.until)
+            and _any_wanted(self.jobs, finding.job, short_name, finding.job_id or "")
+            and _any_wanted(self.entities, entity, *entity.split("=", 1))
+        )
+
+
+def _any_wanted(wanted: Sequence[str], *names: str) -> bool:
+    return not wanted or any(name.lower() == one.lower() for one in wanted for name in names)
+
+
+@dataclass(frozen=True)
+class AnalysisOptions:
     timezone: str | None = None
     """The zone of timestamps that name none."""
     mapping: Path | None = None

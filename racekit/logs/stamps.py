@@ -76,7 +76,8 @@ def stamp_columns(text: str, examples: Iterable[str], day_first: bool | None = N
         columns = _either(is_number, _epoch(text), columns)
     matches = [match for match in map(_COMMON.fullmatch, values) if match]
     layouts = Counter((match.end(), match[3]) for match in matches)
-    for (length, zone), _ in layouts.most_common(1):
+    if layouts:
+        (length, zone), _ = layouts.most_common(1)[0]
         usual = next(match for match in matches if (match.end(), match[3]) == (length, zone))
         fits = f"strlen({text}) = {length} AND ends_with({text}, '{zone or ''}')"
         columns = _either(f"{fits} AND {text} LIKE '____-__-%'", _like(text, usual), columns)

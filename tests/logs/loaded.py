@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from racekit.logs import Options, engine
+from racekit.logs import AnalysisOptions, engine
 from racekit.logs.loading import Loader
 
 RECORDED = Path(__file__).parent / "recorded"
@@ -10,7 +10,7 @@ RECORDED = Path(__file__).parent / "recorded"
 
 def events(columns: str, *paths: Path) -> list[tuple]:
     with engine.connect() as database:
-        Loader(database, [str(path) for path in paths], Options()).load()
+        Loader(database, [str(path) for path in paths], AnalysisOptions()).load()
         return database.execute(
             f"SELECT {columns} FROM events WHERE kind IS NOT NULL ORDER BY file, line, stamp"
         ).fetchall()

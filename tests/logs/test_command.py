@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from racekit.cli import app
 from racekit.errors import RacekitError
 from racekit.findings import Certainty, ExitStatus, Finding, Kind
-from racekit.logs import Options, analyze, files
+from racekit.logs import AnalysisOptions, analyze, files
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage
-from racekit.logs.selection import Selection
+from racekit.logs.options import Selection
 from racekit.reports import analysis as report
 from racekit.reports import exports, progress
 from tests.logs.histories import EARLY, RUN_NEW, analyze_files, trace, verdicts
@@ -91,7 +91,7 @@ def test_rotated_files_in_a_directory_or_a_glob(tmp_path, pattern):
 def test_progress_counts_bytes(monkeypatch):
     monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 60_000)
     calls, size = [], (RAILS / "production.log").stat().st_size
-    analyze([RAILS / "production.log"], Options(progress=lambda *call: calls.append(call)))
+    analyze([RAILS / "production.log"], AnalysisOptions(progress=lambda *call: calls.append(call)))
     assert calls[0][0] < size
     assert calls[-1] == (size, size)
 
@@ -272,7 +272,7 @@ def test_filters_leave_out_the_undecided_jobs_that_they_can_rule_out(tmp_path, s
         "2026-03-01 10:00:01 mail started order=2 job_id=b\n"
         "2026-03-01 12:00:00 index started job_id=c\n"
     )
-    analysis = analyze([tmp_path], Options(selection=selection))
+    analysis = analyze([tmp_path], AnalysisOptions(selection=selection))
     assert (analysis.jobs, analysis.undecided) == (3, {Doubt.NO_ENQUEUE: jobs})
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
-from racekit.logs import Options, analyze
+from racekit.logs import AnalysisOptions, analyze
 from racekit.logs.draft import draft
 from tests.logs.histories import analyze_files, verdicts
 
@@ -188,19 +188,19 @@ def test_unknown_names_are_mapped_from_a_draft(tmp_path):
     for code, kind in codes.items():
         text = text.replace(f'"{code}" = ""', f'"{code}" = "{kind}"')
     mapping.write_text(text)
-    assert verdicts(analyze([log], Options(mapping=mapping))) == EARLY
+    assert verdicts(analyze([log], AnalysisOptions(mapping=mapping))) == EARLY
 
 
 def test_an_untouched_draft_changes_nothing(tmp_path):
     logs, mapping = sorted(CASE.glob("*.jsonl")), tmp_path / "mapping.toml"
     mapping.write_text(draft(logs).toml)
-    assert kinds(analyze(logs, Options(mapping=mapping))) == PROVEN
+    assert kinds(analyze(logs, AnalysisOptions(mapping=mapping))) == PROVEN
 
 
 def test_a_mapped_field_that_no_record_has_is_named(tmp_path):
     (tmp_path / "app.jsonl").write_text("\n".join(as_json(STORY)))
     (mapping := tmp_path / "mapping.toml").write_text('[fields]\nevent = "event"\nstate = "Status"')
-    (notice,) = analyze([tmp_path], Options(mapping=mapping)).notices
+    (notice,) = analyze([tmp_path], AnalysisOptions(mapping=mapping)).notices
     assert "gives state as Status" in notice
 
 
@@ -222,4 +222,4 @@ def test_records_without_events_point_to_init(tmp_path):
 def test_a_bad_mapping_says_what_to_change(tmp_path, text, message):
     (mapping := tmp_path / "mapping.toml").write_text(text)
     with pytest.raises(RacekitError, match=message):
-        analyze([CASE / "web.jsonl"], Options(mapping=mapping))
+        analyze([CASE / "web.jsonl"], AnalysisOptions(mapping=mapping))

@@ -28,8 +28,8 @@ def attribute_statements(database: Database) -> list[str]:
     if not exists(database, _LOOSE_STATEMENTS):
         return []
     if not exists(database, "events WHERE job_key IS NOT NULL"):
-        database.execute(sql("checker/statements"))
-        ((reads,),) = database.execute(sql("checker/exposed_reads")).fetchall()
+        database.execute(sql("checker/attribution:statements"))
+        ((reads,),) = database.execute(sql("checker/attribution:exposed_reads")).fetchall()
         return [
             f"These logs show SQL but name no jobs. {reads:,} {'read' if reads == 1 else 'reads'} "
             "of a row came while another connection held an uncommitted write to it; a job that "
@@ -37,10 +37,10 @@ def attribute_statements(database: Database) -> list[str]:
         ]
     if not exists(database, _JOBS_WITHOUT_ENQUEUE):
         return []
-    database.execute(sql("checker/statements") + sql("checker/attribution"))
+    database.execute(sql("checker/attribution:statements") + sql("checker/attribution:fits"))
     for _ in range(_ROUNDS):
-        database.execute(sql("checker/attribution_round"))
-    database.execute(sql("checker/attribution_apply"))
+        database.execute(sql("checker/attribution:round"))
+    database.execute(sql("checker/attribution:apply"))
     if exists(database, "attributed") or exists(database, "events WHERE kind = 'published'"):
         return []
     return [

@@ -1,3 +1,44 @@
+-- Gives logged statements to the jobs that ran them, where no id says so. If Celery logs that a task
+-- ran from 12:00:01.000 to .040, and just one connection read order 7 in that time and was silent
+-- around it, then that read was the task's.
+
+-- name: statements
+-- The statements that belong to no job so far, in each actor's order.
+CREATE TABLE statements AS
+WITH once AS (
+    FROM events
+    WHERE complete AND job_key IS NULL AND exact IS NOT true AND seq IS NULL AND zoned IS NOT NULL
+        AND kind IN ('begin', 'savepoint', 'release', 'rollback-to', 'commit', 'rollback', 'write', 'read')
+    QUALIFY file = min(file) OVER (PARTITION BY actor, kind, stamp, entity, label)
+)
+SELECT
+    actor, kind, entity, stamp AS logged,
+    row_number() OVER so_far AS place,
+    coalesce(
+        last_value(if(kind IN ('begin', 'commit', 'rollback'), kind, NULL) IGNORE NULLS) OVER so_far
+            = 'begin',
+        false
+    ) AS leaves_open,
+    leaves_open OR kind IN ('commit', 'rollback') AS finds_open,
+    -- Distinct within an actor, so that a search by time finds one statement.
+    stamp + row_number() OVER (PARTITION BY actor, stamp ORDER BY file, line) - 1 AS stamp
+FROM once
+WINDOW so_far AS (PARTITION BY actor ORDER BY once.stamp, file, line);
+
+-- name: exposed_reads
+-- How many reads of a row came while another connection held an uncommitted write to it.
+WITH writes AS (
+    SELECT write.actor, write.entity, write.stamp, ending.stamp AS ended
+    FROM (FROM statements WHERE kind = 'write' AND leaves_open AND NOT ends_with(entity, '=')) AS write
+    ASOF JOIN (FROM statements WHERE kind IN ('commit', 'rollback')) AS ending
+        ON ending.actor = write.actor AND write.place < ending.place
+)
+SELECT count(*)
+FROM (FROM statements WHERE kind = 'read') AS read
+ASOF JOIN writes AS write ON write.entity = read.entity AND read.stamp >= write.stamp
+WHERE read.actor <> write.actor AND read.stamp < ended;
+
+-- name: fits
 -- Gives statements to the jobs that ran them, where no id says so. Times are in microseconds.
 
 -- Each run of a job that the logs show no enqueue and no statement of, and when it can have run.
@@ -42,7 +83,7 @@ WHERE kind = 'finish';
 
 -- Each actor that read a row during an attempt. These are tables and not one query, because the
 -- planner takes them for tiny and then runs each ASOF join as a nested loop.
-CREATE TABLE candidates AS
+CREATE TABLE active_actors AS
 WITH first_reads AS (
     -- A job loads its row early, which also keeps a long job from meeting the whole log.
     SELECT attempt, actor, arg_min(entity, place) AS entity, min(place) AS read_place
@@ -72,7 +113,7 @@ sampled AS (
     QUALIFY row_number() OVER (PARTITION BY actor ORDER BY hash(stamp)) <= 100
 )
 SELECT pair.actor, pair.slot, avg((stamp <= busy.until)::INTEGER) AS share
-FROM (SELECT DISTINCT actor, slot FROM candidates) AS pair
+FROM (SELECT DISTINCT actor, slot FROM active_actors) AS pair
 JOIN sampled USING (actor)
 ASOF JOIN busy ON busy.slot = pair.slot AND stamp >= busy.since
 WHERE stamp <= last_until
@@ -87,7 +128,7 @@ WITH bursts AS (
         closing.place AS last_place,
         candidate.until - closing.stamp + if(measured, opening.stamp - candidate.since, 0) / 4 AS misfit,
         count(*) OVER (PARTITION BY candidate.actor, slot) AS jobs_served
-    FROM candidates AS candidate
+    FROM active_actors AS candidate
     JOIN votes USING (actor, slot)
     ASOF JOIN statements AS opening ON opening.actor = candidate.actor AND candidate.since <= opening.stamp
     ASOF JOIN statements AS closing ON closing.actor = candidate.actor AND candidate.until >= closing.stamp
@@ -115,3 +156,83 @@ WHERE fitting >= 0.75 * coalesce(runs, 0)
 QUALIFY jobs_served * 3 > max(jobs_served) OVER (PARTITION BY attempt);
 
 CREATE TABLE matches AS FROM fits LIMIT 0;
+
+-- name: round
+-- Pairs an attempt with a burst where each is clearly the other's best. Each pair that is made
+-- takes a rival away from others, so this is run a few times.
+INSERT INTO matches
+WITH free AS (
+    FROM fits
+    ANTI JOIN matches USING (attempt)
+    ANTI JOIN matches AS taken USING (actor, read_place)
+),
+ranked AS (
+    SELECT
+        *,
+        row_number() OVER for_attempt = 1 AND row_number() OVER for_burst = 1 AS best,
+        first_value(entity) OVER for_attempt AS best_entity,
+        lead(misfit) OVER for_burst AS rival_attempt
+    FROM free
+    WINDOW
+        for_attempt AS (PARTITION BY attempt ORDER BY misfit, actor),
+        for_burst AS (PARTITION BY actor, read_place ORDER BY misfit, attempt)
+)
+SELECT * EXCLUDE (best, best_entity, rival_attempt)
+FROM ranked
+QUALIFY best AND coalesce(
+    least(rival_attempt, min(misfit) FILTER (entity <> best_entity) OVER (PARTITION BY attempt))
+        > misfit * 1.5 + 2000,
+    true
+);
+
+-- name: apply
+-- A retry reads the same row again. If not, one of the matches is wrong.
+DELETE FROM matches
+WHERE job_key IN (SELECT job_key FROM matches GROUP BY job_key HAVING min(entity) <> max(entity));
+
+CREATE TABLE owned AS
+SELECT statement.*, match.job_key
+FROM statements AS statement
+ASOF JOIN matches AS match ON match.actor = statement.actor AND place >= first_place
+WHERE place <= last_place AND statement.entity IS NOT NULL AND (kind = 'write' OR place >= read_place);
+
+UPDATE events SET job_key = owned.job_key, job_guess = 'time'
+FROM owned
+WHERE events.actor = owned.actor AND events.stamp = owned.logged AND events.kind = owned.kind
+    AND events.entity = owned.entity;
+
+INSERT INTO attributed
+WITH watched_tables AS (
+    SELECT DISTINCT split_part(entity, '=', 1) FROM statements ANTI JOIN owned USING (actor, place)
+    WHERE kind = 'write' AND finds_open AND entity IS NOT NULL
+),
+contested AS (
+    -- Another row was read at a fitting time: by no other job, or by one that could swap with this.
+    SELECT chosen.job_key
+    FROM matches AS chosen
+    JOIN fits AS rival ON rival.attempt = chosen.attempt AND rival.entity <> chosen.entity
+    LEFT JOIN matches AS taken ON taken.actor = rival.actor AND taken.read_place = rival.read_place
+    LEFT JOIN fits AS swap ON swap.attempt = taken.attempt
+        AND swap.actor = chosen.actor AND swap.read_place = chosen.read_place
+    WHERE taken.attempt IS NULL OR swap.attempt IS NOT NULL
+    UNION
+    -- Or the burst runs over into a neighbour's.
+    SELECT job_key FROM owned WHERE kind = 'read' AND NOT ends_with(entity, '=')
+    GROUP BY job_key, split_part(entity, '=', 1) HAVING min(entity) <> max(entity)
+),
+joined AS (
+    SELECT
+        job_key,
+        any_value(class) AS class,
+        bool_and(outcome = 'done') AS succeeded,
+        job_key IN (SELECT job_key FROM owned WHERE kind = 'write') AS wrote,
+        split_part(any_value(entity), '=', 1) IN (FROM watched_tables) AS watched,
+        job_key IN (FROM contested) AS contested
+    FROM matches GROUP BY job_key
+)
+SELECT
+    job_key,
+    if(avg(wrote::INTEGER) FILTER (succeeded) OVER (PARTITION BY class) >= 0.2, succeeded AND NOT wrote, NULL),
+    watched,
+    contested
+FROM joined;

@@ -18,7 +18,7 @@ WITH waits AS (
         any_value(run.file) AS worker_file
     FROM jobs AS job
     JOIN steps AS enqueue ON enqueue.id = job.published_id
-    JOIN story AS run ON run.job_key = job.job_key
+    JOIN candidate_events AS run ON run.job_key = job.job_key
     WHERE run.kind NOT IN ('enqueue-requested', 'published') AND NOT job.exact
         AND NOT (job.ambiguous AND run.job_guess IS NOT NULL)
     GROUP BY ALL

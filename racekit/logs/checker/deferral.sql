@@ -17,7 +17,7 @@ WITH own AS (
             AND coalesce(commit_line_stamp - anchor_stamp < 1000, committed AND actor_guess IS NULL)
             AS commit_logged_late
     FROM facts LEFT JOIN (
-        SELECT id AS commit_id, stamp AS commit_line_stamp FROM story
+        SELECT id AS commit_id, stamp AS commit_line_stamp FROM candidate_events
         WHERE kind = 'commit' AND resolution > 0
     ) USING (commit_id)
     WHERE basis = 'enclosing'

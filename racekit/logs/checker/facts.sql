@@ -5,26 +5,26 @@ WITH effects AS (
         job_key,
         list(label) FILTER (committed) AS counted_effects,
         bool_or(unfinished) AS effect_unfinished
-    FROM fates
+    FROM commit_outcomes
     WHERE kind = 'effect'
     GROUP BY job_key
 ),
 surviving AS (
     SELECT transaction, max(id) FILTER (undone_id IS NULL) AS write_id, max(undone_id) AS last_undone
-    FROM fates WHERE kind = 'write' GROUP BY transaction
+    FROM commit_outcomes WHERE kind = 'write' GROUP BY transaction
 ),
 replies AS (
     SELECT enqueue.id, reply.until, reply.outcome, reply.id AS reply_id
-    FROM (FROM story WHERE kind = 'published') AS enqueue
-    ASOF JOIN (FROM story WHERE kind = 'responded') AS reply
+    FROM (FROM candidate_events WHERE kind = 'published') AS enqueue
+    ASOF JOIN (FROM candidate_events WHERE kind = 'responded') AS reply
         ON reply.actor = enqueue.actor AND enqueue.id < reply.id
     WHERE enqueue.actor_guess IS NULL
 ),
 first_runs AS (
     SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - slack * (maybe_ahead OR NOT trusted)::INTEGER) AS stamp
     FROM jobs AS job
-    JOIN story AS enqueue ON enqueue.id = published_id
-    JOIN story AS run ON run.job_key = job.job_key AND run.kind <> 'published'
+    JOIN candidate_events AS enqueue ON enqueue.id = published_id
+    JOIN candidate_events AS run ON run.job_key = job.job_key AND run.kind <> 'published'
     JOIN clocks ON publisher = enqueue.clock AND worker = run.clock AND NOT incomparable
     GROUP BY job.job_key
 ),
@@ -39,7 +39,7 @@ crowded AS (
         SELECT
             transaction, zoned,
             stamp - lag(stamp) OVER (PARTITION BY actor ORDER BY id) AS quiet
-        FROM fates WHERE kind = 'write' AND actor_guess = 'entity'
+        FROM commit_outcomes WHERE kind = 'write' AND actor_guess = 'entity'
     )
     WHERE quiet < if(zoned IS NULL, 1000, 60000000)
 )
@@ -122,9 +122,9 @@ LEFT JOIN starts USING (job_key)
 LEFT JOIN readings USING (job_key)
 LEFT JOIN effects USING (job_key)
 LEFT JOIN first_runs USING (job_key)
-LEFT JOIN fates AS anchor ON anchor.id = anchor_id
-LEFT JOIN fates AS enqueue ON enqueue.id = published_id
-LEFT JOIN fates AS request ON request.id = requested_id
+LEFT JOIN commit_outcomes AS anchor ON anchor.id = anchor_id
+LEFT JOIN commit_outcomes AS enqueue ON enqueue.id = published_id
+LEFT JOIN commit_outcomes AS request ON request.id = requested_id
 LEFT JOIN replies ON replies.id = published_id
 LEFT JOIN surviving ON surviving.transaction = anchor.transaction
 LEFT JOIN processes ON processes.process = job.trace

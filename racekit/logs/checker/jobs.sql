@@ -25,8 +25,8 @@ WITH lines AS (
         NOT bool_or(kind IN ('start', 'skip', 'observed')) OVER (PARTITION BY job_key) AS only_ends,
         max(id) FILTER (kind = 'finish' AND outcome <> 'done') OVER (PARTITION BY job_key)
             AS last_failure
-    FROM story
-    WHERE job_key IN (FROM focus)
+    FROM candidate_events
+    WHERE job_key IN (FROM candidate_jobs)
 )
 SELECT
     job_key,

@@ -1,6 +1,6 @@
 -- Ties each job to one event, its anchor, whose fate is the fate of the write that the job needs.
 CREATE TABLE links AS
-WITH writes AS (FROM fates WHERE kind = 'write'),
+WITH writes AS (FROM commit_outcomes WHERE kind = 'write'),
 -- A trace names the state. The first write of it to commit is the one that counts.
 declared AS (
     SELECT
@@ -11,7 +11,7 @@ declared AS (
             any_value(request.id)
         ) AS anchor_id
     FROM jobs AS job
-    JOIN fates AS request ON request.id = job.requested_id
+    JOIN commit_outcomes AS request ON request.id = job.requested_id
     LEFT JOIN writes AS w
         ON w.process = request.process AND w.entity = request.entity AND w.state = request.state
     WHERE job.exact
@@ -19,14 +19,14 @@ declared AS (
 ),
 enqueues AS (
     SELECT job.job_key, job.entity, enqueue.id, enqueue.inside, enqueue.actor
-    FROM jobs AS job JOIN fates AS enqueue ON enqueue.id = coalesce(published_id, requested_id)
+    FROM jobs AS job JOIN commit_outcomes AS enqueue ON enqueue.id = coalesce(published_id, requested_id)
     WHERE NOT job.exact
 ),
 -- A savepoint undid the enqueue's surroundings, but none of the writes to the job's row.
 spared AS (
     SELECT job.job_key, max(w.id) AS write_id
     FROM jobs AS job
-    JOIN fates AS enqueue ON enqueue.id = published_id AND enqueue.undone_id IS NOT NULL
+    JOIN commit_outcomes AS enqueue ON enqueue.id = published_id AND enqueue.undone_id IS NOT NULL
     JOIN writes AS w ON w.transaction = enqueue.transaction AND w.id < enqueue.id
     WHERE alike(type_of(w.entity), type_of(job.entity))
         AND key_of(w.entity) IN (key_of(job.entity), if(type_of(job.entity) = '', NULL, ''))
@@ -52,7 +52,7 @@ adjacent AS (
 -- With no enqueue in the log: another actor's latest write of the job's row before the job began.
 orphans AS (
     SELECT job_key, job.entity, not_found, min(line.stamp) AS stamp, list(line.actor) AS actors
-    FROM jobs AS job JOIN story AS line USING (job_key)
+    FROM jobs AS job JOIN candidate_events AS line USING (job_key)
     WHERE published_id IS NULL AND requested_id IS NULL AND line.zoned IS NOT NULL
     GROUP BY job_key, job.entity, not_found
 ),
@@ -92,7 +92,7 @@ FROM declared UNION ALL FROM enclosing UNION ALL FROM adjacent UNION ALL FROM ov
 CREATE TABLE needs AS
 WITH linked AS (
     SELECT link.*, anchor.transaction, anchor.undone_id AS anchor_undone, job.entity, job.argument
-    FROM links AS link JOIN jobs AS job USING (job_key) JOIN fates AS anchor ON anchor.id = anchor_id
+    FROM links AS link JOIN jobs AS job USING (job_key) JOIN commit_outcomes AS anchor ON anchor.id = anchor_id
     WHERE basis <> 'declared'
 ),
 written AS (
@@ -104,12 +104,12 @@ written AS (
         coalesce(bool_or(inserted), false) AS inserted,
         bool_and(inserted IS false) AS existed,
         max(id) AS write_id
-    FROM fates
+    FROM commit_outcomes
     WHERE kind = 'write' AND entity IS NOT NULL
     GROUP BY ALL
 ),
 named AS (
-    SELECT DISTINCT job_key, entity FROM story
+    SELECT DISTINCT job_key, entity FROM candidate_events
     WHERE job_key IN (SELECT job_key FROM linked) AND kind <> 'write' AND key_of(entity) <> ''
 ),
 matched AS (
@@ -129,5 +129,5 @@ WHERE stands OR anchor_undone IS NOT NULL
 QUALIFY row_number() OVER (PARTITION BY job_key, entity ORDER BY keyed DESC, inserted DESC, write_id DESC) = 1
 UNION ALL
 SELECT link.job_key, request.entity, [request.state], false, false, anchor_id, true
-FROM links AS link JOIN jobs USING (job_key) JOIN story AS request ON request.id = requested_id
+FROM links AS link JOIN jobs USING (job_key) JOIN candidate_events AS request ON request.id = requested_id
 WHERE basis = 'declared';

@@ -18,9 +18,9 @@ SELECT
     anchor.since AS commit_since,
     if(anchor.unfinished, NULL, anchor.until) AS commit_until
 FROM links AS link
-JOIN fates AS anchor ON anchor.id = anchor_id
-JOIN story AS run ON run.job_key = link.job_key
-LEFT JOIN story AS ending ON ending.id = anchor.commit_id
+JOIN commit_outcomes AS anchor ON anchor.id = anchor_id
+JOIN candidate_events AS run ON run.job_key = link.job_key
+LEFT JOIN candidate_events AS ending ON ending.id = anchor.commit_id
 LEFT JOIN files ON files.file = run.file
 LEFT JOIN clocks ON publisher = anchor.clock AND worker = run.clock
 WHERE run.kind NOT IN ('enqueue-requested', 'published');
@@ -86,7 +86,7 @@ sources AS (
             AND if(look.exact, coalesce(other.undone_id > look.id, true), other.undone_id IS NULL)
         ) AS is_newer
     FROM looks AS look
-    JOIN fates AS other ON other.entity = look.row AND other.state = look.state
+    JOIN commit_outcomes AS other ON other.entity = look.row AND other.state = look.state
     WHERE look.differs AND other.kind = 'write' AND (NOT look.exact OR other.process = look.process)
     GROUP BY look.id
 ),

@@ -48,7 +48,9 @@ def fast_below(bins: Mapping[int, int]) -> float | None:
         # One stray job at the thin end of a large, smooth spread is no cluster.
         spread = sum(jobs for number, jobs in bins.items() if edge <= number < edge + _FAR)
         lonely = below < 3 and spread > total * 0.5 and total > 50
-        return below > 0 and crowd(edge) * 2 <= below - below**0.5 * (total > 50) * 3 and not lonely
+        # In a large sample, a dip must also be deeper than three standard deviations of chance.
+        chance = 3 * below**0.5 if total > 50 else 0
+        return below > 0 and crowd(edge) * 2 <= below - chance and not lonely
 
     def separates(edge: int) -> bool:
         fast = {number: jobs for number, jobs in bins.items() if number <= edge}

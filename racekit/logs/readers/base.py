@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from racekit.logs.analysis import Doubt
 from racekit.logs.engine import Database
-from racekit.logs.options import Options
+from racekit.logs.options import AnalysisOptions
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Reader:
 
     name = ""
 
-    def __init__(self, options: Options, names: Sequence[str]) -> None:
+    def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         self.options, self.names = options, names
         self.notices: list[str] = []
         """What the user should know about how these logs were read."""

@@ -26,24 +26,24 @@ class RailsReader(Reader):
         return any(_SIGN.match(line) for line in block.sample)
 
     def read(self, block: Block) -> str:
-        define(block.database, "readers/rails_macros", unless_table="rails_without_sql")
+        define(block.database, "readers/rails_messages:macros", unless_table="rails_without_sql")
         if exists(block.database, "block WHERE rails_continues(text)"):
-            block.database.execute(sql("readers/rails_multiline"))
+            block.database.execute(sql("readers/rails:join_lines"))
         times = [found[1] for line in block.sample if (found := _TIME.match(line))]
         return sql(
-            "readers/rails",
-            messages=sql("readers/rails_messages"),
+            "readers/rails:events",
+            messages=sql("readers/rails_messages:messages"),
             stamp_columns=stamp_columns("time", times),
             request_id=_request_id(block),
         )
 
     def finish(self, database: Database) -> None:
-        database.execute(sql("readers/rails_jobs") + sql("readers/rails_nesting"))
+        database.execute(sql("readers/rails:jobs") + sql("readers/rails:nesting"))
         if exists(database, "rails_without_sql"):
-            database.execute(sql("readers/rails_info"))
+            database.execute(sql("readers/rails:without_sql"))
         if exists(database, "rails_nesting"):
-            database.execute(sql("readers/rails_databases"))
-        database.execute(sql("readers/rails_commits"))
+            database.execute(sql("readers/rails:second_database"))
+        database.execute(sql("readers/rails:refused_commits"))
 
 
 def _request_id(block: Block) -> str:

@@ -28,13 +28,13 @@ class SidekiqReader(Reader):
         return any(map(_match, block.sample))
 
     def read(self, block: Block) -> str:
-        define(block.database, "readers/rails_macros", unless_table="rails_without_sql")
-        define(block.database, "readers/sidekiq_table", unless_table="sidekiq_lines")
+        define(block.database, "readers/rails_messages:macros", unless_table="rails_without_sql")
+        define(block.database, "readers/sidekiq:table", unless_table="sidekiq_lines")
         times = [found[1] for found in map(_match, block.sample) if found and found[1]]
         block.database.execute(
             sql(
-                "readers/sidekiq",
-                messages=sql("readers/rails_messages"),
+                "readers/sidekiq:lines",
+                messages=sql("readers/rails_messages:messages"),
                 stamp_columns=stamp_columns("time", times),
                 file=block.file,
             )
@@ -42,7 +42,7 @@ class SidekiqReader(Reader):
         return _UNDERSTOOD.format(file=block.file)
 
     def finish(self, database: Database) -> None:
-        database.execute(sql("readers/sidekiq_attempts"))
+        database.execute(sql("readers/sidekiq:attempts"))
 
 
 def _match(line: str) -> re.Match[str] | None:

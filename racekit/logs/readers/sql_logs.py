@@ -30,10 +30,10 @@ class DjangoReader(StagingReader):
         return any("; args=" in line and _DJANGO.search(line) for line in block.sample)
 
     def claim(self, block: Block) -> str:
-        return sql("readers/django")
+        return sql("readers/django:lines")
 
     def assemble(self, database: Database) -> None:
-        database.execute(sql("readers/django_records") + sql("readers/statements"))
+        database.execute(sql("readers/django:records") + sql("readers/statements"))
 
 
 class PostgresReader(StagingReader):
@@ -46,10 +46,10 @@ class PostgresReader(StagingReader):
         return _destination(block) is not None
 
     def claim(self, block: Block) -> str:
-        return sql(f"readers/postgres_{_destination(block)}", record=_CSV_RECORD)
+        return sql(f"readers/postgres:{_destination(block)}", record=_CSV_RECORD)
 
     def assemble(self, database: Database) -> None:
-        database.execute(sql("readers/postgres_records") + sql("readers/statements"))
+        database.execute(sql("readers/postgres:records") + sql("readers/statements"))
 
 
 def _destination(block: Block) -> str | None:

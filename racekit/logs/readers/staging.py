@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from threading import Lock
 
 from racekit.logs.engine import Database, sql
-from racekit.logs.options import Options
+from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers.base import Block, Reader
 from racekit.logs.stamps import stamp_columns
 
@@ -16,7 +16,7 @@ class StagingReader(Reader):
 
     table = ""
 
-    def __init__(self, options: Options, names: Sequence[str]) -> None:
+    def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         super().__init__(options, names)
         self._creating = Lock()
 
@@ -33,11 +33,11 @@ class StagingReader(Reader):
 
     def read(self, block: Block) -> str:
         database = block.database
-        database.execute(sql("readers/staging_macros"))
+        database.execute(sql("readers/staging:macros"))
         database.execute(f"CREATE OR REPLACE TEMP TABLE claimed AS {self.claim(block)}")
         examples = database.execute("SELECT written FROM claimed WHERE written <> '' LIMIT 50")
         columns = stamp_columns("written", [written for (written,) in examples.fetchall()])
-        rows = sql("readers/staging", file=block.file, stamp_columns=columns)
+        rows = sql("readers/staging:rows", file=block.file, stamp_columns=columns)
         with self._creating:
             database.execute(f"CREATE TABLE IF NOT EXISTS {self.table} AS {rows} LIMIT 0")
         database.execute(f"INSERT INTO {self.table} BY NAME {rows}")

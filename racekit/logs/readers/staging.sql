@@ -1,3 +1,29 @@
+-- What the readers of Django's, PostgreSQL's, Celery's and RQ's logs share.
+
+-- name: macros
+CREATE OR REPLACE TEMP MACRO stamp_pattern() AS
+    '(?:\d{4}[-/]\d\d[-/]\d\d[T _]|\d\d[-/ ][A-Z][a-z]{2}[-/ ]\d{4}[: ]|[A-Z][a-z]{2} +\d\d?,? (?:\d{4} )?)'
+    || '\d\d:\d\d:\d\d(?:[.,]\d+)?(?: ?(?:Z|UTC|MSK|[A-Z]{2,3}T|[+-]\d\d(?::?\d\d)?)\b)?'
+    || '|\b1\d{9}\.\d+';
+
+-- A JSON formatter's record, as a text formatter would have written it.
+CREATE OR REPLACE TEMP MACRO as_text(text) AS CASE WHEN starts_with(text, '{') THEN coalesce(
+    list_transform(
+        [try(json_transform(text, '{
+            "asctime": "VARCHAR", "timestamp": "VARCHAR", "@timestamp": "VARCHAR", "time": "VARCHAR",
+            "created": "VARCHAR", "process": "VARCHAR", "pid": "VARCHAR", "processName": "VARCHAR",
+            "thread": "VARCHAR", "threadName": "VARCHAR", "message": "VARCHAR", "msg": "VARCHAR",
+            "event": "VARCHAR"
+        }'))],
+        lambda r: concat_ws(
+            ' | ', coalesce(r.asctime, r.timestamp, r."@timestamp", r.time, r.created),
+            r.process, r.pid, r.processName, r.thread, r.threadName
+        ) || ' | ' || coalesce(r.message, r.msg, r.event)
+    )[1],
+    text
+) ELSE text END;
+
+-- name: rows
 -- A line's own stamp is nearer to the event than its wrapper's.
 SELECT
     $file AS file,

@@ -9,14 +9,14 @@ from racekit.errors import RacekitError
 from racekit.events import TRACE_VERSION, Site
 from racekit.logs.analysis import Doubt
 from racekit.logs.engine import Database, sql
-from racekit.logs.options import Options
+from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers.base import Block, Reader
 
 
 class TraceReader(Reader):
     name = "racekit"
 
-    def __init__(self, options: Options, names: Sequence[str]) -> None:
+    def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         super().__init__(options, names)
         self._own_lines: list[tuple[str, int | None, list[str] | None]] = []
 
@@ -24,15 +24,17 @@ class TraceReader(Reader):
         return any('"racekit"' in line for line in block.sample)
 
     def read(self, block: Block) -> str:
-        newer = block.database.execute(sql("readers/trace_newer"), [TRACE_VERSION]).fetchone()
+        newer = block.database.execute(
+            sql("readers/trace:newer_version"), [TRACE_VERSION]
+        ).fetchone()
         if newer:
             line, version = newer
             raise RacekitError(
                 f"{Site(self.names[block.file], line)} is in trace version {version}, and this "
                 f"racekit reads up to version {TRACE_VERSION}. Upgrade racekit to analyze it."
             )
-        self._own_lines += block.database.execute(sql("readers/trace_notices")).fetchall()
-        return sql("readers/trace", file=block.file)
+        self._own_lines += block.database.execute(sql("readers/trace:notices")).fetchall()
+        return sql("readers/trace:events", file=block.file)
 
     def finish(self, database: Database) -> None:
         self._refuse_clashes(database)
@@ -45,7 +47,7 @@ class TraceReader(Reader):
 
     def _refuse_clashes(self, database: Database) -> None:
         """Overlapping copies of a trace are harmless. Two runs under one name would be mixed up."""
-        if clash := database.execute(sql("readers/trace_clash")).fetchone():
+        if clash := database.execute(sql("readers/trace:clash")).fetchone():
             first, second = (Site(self.names[file], line) for file, line in clash)
             raise RacekitError(
                 f"{first} and {second} are different events with the same process and seq. "

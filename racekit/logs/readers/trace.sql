@@ -1,3 +1,6 @@
+-- racekit's own lines. Those with no `time` are a lab's trace, and the rest are the recorder's.
+
+-- name: events
 WITH parsed AS MATERIALIZED (
     SELECT line, try(json_transform(regexp_extract(text, '\{[^{]*"racekit":.*\}'), '{
         "racekit": "INTEGER", "event": "VARCHAR", "process": "VARCHAR", "seq": "BIGINT",
@@ -50,3 +53,31 @@ SELECT
     array_to_string(r.expects, chr(10)) AS expects,
     if(exact, coalesce(r.connection, r.actor), NULL) AS lane
 FROM named
+
+-- name: newer_version
+SELECT line, try_cast(regexp_extract(text, '"racekit":\s*(\d+)', 1) AS INTEGER) AS version
+FROM block
+WHERE version > ?
+ORDER BY line
+LIMIT 1
+
+-- name: notices
+-- What the recorder says of itself: the jobs that it left out, and the libraries that it cannot see.
+SELECT r.process, r.total, r.problems
+FROM (
+    SELECT try(json_transform(
+        regexp_extract(text, '\{[^{]*"racekit":.*\}'),
+        '{"event": "VARCHAR", "process": "VARCHAR", "total": "BIGINT", "problems": ["VARCHAR"]}'
+    )) AS r
+    FROM block
+    WHERE contains(text, '"dropped"') OR contains(text, '"problems"')
+)
+WHERE r.event IN ('dropped', 'setup');
+
+-- name: clash
+SELECT min([file, line]), max([file, line])
+FROM events
+WHERE seq IS NOT NULL AND kind IS NOT NULL
+GROUP BY process, seq
+HAVING count(DISTINCT hash(kind, actor, job_key, entity, state, label)) > 1
+LIMIT 1

@@ -19,10 +19,10 @@ _RQ = re.compile(
 
 class _WorkerReader(StagingReader):
     def _with_tracebacks(self, records: str) -> str:
-        return sql("readers/worker_tracebacks", records=sql(records))
+        return sql("readers/workers:tracebacks", records=sql(records))
 
     def assemble(self, database: Database) -> None:
-        database.execute(sql("readers/worker_events", lines=self.table))
+        database.execute(sql("readers/workers:events", lines=self.table))
 
 
 class CeleryReader(_WorkerReader):
@@ -33,7 +33,7 @@ class CeleryReader(_WorkerReader):
         return any(map(_CELERY.search, block.sample))
 
     def claim(self, block: Block) -> str:
-        return self._with_tracebacks("readers/celery")
+        return self._with_tracebacks("readers/workers:celery")
 
 
 class RQReader(_WorkerReader):
@@ -44,7 +44,7 @@ class RQReader(_WorkerReader):
         return any(_RQ.search(line[-2000:]) for line in block.sample)
 
     def claim(self, block: Block) -> str:
-        return self._with_tracebacks("readers/rq")
+        return self._with_tracebacks("readers/workers:rq")
 
     def assemble(self, database: Database) -> None:
         if exists(database, "rq_lines WHERE kind IS NOT NULL AND stamp IS NULL"):

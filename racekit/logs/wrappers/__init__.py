@@ -25,7 +25,7 @@ _CONTAINER_IN_PATH = re.compile(r"[0-9a-f]{64}|(?<=/pods/)[^/]+/[^/]+(?=/\d+\.lo
 def unwrap(database: Database, text: str, name: str, head: Sequence[str]) -> int:
     """`text` is the block as it was read. Returns how many of its rows were joined to others."""
     if any(mark in text for mark in _DIRT):
-        database.execute(sql("wrappers/clean"))
+        database.execute(sql("wrappers/layers:clean"))
     sample = [_DIRT_PATTERN.sub("", line) for line in _sample(text)]
     headers = list(tables.candidates(head))
     joined = headers[0].join_broken_records(database) if headers else 0
@@ -39,9 +39,9 @@ def unwrap(database: Database, text: str, name: str, head: Sequence[str]) -> int
             break
         database.execute(f"CREATE OR REPLACE TEMP TABLE peeled AS {layer.select()}")
         if layer.partial != "false" and exists(database, "peeled WHERE partial"):
-            ((rows,),) = database.execute(sql("wrappers/rejoin")).fetchall()
+            ((rows,),) = database.execute(sql("wrappers/layers:rejoin")).fetchall()
             joined += rows
-        database.execute(sql("wrappers/settle", stamp_columns=_times(database)))
+        database.execute(sql("wrappers/layers:settle", stamp_columns=_times(database)))
         if layer.host != "NULL":
             database.execute("INSERT INTO wrapper_hosts SELECT DISTINCT host FROM block")
         layer = _outermost(_resample(database))
@@ -52,7 +52,7 @@ def forget_lone_host(database: Database) -> None:
     """A name tells hosts apart. With only one, the files' clocks are tested as if it had none."""
     ((hosts,),) = database.execute("SELECT count(DISTINCT host) FROM wrapper_hosts").fetchall()
     if hosts == 1:
-        database.execute(sql("wrappers/lone_host"))
+        database.execute(sql("wrappers/layers:lone_host"))
 
 
 def _times(database: Database) -> str:
@@ -69,7 +69,7 @@ def _outermost(sample: Sequence[str]) -> Layer | None:
 
 
 def _resample(database: Database) -> list[str]:
-    return [line for (line,) in database.execute(sql("wrappers/sample")).fetchall()]
+    return [line for (line,) in database.execute(sql("wrappers/layers:sample")).fetchall()]
 
 
 def _sample(text: str) -> list[str]:

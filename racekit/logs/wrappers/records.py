@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from racekit.logs.engine import literal
-from racekit.logs.tables import Table, split
+from racekit.logs.tables import CsvTable, split
 from racekit.logs.wrappers import prefixes
 from racekit.logs.wrappers.layer import Layer
 
@@ -69,7 +69,7 @@ def in_json(sample: Sequence[str]) -> Layer | None:
     return None
 
 
-def in_csv(tables: Sequence[Table], sample: Sequence[str]) -> Layer | None:
+def in_csv(tables: Sequence[CsvTable], sample: Sequence[str]) -> Layer | None:
     for table in tables:
         header: list[tuple[str, ...]] = [(name,) for name in table.header]
         for path in _named(header, _MESSAGE):

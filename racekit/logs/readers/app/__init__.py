@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from racekit.logs import tables
 from racekit.logs.engine import Database, exists, sql
-from racekit.logs.options import Options
+from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers.app import mapping, names
 from racekit.logs.readers.app.rows import actor_role
 from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape
@@ -33,7 +33,7 @@ _STATES = {
 
 
 class AppReader(Reader):
-    def __init__(self, options: Options, names: Sequence[str]) -> None:
+    def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         super().__init__(options, names)
         self.mapping = mapping.load(options.mapping)
         self._with_records: set[int] = set()
@@ -71,16 +71,17 @@ class AppReader(Reader):
         # Without an event's name a line of pairs is more likely a plain causal line.
         shapes = [s for s in found.shapes if s.event or not isinstance(syntax, Logfmt)]
         meanings = json.dumps([_row(shape, found) for shape in shapes])
-        block.database.execute(sql("readers/app/meanings"), [meanings])
+        block.database.execute(sql("readers/app/events:shape_meanings"), [meanings])
         return self._select(found)
 
     def _select(self, found: Survey) -> str:
-        times = [r[name] for r in found.records for name in found.roles["time"][:1] if name in r]
+        time_field = next(iter(found.roles["time"]), None)
+        times = [record[time_field] for record in found.records if time_field in record]
         actor = actor_role(found.shapes)
         columns = {role: found.column(role) for role in mapping.ROLES}
         columns |= {role: _by_shape(role, found) for role in ("entity", "state")}
         return sql(
-            "readers/app/events",
+            "readers/app/events:events",
             **columns,
             stamps=stamp_columns("clock", times, self.mapping.day_first)
             if times
@@ -97,9 +98,9 @@ class AppReader(Reader):
             if self._fields_seen.isdisjoint(fields)
         ]
         if exists(database, "events WHERE kind = 'write' AND starts_with(label, 'status=')"):
-            database.execute(sql("readers/app/named_states"))
+            database.execute(sql("readers/app/events:named_states"))
         if exists(database, "events WHERE job_guess = 'entity' AND job IS NULL"):
-            database.execute(sql("readers/app/polls"))
+            database.execute(sql("readers/app/events:polls"))
 
 
 class JsonReader(AppReader):

@@ -1,3 +1,25 @@
+-- Turns an application's records into events. Records of one shape, which is one event name with one
+-- set of fields, all mean the same. So Python decides once for each shape, in `shape_meanings`.
+
+-- name: records
+CREATE OR REPLACE TEMP TABLE records AS
+SELECT
+    line, host, source, stamp, zoned, resolution, $fields,
+    $event AS event,
+    CASE WHEN whole THEN hash($event, $absences) END AS shape,
+    least(strlen(text) // 8, 99)::UTINYINT AS size
+FROM ($parsed);
+
+-- name: shape_meanings
+CREATE OR REPLACE TEMP TABLE shape_meanings AS
+SELECT unnest(json_transform(?, '[{
+    "shape": "UBIGINT", "kind": "VARCHAR", "of_job": "BOOLEAN", "entity_field": "INTEGER",
+    "prefix": "VARCHAR", "state_field": "INTEGER", "said_state": "VARCHAR",
+    "said_outcome": "VARCHAR", "said_job": "VARCHAR", "said_label": "VARCHAR",
+    "inserted": "BOOLEAN", "after_commit": "BOOLEAN", "deferrable_enqueue": "BOOLEAN"
+}]'), recursive := true);
+
+-- name: events
 -- Each dollar name is the column that plays that role in this block, or NULL.
 WITH named AS (
     SELECT
@@ -23,7 +45,7 @@ WITH named AS (
             ELSE '=' || $arguments
         END AS row_name
     FROM records JOIN (
-        SELECT * REPLACE (kind::kind AS kind, said_outcome::outcome AS said_outcome) FROM meanings
+        SELECT * REPLACE (kind::kind AS kind, said_outcome::outcome AS said_outcome) FROM shape_meanings
     ) AS meanings USING (shape)
 )
 SELECT
@@ -74,3 +96,20 @@ SELECT
     END::outcome AS outcome,
     coalesce(said_label, savepoint_name, reason) AS label
 FROM named
+
+-- name: named_states
+-- `order_paid` wrote the state `paid` only if that is a state which jobs are seen to read.
+UPDATE events SET state = label
+WHERE kind = 'write' AND state IS NULL
+    AND label IN (SELECT DISTINCT state FROM events WHERE kind = 'observed');
+
+-- name: polls
+-- A row that is loaded with nothing to name a job, before any has started, was loaded by a request.
+UPDATE events SET kind = NULL, job_key = NULL
+WHERE kind = 'observed' AND job_guess = 'entity' AND job IS NULL
+    AND EXISTS (FROM events WHERE kind = 'start' AND entity IS NOT NULL)
+    AND NOT EXISTS (
+        FROM events AS start
+        WHERE start.kind = 'start' AND start.entity = events.entity AND start.file = events.file
+            AND coalesce(start.stamp <= events.stamp, start.line < events.line)
+    );

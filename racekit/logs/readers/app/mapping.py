@@ -23,7 +23,7 @@ ROLES = tuple(names.ROLES)
 
 
 @dataclass(frozen=True)
-class Mapping:
+class NameMapping:
     fields: dict[str, list[str]] = field(default_factory=dict)
     events: dict[str, str] = field(default_factory=dict)
     day_first: bool | None = None
@@ -55,9 +55,9 @@ class Mapping:
         return any(value in self.events or names.meaning(value) for value in values)
 
 
-def load(path: Path | None) -> Mapping:
+def load(path: Path | None) -> NameMapping:
     if path is None:
-        return Mapping()
+        return NameMapping()
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig", errors="replace"))
     except OSError as error:
@@ -73,7 +73,7 @@ def load(path: Path | None) -> Mapping:
     _check(path, "kind of event", kinds.values(), KINDS)
     if not isinstance(day_first := document.get("day_first"), bool | None):
         raise RacekitError(f"{path}: day_first must be true or false, with no quotes.")
-    return Mapping(fields, kinds, day_first)
+    return NameMapping(fields, kinds, day_first)
 
 
 def _table(path: Path, document: dict[str, Any], name: str) -> dict[str, list[str]]:

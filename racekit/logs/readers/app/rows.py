@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 
 from racekit.logs.readers.app import names
-from racekit.logs.readers.app.mapping import Mapping
+from racekit.logs.readers.app.mapping import NameMapping
 from racekit.logs.readers.app.shapes import ENQUEUES, LOOKS, WRITES, Shape
 
 # A log level, an HTTP status or how the job went, in a field that could have held a row's state.
 _NO_STATE = re.compile(r"(?i)debug|info|notice|warn(ing)?|error|ok|skip(ped)?|[1-5]\d\d|.*@.*")
 
 
-def choose_rows(shapes: Sequence[Shape], roles: dict[str, list[str]], mapping: Mapping) -> None:
+def choose_rows(shapes: Sequence[Shape], roles: dict[str, list[str]], mapping: NameMapping) -> None:
     events = [shape for shape in shapes if shape.meaning not in {None, "ignore"}]
     subjects: set[str | None] = set()
     for shape in sorted(events, key=lambda shape: shape.meaning not in WRITES | LOOKS):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from racekit.logs.readers.app import names
-from racekit.logs.readers.app.mapping import Mapping
+from racekit.logs.readers.app.mapping import NameMapping
 from racekit.logs.readers.app.syntax import Record
 
 WRITES = frozenset({"write", "inserted", "deleted"})
@@ -30,7 +30,7 @@ class Shape:
     state: str | None = None
 
 
-def classify(shapes: Sequence[Shape], mapping: Mapping) -> None:
+def classify(shapes: Sequence[Shape], mapping: NameMapping) -> None:
     for shape in shapes:
         shape.meaning = mapping.events.get(shape.event) or _guess(shape)
     _drop_lookalikes([shape for shape in shapes if shape.meaning], mapping)
@@ -53,7 +53,7 @@ def _guess(shape: Shape) -> str | None:
     return meaning
 
 
-def _drop_lookalikes(shapes: Sequence[Shape], mapping: Mapping) -> None:
+def _drop_lookalikes(shapes: Sequence[Shape], mapping: NameMapping) -> None:
     """A request can also start, load a row or fail, and a blog post can be published."""
     jobs = {names.stem(shape.event) for shape in shapes if shape.meaning in ENQUEUES}
     requests = {names.stem(s.event) for s in shapes if s.meaning in {"commit", "rollback"}}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from racekit.logs.engine import sql
-from racekit.logs.readers.app.mapping import Mapping
+from racekit.logs.readers.app.mapping import NameMapping
 from racekit.logs.readers.app.rows import choose_rows
 from racekit.logs.readers.app.shapes import Shape, classify
 from racekit.logs.readers.app.syntax import Record, Syntax
@@ -35,7 +35,7 @@ class Survey:
         return _first_of(self.roles[role], self.fields)
 
 
-def survey(block: Block, syntax: Syntax, mapping: Mapping) -> Survey:
+def survey(block: Block, syntax: Syntax, mapping: NameMapping) -> Survey:
     records = [record for record in map(syntax.record, block.sample) if record]
     examples: list[tuple[str, str, int, Record]] = []
     last_query = None
@@ -48,7 +48,7 @@ def survey(block: Block, syntax: Syntax, mapping: Mapping) -> Survey:
             event = f"trim(regexp_replace({event}, '{_NUMBER}', '', 'g'))"
         columns = [f"f{number}" for number in range(len(fields))]
         query = sql(
-            "readers/app/records",
+            "readers/app/events:records",
             fields=", ".join(columns),
             absences=", ".join(f"{column} IS NULL" for column in columns),
             event=event,

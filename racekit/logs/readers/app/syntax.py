@@ -10,7 +10,7 @@ from typing import Protocol
 
 from racekit.logs.engine import literal
 from racekit.logs.stamps import ISO
-from racekit.logs.tables import Table, split
+from racekit.logs.tables import CsvTable, split
 
 Record = dict[str, str]
 PREFIX_TIME = "(time before the record)"
@@ -122,7 +122,7 @@ class Logfmt:
 
 @dataclass
 class Csv:
-    table: Table
+    table: CsvTable
 
     def record(self, line: str) -> Record:
         row = split(line, self.table.delimiter)

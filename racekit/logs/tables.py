@@ -15,7 +15,7 @@ _NO_HEADING = re.compile(r"\d|\[|.*=")
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     delimiter: str
     header: Sequence[str]
 
@@ -39,7 +39,7 @@ class Table:
             "closes": f'{_INSIDE_QUOTES}" *(?:{mark}{cell})*',
         }
         spans, first = [], None
-        for line, opens, closes in database.execute(sql("tables/odd_quotes"), patterns).fetchall():
+        for line, opens, closes in database.execute(sql("tables:odd_quotes"), patterns).fetchall():
             if first and closes:
                 spans.append(f"{first}-{line}")
                 first = None
@@ -48,8 +48,8 @@ class Table:
         if not spans:
             return 0
         whole = f"{cell}(?:{mark}{cell}){{{len(self.header) - 1}}}"
-        database.execute(sql("tables/broken_records"), {"spans": " ".join(spans), "whole": whole})
-        ((rows,),) = database.execute(sql("tables/join_lines")).fetchall()
+        database.execute(sql("tables:broken_records"), {"spans": " ".join(spans), "whole": whole})
+        ((rows,),) = database.execute(sql("tables:join_lines")).fetchall()
         return int(rows)
 
 
@@ -59,9 +59,9 @@ def split(record: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(rows, [])]
 
 
-def candidates(head: Sequence[str]) -> Iterator[Table]:
+def candidates(head: Sequence[str]) -> Iterator[CsvTable]:
     """Each reading of the first lines as a header, the widest first: a title has few cells."""
     rows = [(split(line, mark), mark) for line in head if "{" not in line for mark in DELIMITERS]
     for header, delimiter in sorted(rows, key=lambda row: -len(set(row[0]))):
         if len(header) > 1 and not any(map(_NO_HEADING.match, header)):
-            yield Table(delimiter, header)
+            yield CsvTable(delimiter, header)

@@ -1,3 +1,48 @@
+-- Gives every event a time, and every line of a job its job.
+
+-- name: timezone
+UPDATE events SET stamp = epoch_us(timezone(?, make_timestamp(stamp))), zoned = true WHERE NOT zoned;
+
+-- name: files
+-- What each file can show, and whether its lines are in the order in which they were written.
+CREATE TABLE files AS
+SELECT
+    file,
+    count(stamp) = 0 AS untimed,
+    count(stamp) < count(*) AS partly_timed,
+    min(stamp) AS first_stamp,
+    max(stamp) AS last_stamp,
+    coalesce(bool_or(NOT zoned), false) AS zoneless,
+    -- Exports from a log service are often newest first, or in no order at all.
+    coalesce(nullif(corr(stamp, line), 'NaN'), 1) AS direction,
+    bool_or(kind IN ('commit', 'rollback')) AS shows_endings,
+    coalesce(bool_or(complete AND kind IN ('begin', 'write', 'read')), false) AS shows_statements
+FROM events
+WHERE kind IS NOT NULL
+GROUP BY file;
+
+-- name: untimed
+-- A file with no timestamps is its own clock, and its line numbers are the time. Containers'
+-- lines are gathered in no dependable order, so each has a clock to itself.
+UPDATE events
+SET stamp = line, resolution = 0, took = if(kind = 'finish', took, NULL), zoned = NULL,
+    host = hash('lines of', file, process), actor = hash(actor, file)
+WHERE file IN (SELECT file FROM files WHERE untimed);
+
+UPDATE events SET stamp = filled.stamp, zoned = filled.zoned, resolution = 1000000
+FROM (
+    SELECT
+        file,
+        line,
+        coalesce(last_value(stamp IGNORE NULLS) OVER so_far, first_stamp) AS stamp,
+        NOT zoneless AS zoned
+    FROM events JOIN files USING (file)
+    WHERE partly_timed AND NOT untimed
+    WINDOW so_far AS (PARTITION BY file ORDER BY line)
+) AS filled
+WHERE events.stamp IS NULL AND events.file = filled.file AND events.line = filled.line;
+
+-- name: unnamed
 -- Lines with no job id go to the nearest job on their entity: the last enqueued before them, or
 -- the next, since a quick worker can log its start before the publisher logs the enqueue.
 CREATE TABLE unclear AS

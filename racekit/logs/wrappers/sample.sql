@@ -1,1 +1,0 @@
-SELECT text FROM block WHERE hash(line) % (SELECT 1 + count(*) // 120 FROM block) = 0;
