@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from racekit.findings import Certainty, Finding, Kind
+from racekit.findings import Certainty, Kind
 from racekit.logs import analyze
+from racekit.logs.analysis import LogFinding
 
 SAMPLES = Path(__file__).parents[1] / "tests" / "logs" / "samples"
 _WORKER_LOGS = ("celery.log", "sidekiq.log", "sidekiq.jsonl")
@@ -26,7 +27,7 @@ class Judged:
     job_id: str
     label: str
     scenario: str
-    finding: Finding | None
+    finding: LogFinding | None
     rollback_is_unlogged: bool
 
     @property
@@ -52,7 +53,7 @@ class Judged:
 @dataclass(frozen=True)
 class Score:
     jobs: Sequence[Judged]
-    strays: Sequence[Finding]
+    strays: Sequence[LogFinding]
     """Findings that name no job of the truth, or one that another finding has named."""
 
     def labelled(self, label: str) -> list[Judged]:

@@ -25,9 +25,9 @@ seconds = defaultdict(list)
 def pytest_configure(config):
     from racekit.testing import proving
 
-    def timed(guard, violation, privacy, run_test, original=proving.prove):
+    def timed(guard, finding, privacy, run_test, original=proving.prove):
         start = time.perf_counter()
-        proof = original(guard, violation, privacy, run_test)
+        proof = original(guard, finding, privacy, run_test)
         seconds[run_test.args[0].originalname].append(time.perf_counter() - start)
         assert proof.outcome in ("early", "phantom"), proof
         return proof

@@ -40,6 +40,9 @@ class Site:
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    def as_json(self) -> dict[str, object]:
+        return {"file": self.file, "line": self.line}
+
 
 @dataclass(frozen=True, slots=True)
 class Event:

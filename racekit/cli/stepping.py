@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from racekit.findings import Moment
+from racekit.findings import Moment, timeline_lines
 from racekit.lab.exploration import Gate
 from racekit.reports.console import console, plain
 
@@ -47,9 +47,8 @@ class _Stepper:
 
     def show_new_moments(self) -> bool:
         # An enqueue call that is published next becomes one moment, which is not new.
-        moments = (self._moments or ())[self._shown :]
-        for moment in moments:
-            self._shown += 1
-            line = f"{self._shown:3}  {moment.lane:9} {' '.join(moment.text.splitlines())}"
+        lines = timeline_lines(self._moments or (), show_sites=False)[self._shown :]
+        self._shown += len(lines)
+        for line in lines:
             self._console.print(plain(line))
-        return bool(moments)
+        return bool(lines)

@@ -47,7 +47,7 @@ def write(path: Path, entries: Iterable[CallPath]) -> None:
 
 def gone(entries: set[CallPath], results: Results) -> dict[CallPath, str]:
     """The entries that were not found this time, and what was seen of each."""
-    found = {violation.path for violation in results.violations.values()}
+    found = {finding.evidence.path for finding in results.findings.values()}
     return {entry: _fate(entry, results) for entry in sorted(entries - found)}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from racekit.findings import Certainty, Kind
 from racekit.guard.remedies import remedy
-from racekit.guard.results import Violation
+from racekit.guard.results import GuardEvidence, GuardFinding, guard_finding
 from racekit.probes.stacks import Stack
 from racekit.rule.call_paths import CallPath, calls_in, function_and_caller
 from racekit.rule.journal import Journal, ObservedEnqueue
@@ -22,25 +22,25 @@ def calls_of(sighting: ObservedEnqueue, journal: Journal, project: Project) -> S
     return calls_in(sighting.stack, journal.unit, project)
 
 
-def explain(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Violation:
+def explain(breach: UnsafeEnqueue, journal: Journal, project: Project) -> GuardFinding:
     publication = breach.sighting.publication
     calls = calls_of(breach.sighting, journal, project)
     opener = opener_of(breach, project, calls)
     fix, leaves_open = remedy(breach, calls[0])
     tables = [write.table or "(a procedure's)" for write in breach.writes]
-    return Violation(
+    evidence = GuardEvidence(
         path=CallPath(publication.job, *function_and_caller(calls, project), opener.name),
-        kind=breach.kind,
-        certainty=Certainty.PROVEN if breach.level else Certainty.LIKELY,
         library=publication.library + (", mocked" if publication.mocked else ""),
         calls=[project.place(call) for call in calls[:_CALLS_SHOWN]],
-        opened_at=opener.place,
+        opener=opener.place,
         opened_by=opener.words,
         tables=list(dict.fromkeys(tables + [table for table, _ in breach.unflushed])),
         notes=list(_notes(breach, journal, project)),
         fix=fix,
         leaves_open=leaves_open,
     )
+    certainty = Certainty.PROVEN if breach.level else Certainty.LIKELY
+    return guard_finding(breach.kind, certainty, evidence)
 
 
 def _notes(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from racekit.errors import RacekitError
 from racekit.guard import advice, explain
-from racekit.guard.results import Results, Violation
+from racekit.guard.results import GuardFinding, Results
 from racekit.probes import outside, registry, stream, units
 from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.mocks import MOCKS
@@ -86,7 +86,7 @@ class Guard:
         finally:
             with self._lock:
                 if counted:
-                    outer.merge(replace(results, violations={}, advice={}))
+                    outer.merge(replace(results, findings={}, advice={}))
                 self._results = outer
 
     @property
@@ -116,14 +116,16 @@ class Guard:
         if self.stored_too_early:
             raise RacekitError(f"{self.stored_too_early[0]}.")
 
-    def violation_of(self, sighting: ObservedEnqueue, journal: Journal) -> Violation | None:
+    def finding_of(self, sighting: ObservedEnqueue, journal: Journal) -> GuardFinding | None:
         if (breach := judging.judge(sighting, journal, self.project)) is None:
             return None
-        violation = explain.explain(breach, journal, self.project)
+        finding = explain.explain(breach, journal, self.project)
         allowances = (*sighting.allowances, *self.test_allowances, *self.settings.allow)
-        reasons = (allowance.reason for allowance in allowances if allowance.covers(violation.path))
-        violation.allowed_because = next(reasons, None)
-        return violation
+        reasons = (
+            allowance.reason for allowance in allowances if allowance.covers(finding.evidence.path)
+        )
+        finding.evidence.allowed_because = next(reasons, None)
+        return finding
 
     def as_unit(self, kind: Literal["test", "fixture"]) -> Callable[[Function], Function]:
         def decorate(original: Function) -> Function:
@@ -173,8 +175,8 @@ class Guard:
         project = self.project
         calls = explain.calls_of(sighting, journal, project)
         found.reached.update((place.file, place.line) for place in map(project.place, calls))
-        if violation := self.violation_of(sighting, journal):
-            found.add(violation)
+        if finding := self.finding_of(sighting, journal):
+            found.add(finding)
             return
         if calls:
             found.safe.add((sighting.publication.job, *function_and_caller(calls, project)))

@@ -9,13 +9,13 @@ from enum import StrEnum
 from typing import Any
 
 from racekit.events import EventKind
-from racekit.findings import Certainty, Kind, Moment
+from racekit.findings import Certainty, Finding, Kind, Moment, rank
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place
 
 
-class Outcome(StrEnum):
-    """Of a proof, the most telling first."""
+class ProofOutcome(StrEnum):
+    """How a proof ended, the most telling first."""
 
     EARLY = "early"
     PHANTOM = "phantom"
@@ -29,7 +29,7 @@ class Outcome(StrEnum):
 class Proof:
     """What came of running the job itself."""
 
-    outcome: Outcome
+    outcome: ProofOutcome
     words: str
     kind: Kind | None = None
     effect_lost: bool | None = None
@@ -37,7 +37,7 @@ class Proof:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Proof:
-        outcome, kind = Outcome(plain["outcome"]), plain["kind"] and Kind(plain["kind"])
+        outcome, kind = ProofOutcome(plain["outcome"]), plain["kind"] and Kind(plain["kind"])
         timeline = [
             Moment(**step | {"kind": EventKind(step["kind"])}) for step in plain["timeline"]
         ]
@@ -45,14 +45,12 @@ class Proof:
 
 
 @dataclass
-class Violation:
+class GuardEvidence:
     path: CallPath
-    kind: Kind
-    certainty: Certainty
     library: str
     calls: list[Place]
     """The line that enqueued, then the calls that led there."""
-    opened_at: Place
+    opener: Place
     opened_by: str
     tables: list[str]
     notes: list[str]
@@ -62,16 +60,34 @@ class Violation:
     tests: list[str] = field(default_factory=list)
     proof: Proof | None = None
 
-    def settle(self, proof: Proof) -> None:
-        self.proof, self.kind = proof, proof.kind or self.kind
-
-    @property
-    def site(self) -> Place:
-        return self.calls[0]
-
     @property
     def key(self) -> tuple[object, ...]:
-        return self.path, self.site, self.allowed_because
+        """Equal for the findings of different tests that are reported as one."""
+        return self.path, self.calls[0], self.allowed_because
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> GuardEvidence:
+        typed: dict[str, Any] = {
+            "path": CallPath(*plain["path"]),
+            "calls": [Place(**call) for call in plain["calls"]],
+            "opener": Place(**plain["opener"]),
+            "proof": plain["proof"] and Proof.from_plain(plain["proof"]),
+        }
+        return cls(**plain | typed)
+
+
+GuardFinding = Finding[GuardEvidence]
+
+
+def guard_finding(kind: Kind, certainty: Certainty, evidence: GuardEvidence) -> GuardFinding:
+    job, site = evidence.path.job, evidence.calls[0]
+    return Finding(kind, certainty, job, evidence, site=site, opened_at=evidence.opener)
+
+
+def settle(finding: GuardFinding, proof: Proof) -> None:
+    """Add what a proof showed to the finding."""
+    finding.evidence.proof = proof
+    finding.kind, finding.effect_lost = proof.kind or finding.kind, proof.effect_lost
 
 
 @dataclass
@@ -88,7 +104,7 @@ class Results:
     """By library."""
     outside: Counter[str] = field(default_factory=Counter)
     """Mail and HTTP, by category."""
-    violations: dict[tuple[object, ...], Violation] = field(default_factory=dict)
+    findings: dict[tuple[object, ...], GuardFinding] = field(default_factory=dict)
     advice: dict[tuple[str, Place], Advice] = field(default_factory=dict)
     reached: set[tuple[str, int]] = field(default_factory=set)
     safe: set[tuple[str, str, str]] = field(default_factory=set)
@@ -103,21 +119,21 @@ class Results:
         return any(vars(self).values())
 
     @property
-    def unallowed(self) -> list[Violation]:
-        return [v for v in self.violations.values() if not v.allowed_because]
+    def unallowed(self) -> list[GuardFinding]:
+        return [one for one in self.findings.values() if not one.evidence.allowed_because]
 
-    def add(self, violation: Violation) -> None:
-        known = self.violations.setdefault(violation.key, violation)
-        if known is violation:
+    def add(self, finding: GuardFinding) -> None:
+        """Of two findings with one key, keep the worse, with the tests and tables of both."""
+        known = self.findings.setdefault(finding.evidence.key, finding)
+        if known is finding:
             return
-        tests = known.tests + violation.tests
-        tables = list(dict.fromkeys(known.tables + violation.tables))
-        worst = min(known, violation, key=_gravity)
-        worst.tests, worst.tables = tests, tables
-        proofs = [proof for proof in (known.proof, violation.proof) if proof]
-        if proofs:
-            worst.settle(min(proofs, key=lambda proof: list(Outcome).index(proof.outcome)))
-        self.violations[violation.key] = worst
+        old, new = known.evidence, finding.evidence
+        worst = min(known, finding, key=lambda one: (rank(one.certainty), rank(one.kind)))
+        worst.evidence.tests = old.tests + new.tests
+        worst.evidence.tables = list(dict.fromkeys(old.tables + new.tables))
+        if proofs := [proof for proof in (old.proof, new.proof) if proof]:
+            settle(worst, min(proofs, key=lambda proof: rank(proof.outcome)))
+        self.findings[new.key] = worst
 
     def advise(self, advice: Advice) -> None:
         known = self.advice.setdefault((advice.rule, advice.site), advice)
@@ -127,9 +143,9 @@ class Results:
     def merge(self, other: Results, test: str | None = None) -> None:
         self.enqueues.update(other.enqueues)
         self.outside.update(other.outside)
-        for violation in other.violations.values():
-            violation.tests = [test] if test else violation.tests
-            self.add(violation)
+        for finding in other.findings.values():
+            finding.evidence.tests = [test] if test else finding.evidence.tests
+            self.add(finding)
         for advice in other.advice.values():
             advice.tests = [test] if test else advice.tests
             self.advise(advice)
@@ -141,7 +157,7 @@ class Results:
             "enqueues": dict(self.enqueues),
             "outside": dict(self.outside),
             # Through JSON, which turns enums and tuples into what xdist can carry.
-            "violations": json.loads(json.dumps([asdict(v) for v in self.violations.values()])),
+            "findings": json.loads(json.dumps([asdict(one) for one in self.findings.values()])),
             "advice": [asdict(advice) for advice in self.advice.values()],
             **{name: sorted(getattr(self, name)) for name in _SETS},
         }
@@ -149,16 +165,11 @@ class Results:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Results:
         results = cls(Counter(plain["enqueues"]), Counter(plain["outside"]))
-        for entry in plain["violations"]:
-            typed = {
-                "path": CallPath(*entry["path"]),
-                "kind": Kind(entry["kind"]),
-                "certainty": Certainty(entry["certainty"]),
-                "calls": [Place(**call) for call in entry["calls"]],
-                "opened_at": Place(**entry["opened_at"]),
-                "proof": entry["proof"] and Proof.from_plain(entry["proof"]),
-            }
-            results.add(Violation(**entry | typed))
+        for entry in plain["findings"]:
+            evidence = GuardEvidence.from_plain(entry["evidence"])
+            finding = guard_finding(Kind(entry["kind"]), Certainty(entry["certainty"]), evidence)
+            finding.effect_lost = entry["effect_lost"]
+            results.add(finding)
         for entry in plain["advice"]:
             results.advise(Advice(**entry | {"site": Place(**entry["site"])}))
         for name in _SETS:
@@ -168,7 +179,3 @@ class Results:
 
 
 _SETS = ("reached", "safe", "deferred", "released", "blind_spots")
-
-
-def _gravity(violation: Violation) -> tuple[int, int]:
-    return list(Certainty).index(violation.certainty), list(Kind).index(violation.kind)

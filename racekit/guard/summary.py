@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
-from racekit.guard.results import Results, Violation
+from racekit.guard.results import GuardFinding, Results
 from racekit.guard.sources import enqueue_calls
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place, Project
@@ -16,9 +16,9 @@ from racekit.rule.project import Place, Project
 class Summary:
     project: Project
     results: Results
-    new: list[Violation]
-    known: list[Violation]
-    allowed: list[Violation]
+    new: list[GuardFinding]
+    known: list[GuardFinding]
+    allowed: list[GuardFinding]
     gone: dict[CallPath, str]
     not_reached: list[Place]
     baseline_change: str | None = None
@@ -29,16 +29,20 @@ class Summary:
 
     @property
     def inconclusive(self) -> bool:
-        return not (self.enqueues_seen or self.results.violations)
+        return not (self.enqueues_seen or self.results.findings)
 
 
 def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
     project = guard.project
     results.blind_spots |= guard.problems()
-    violations = sorted(results.violations.values(), key=lambda v: (v.site, v.path))
-    for tests in [v.tests for v in violations] + [a.tests for a in results.advice.values()]:
+    findings = sorted(
+        results.findings.values(), key=lambda one: (one.evidence.calls[0], one.evidence.path)
+    )
+    for tests in [one.evidence.tests for one in findings] + [
+        a.tests for a in results.advice.values()
+    ]:
         tests[:] = sorted(set(tests))
-    open_ones = [violation for violation in violations if not violation.allowed_because]
+    open_ones = [finding for finding in findings if not finding.evidence.allowed_because]
     not_reached = []
     for call in enqueue_calls(project.application_files(), guard.settings.enqueue):
         file = call.file.relative_to(project.root).as_posix()
@@ -47,9 +51,9 @@ def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
     return Summary(
         project,
         results,
-        new=[violation for violation in open_ones if violation.path not in known],
-        known=[violation for violation in open_ones if violation.path in known],
-        allowed=[violation for violation in violations if violation.allowed_because],
+        new=[finding for finding in open_ones if finding.evidence.path not in known],
+        known=[finding for finding in open_ones if finding.evidence.path in known],
+        allowed=[finding for finding in findings if finding.evidence.allowed_because],
         gone=baseline.gone(known, results),
         not_reached=not_reached,
     )

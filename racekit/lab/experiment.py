@@ -12,7 +12,7 @@ from racekit.lab.exploration import Gate, cannot_strike, every_schedule, one_sch
 from racekit.lab.faults import NONE, Fault, Injector
 from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Outcome, Schedule, Story
+from racekit.lab.outcomes import Schedule, SearchResult, Story
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.tokens import Token
@@ -48,7 +48,7 @@ class Experiment:
         reduce: bool = True,
         limit: int = DEFAULT_MAX_SCHEDULES,
         progress: Progress = lambda trial: None,
-    ) -> Outcome:
+    ) -> SearchResult:
         """Try every distinct order, with the fault at each point where it can strike."""
 
         def schedules() -> Iterator[Schedule]:
@@ -66,7 +66,7 @@ class Experiment:
         runs: int,
         holds: Holds,
         progress: Progress = lambda trial: None,
-    ) -> Outcome:
+    ) -> SearchResult:
         def schedules() -> Iterator[Schedule]:
             conditions, applied = replace(self.conditions(strategy), holds=holds), False
             for _ in range(runs):

@@ -11,7 +11,7 @@ from racekit.lab import faults
 from racekit.lab.experiment import Experiment
 from racekit.lab.faults import Fault
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Outcome, Story
+from racekit.lab.outcomes import SearchResult, Story
 from racekit.lab.replays import tell_worst
 from racekit.lab.strategies import Strategy
 
@@ -24,7 +24,7 @@ class Cell:
     strategy: str
     fault: Fault
     isolation: Isolation
-    outcome: Outcome
+    outcome: SearchResult
     story: Story | None = None
     """The worst schedule, if it was replayed."""
 
@@ -65,7 +65,7 @@ def compute(
         yield Cell(bench.script.name, strategy.name, fault, bench.isolation, outcome, story)
 
 
-def harms(outcome: Outcome) -> list[str]:
+def harms(outcome: SearchResult) -> list[str]:
     """The anomalies, with repeats told apart by whether a transaction could have stopped them."""
     named = [str(kind) for kind in outcome.anomalies if kind is not Kind.DUPLICATE]
     if Kind.DUPLICATE in outcome.anomalies:

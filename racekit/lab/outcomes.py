@@ -6,21 +6,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from racekit.events import Event, Site
-from racekit.findings import Certainty, ExitStatus, Kind, Moment
+from racekit.findings import ExitStatus, Finding, Kind, Moment, rank
 from racekit.lab.scheduling.problems import Problem
 from racekit.lab.scheduling.tokens import Token
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """One job's fate in one schedule."""
+class LabEvidence:
+    """What one job saw and did in one schedule."""
 
-    kind: Kind | None
-    job: str
-    job_id: str
-    certainty: Certainty = Certainty.PROVEN
-    entity: str = ""
-    effect_lost: bool = False
     failed_check: str | None = None
     """An application declares no rows and no effects. This is how its check failed."""
     needed: str = ""
@@ -31,19 +25,22 @@ class Verdict:
     happened: tuple[str, ...] = ()
     raised: str | None = None
     refused: bool = False
-    """The job's own enqueue was refused, so it failed in the open, and by no race."""
-    opened_at: Site | None = None
-    enqueued_at: Site | None = None
+    """The broker refused the job's own enqueue. That is a visible failure, and not a race."""
     read_at: Site | None = None
 
-    @property
-    def harmed(self) -> bool:
-        return self.effect_lost or self.failed_check is not None
 
-    @property
-    def unexplained(self) -> bool:
-        """Harm was done, and yet the job never read too soon."""
-        return self.harmed and self.kind in (None, Kind.LATENT) and not self.refused
+LabFinding = Finding[LabEvidence]
+
+
+def is_harmed(finding: LabFinding) -> bool:
+    return bool(finding.effect_lost) or finding.evidence.failed_check is not None
+
+
+def is_unexplained(finding: LabFinding) -> bool:
+    """Whether harm was done, and yet the job never read too soon."""
+    return (
+        is_harmed(finding) and finding.kind in (None, Kind.LATENT) and not finding.evidence.refused
+    )
 
 
 @dataclass(frozen=True)
@@ -51,15 +48,15 @@ class Schedule:
     """One finished trial. An unsteered one has no token."""
 
     token: Token | None
-    verdicts: list[Verdict]
+    findings: list[LabFinding]
     request_failure: str | None = None
 
 
 @dataclass(frozen=True)
 class Witness:
-    """The shortest schedule with this verdict. An unsteered run has no token."""
+    """The shortest schedule with this kind of finding. An unsteered run has no token."""
 
-    verdict: Verdict
+    finding: LabFinding
     token: Token | None
 
 
@@ -72,12 +69,14 @@ class Story:
     events: list[Event]
 
     @property
-    def subject(self) -> Verdict | None:
-        return min(self.schedule.verdicts, key=severity, default=None)
+    def subject(self) -> LabFinding | None:
+        return min(self.schedule.findings, key=severity, default=None)
 
 
 @dataclass
-class Outcome:
+class SearchResult:
+    """The sum of all the schedules that were tried."""
+
     schedules: int = 0
     exhausted: bool = True
     not_applicable: str | None = None
@@ -104,7 +103,7 @@ class Outcome:
     def status(self) -> ExitStatus:
         if self.anomalies:
             return ExitStatus.FOUND
-        unexplained = any(witness.verdict.unexplained for witness in self.witnesses)
+        unexplained = any(is_unexplained(witness.finding) for witness in self.witnesses)
         if self.problem or unexplained or not (self.exhausted and self.applies):
             return ExitStatus.INCONCLUSIVE
         return ExitStatus.NOTHING_FOUND
@@ -115,12 +114,12 @@ class Outcome:
         return ExitStatus.FOUND if self.exhausted and self.applies else ExitStatus.INCONCLUSIVE
 
 
-def severity(verdict: Verdict) -> tuple[bool, int, bool, bool]:
+def severity(finding: LabFinding) -> tuple[bool, int, bool, bool]:
     """A sort key that puts the worst first."""
-    kind = verdict.kind or Kind.LATENT
+    kind = finding.kind or Kind.LATENT
     return (
-        not (verdict.kind or verdict.harmed),
-        list(Kind).index(kind),
-        not verdict.harmed,
-        not verdict.repeated_in_database,
+        not (finding.kind or is_harmed(finding)),
+        rank(kind),
+        not is_harmed(finding),
+        not finding.evidence.repeated_in_database,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from racekit.lab.outcomes import Outcome, Story
+from racekit.lab.outcomes import SearchResult, Story, is_harmed
 from racekit.lab.scheduling.problems import Nondeterminism, Problem
 from racekit.lab.scheduling.tokens import Token, WrongToken
 from racekit.lab.tally import tally
@@ -13,12 +13,12 @@ from racekit.lab.tally import tally
 Replay = Callable[[Token], Story]
 
 
-def outcome_of(token: Token, replay: Replay) -> Outcome:
+def outcome_of(token: Token, replay: Replay) -> SearchResult:
     # Lazily, so that the tally hears of what stops the replay.
     return tally(story.schedule for story in map(replay, [token]))
 
 
-def tell_worst(outcome: Outcome, replay: Replay) -> tuple[Outcome, Story | None]:
+def tell_worst(outcome: SearchResult, replay: Replay) -> tuple[SearchResult, Story | None]:
     """If it goes another way this time, there is no story, and the outcome says why."""
     token = outcome.witnesses[0].token if outcome.witnesses else outcome.example
     if token is None or outcome.problem:
@@ -37,5 +37,5 @@ def tell_worst(outcome: Outcome, replay: Replay) -> tuple[Outcome, Story | None]
     return replace(outcome, exhausted=False, problem=problem), None
 
 
-def _worst(outcome: Outcome) -> list[tuple[object, bool]]:
-    return [(witness.verdict.kind, witness.verdict.harmed) for witness in outcome.witnesses[:1]]
+def _worst(outcome: SearchResult) -> list[tuple[object, bool]]:
+    return [(witness.finding.kind, is_harmed(witness.finding)) for witness in outcome.witnesses[:1]]

@@ -10,7 +10,7 @@ from typing import Protocol
 from racekit.lab.experiment import Experiment, open_experiment
 from racekit.lab.exploration import Gate
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Outcome, Story
+from racekit.lab.outcomes import SearchResult, Story
 from racekit.lab.plan import Plan
 from racekit.lab.replays import outcome_of
 from racekit.lab.scheduling.tokens import Token
@@ -29,7 +29,7 @@ class Run(Protocol):
     def strategy(self) -> Strategy | None: ...
     @property
     def isolation(self) -> Isolation | None: ...
-    def try_schedules(self, progress: Callable[[object], None]) -> Outcome: ...
+    def try_schedules(self, progress: Callable[[object], None]) -> SearchResult: ...
     def show(self, token: Token, gate: Gate) -> Story: ...
 
 
@@ -41,7 +41,7 @@ class ScenarioRun:
     strategy: Strategy
     isolation: Isolation
 
-    def try_schedules(self, progress: Callable[[object], None]) -> Outcome:
+    def try_schedules(self, progress: Callable[[object], None]) -> SearchResult:
         experiment, plan, strategy = self.experiment, self.plan, self.strategy
         if plan.replay:
             return outcome_of(plan.replay, experiment.replay)

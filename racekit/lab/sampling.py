@@ -16,7 +16,7 @@ from hypothesis.errors import Flaky, NoSuchExample
 from racekit.findings import Kind
 from racekit.lab.experiment import Experiment, Progress
 from racekit.lab.faults import NONE, Fault, Injector
-from racekit.lab.outcomes import Outcome, Schedule
+from racekit.lab.outcomes import Schedule, SearchResult
 from racekit.lab.scheduling.problems import Deadlock, Hang, Nondeterminism
 from racekit.lab.scheduling.search import Ready, one_at_a_time
 from racekit.lab.scheduling.steps import Step
@@ -45,7 +45,7 @@ def sample(
     runs: int,
     wanted: Kind | None = None,
     progress: Progress = lambda trial: None,
-) -> Outcome:
+) -> SearchResult:
     """The outcome holds the smallest failure that was found, and is never exhaustive."""
     tried: list[Schedule] = []
     deadlocks: list[Deadlock] = []

@@ -6,30 +6,37 @@ import itertools
 from collections.abc import Iterable
 
 from racekit.findings import Kind
-from racekit.lab.outcomes import Outcome, Schedule, Witness, severity
+from racekit.lab.outcomes import (
+    Schedule,
+    SearchResult,
+    Witness,
+    is_harmed,
+    is_unexplained,
+    severity,
+)
 from racekit.lab.scheduling.problems import BrokenRequest, NotApplicable, Problem, TooManySchedules
 
 
-def tally(schedules: Iterable[Schedule]) -> Outcome:
-    """Count them and keep the shortest for each verdict. Whatever stops them is in the outcome."""
-    outcome, failures = Outcome(), []
+def tally(schedules: Iterable[Schedule]) -> SearchResult:
+    """Count them and keep the shortest for each finding. Whatever stops them is in the outcome."""
+    outcome, failures = SearchResult(), []
     shortest: dict[tuple[object, ...], Witness] = {}
     try:
         for schedule in schedules:
             _count(schedule, outcome)
             failures.append(schedule.request_failure)
-            for verdict in schedule.verdicts:
-                if verdict.kind or verdict.unexplained:
-                    key = verdict.kind, verdict.harmed, verdict.repeated_in_database
-                    witness = Witness(verdict, schedule.token)
+            for finding in schedule.findings:
+                if finding.kind or is_unexplained(finding):
+                    key = finding.kind, is_harmed(finding), finding.evidence.repeated_in_database
+                    witness = Witness(finding, schedule.token)
                     shortest[key] = min(shortest.get(key, witness), witness, key=_length)
     except NotApplicable as reason:
-        return Outcome(not_applicable=str(reason))
+        return SearchResult(not_applicable=str(reason))
     except TooManySchedules:
         outcome.exhausted = False
     except Problem as problem:
         outcome.problem, outcome.exhausted = problem, False
-    outcome.witnesses = sorted(shortest.values(), key=lambda witness: severity(witness.verdict))
+    outcome.witnesses = sorted(shortest.values(), key=lambda witness: severity(witness.finding))
     # A request that always fails commits nothing, which must not pass for clean.
     if failures and all(failures) and not (outcome.anomalies or outcome.problem):
         outcome.exhausted = False
@@ -40,15 +47,15 @@ def tally(schedules: Iterable[Schedule]) -> Outcome:
     return outcome
 
 
-def _count(schedule: Schedule, outcome: Outcome) -> None:
-    kinds = {verdict.kind for verdict in schedule.verdicts if verdict.kind}
+def _count(schedule: Schedule, outcome: SearchResult) -> None:
+    kinds = {finding.kind for finding in schedule.findings if finding.kind}
     outcome.schedules += 1
     outcome.tally.update(kinds)
     outcome.harmful += bool(kinds - {Kind.LATENT})
     outcome.example = outcome.example or schedule.token
     outcome.repeats_in_database |= any(
-        verdict.kind is Kind.DUPLICATE and verdict.repeated_in_database
-        for verdict in schedule.verdicts
+        finding.kind is Kind.DUPLICATE and finding.evidence.repeated_in_database
+        for finding in schedule.findings
     )
 
 

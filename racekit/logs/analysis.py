@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
+from racekit.events import Site
 from racekit.findings import Certainty, ExitStatus, Finding, Moment
 
 DURATION_STEP = 1.15
@@ -47,8 +49,20 @@ class FileCoverage:
 
 
 @dataclass(frozen=True, slots=True)
+class LogEvidence:
+    lines: tuple[Site, ...] = ()
+    rescued: bool = False
+    """Whether a retry made up for an attempt that read the old state."""
+    time: datetime | None = None
+    """When the job first shows in the logs."""
+
+
+LogFinding = Finding[LogEvidence]
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
-    finding: Finding
+    finding: LogFinding
     moments: Sequence[Moment]
 
 
@@ -74,7 +88,7 @@ class Durations:
 class Analysis:
     files: Sequence[FileCoverage]
     jobs: int
-    findings: Sequence[Finding]
+    findings: Sequence[LogFinding]
     examples: Sequence[Example]
     undecided: Mapping[Doubt, int]
     notices: Sequence[str] = ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from racekit.findings import Finding
+from racekit.logs.analysis import LogFinding
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self.since or self.until or self.jobs or self.entities)
 
-    def keeps(self, finding: Finding) -> bool:
+    def keeps(self, finding: LogFinding) -> bool:
         """A finding with no time cannot be ruled out by one."""
-        time, entity = finding.time, finding.entity or ""
+        time, entity = finding.evidence.time, finding.entity or ""
         short_name = finding.job.replace("::", ".").rpartition(".")[2]
         return (
             not (time and self.since and time < self.since)

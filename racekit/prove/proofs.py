@@ -7,7 +7,7 @@ from collections.abc import Callable
 from racekit.events import EventKind
 from racekit.findings import Certainty, Kind, Moment
 from racekit.guard.guard import Guard
-from racekit.guard.results import Outcome, Proof, Violation
+from racekit.guard.results import GuardFinding, Proof, ProofOutcome
 from racekit.prove import comparison
 from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import CannotProve
@@ -19,27 +19,27 @@ _REMEMBERS = "the job remembers its first run outside the database, as in a cach
 RunTest = Callable[[Rerun], None]
 
 
-def prove(guard: Guard, violation: Violation, privacy: Privacy, run_test: RunTest) -> Proof:
+def prove(guard: Guard, finding: GuardFinding, privacy: Privacy, run_test: RunTest) -> Proof:
     """`run_test` runs the test once, with the rerun listening."""
 
     def rerun(*, rollback: bool) -> Rerun:
         privacy.renew()
-        run_test(run := Rerun(guard, violation, privacy, rollback=rollback))
+        run_test(run := Rerun(guard, finding, privacy, rollback=rollback))
         privacy.raise_obstacle()
         return run
 
     try:
-        return _judge(violation, rerun)
+        return _judge(finding, rerun)
     except CannotProve as obstacle:
         return cannot_run(str(obstacle))
 
 
 def cannot_run(reason: str) -> Proof:
-    return Proof(Outcome.CANNOT_RUN, f"The test cannot be run this way: {reason}.")
+    return Proof(ProofOutcome.CANNOT_RUN, f"The test cannot be run this way: {reason}.")
 
 
-def _judge(violation: Violation, rerun: Callable[..., Rerun]) -> Proof:
-    if violation.certainty is not Certainty.PROVEN:
+def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
+    if finding.certainty is not Certainty.PROVEN:
         return cannot_run(
             "it skips the transaction that production opens. Go through the test client"
         )
@@ -49,11 +49,11 @@ def _judge(violation: Violation, rerun: Callable[..., Rerun]) -> Proof:
     early, (late, again) = raced.at_enqueue, raced.afterwards
     if refused := early.refused + late.refused:
         words = f"The job was stopped by a refused connection to {refused[0]}. Mock that call."
-        return Proof(Outcome.REFUSED_CONNECTION, words)
+        return Proof(ProofOutcome.REFUSED_CONNECTION, words)
     if early.lock_ignored:
         return cannot_run("the job locks rows, which SQLite ignores. Use PostgreSQL")
     if reads := comparison.read_difference(early, late, again):
-        return _early(violation, reads, early, late, again)
+        return _early(finding, reads, early, late, again)
     if late.error or late.waited:
         return cannot_run(f"the job fails even after the commit, with {late.error!r:.200}")
     if early.locked_out:
@@ -63,11 +63,11 @@ def _judge(violation: Violation, rerun: Callable[..., Rerun]) -> Proof:
             return cannot_run("the job does something else each time, even after the commit")
         # A time is a difference after all, once the job acts on it.
         if reads := comparison.read_difference(early, late, again, times=True):
-            return _early(violation, reads, early, late, again)
+            return _early(finding, reads, early, late, again)
         if early.failed_statement or early.unseen_reads:
-            return _early(violation, ("ran", "ran"), early, late, again)
+            return _early(finding, ("ran", "ran"), early, late, again)
         return cannot_run(_REMEMBERS)
-    if not early.waited and comparison.only_read_at_first(early, late, violation.tables):
+    if not early.waited and comparison.only_read_at_first(early, late, finding.evidence.tables):
         return cannot_run(_REMEMBERS)
 
     undone = rerun(rollback=True)
@@ -80,18 +80,22 @@ def _judge(violation: Violation, rerun: Callable[..., Rerun]) -> Proof:
         if not early.waited or comparison.same_values(after, late, again, *ids):
             did = comparison.what_it_did(late, late)
             words = f"With the request rolled back, the job still {did}.{_withheld(after)}"
-            return Proof(Outcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
+            return Proof(ProofOutcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
     if stopped := early.stopped + late.stopped:
         return cannot_run(
             f"the job could not go on, since it never really {stopped[0]}. Mock that call"
         )
     if early.waited:
         words = "The job only waits for the request's lock until the commit."
-        return Proof(Outcome.WAITS_ON_LOCK, words)
+        return Proof(ProofOutcome.WAITS_ON_LOCK, words)
     if not (early.reads or late.reads or late.effects):
         words = "The job read no rows and had no effect that racekit can see."
-        return Proof(Outcome.NO_DIFFERENCE, f"{words} Mock what it calls, to test for a phantom.")
-    return Proof(Outcome.NO_DIFFERENCE, "The job read the same before the commit and after it.")
+        return Proof(
+            ProofOutcome.NO_DIFFERENCE, f"{words} Mock what it calls, to test for a phantom."
+        )
+    return Proof(
+        ProofOutcome.NO_DIFFERENCE, "The job read the same before the commit and after it."
+    )
 
 
 def _why_not(rerun: Rerun) -> str:
@@ -102,18 +106,16 @@ def _why_not(rerun: Rerun) -> str:
 
 
 def _early(
-    violation: Violation, reads: tuple[str, str], early: JobRun, late: JobRun, again: JobRun
+    finding: GuardFinding, reads: tuple[str, str], early: JobRun, late: JobRun, again: JobRun
 ) -> Proof:
     unsteady = comparison.unsteady_values(late, again)
     before = f"{reads[0]} and {comparison.what_it_did(early, late, unsteady)}"
     after = f"{reads[1]} and {comparison.what_it_did(late, early, unsteady)}"
     timeline = [
-        Moment("request", EventKind.BEGIN, f"opens a transaction at {violation.opened_at}"),
-        Moment(
-            "request", EventKind.PUBLISHED, f"enqueues {violation.path.job} at {violation.site}"
-        ),
+        Moment("request", EventKind.BEGIN, f"opens a transaction at {finding.opened_at}"),
+        Moment("request", EventKind.PUBLISHED, f"enqueues {finding.job} at {finding.site}"),
         Moment("worker", EventKind.START, before, culprit=True),
-        Moment("request", EventKind.COMMIT, f"commits {', '.join(violation.tables)}"),
+        Moment("request", EventKind.COMMIT, f"commits {', '.join(finding.evidence.tables)}"),
     ]
     # What it would have done once it had the lock was not seen.
     # Nor is what it does to a search index, or what it would have done after it was stopped.
@@ -122,7 +124,7 @@ def _early(
     if (early.stopped or late.stopped) and not lost:
         lost = None
     words = f"Before the commit it {before}; after the commit it {after}.{_withheld(early, late)}"
-    return Proof(Outcome.EARLY, words, Kind.EARLY, lost, timeline)
+    return Proof(ProofOutcome.EARLY, words, Kind.EARLY, lost, timeline)
 
 
 def _withheld(*runs: JobRun) -> str:

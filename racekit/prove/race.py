@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from racekit.errors import RacekitError
+from racekit.findings import timeline_lines
 from racekit.lab.faults import NONE, Fault
 from racekit.lab.scheduling.problems import NotApplicable, Problem, TooManySchedules
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
@@ -84,12 +85,7 @@ def _assert_holds(checked: Checked, headline: str) -> None:
     __tracebackhide__ = True
     if (error := checked.failure) is None:
         return
-    moments, token = checked.story.moments, str(checked.story.schedule.token)
-    width = max(len(moment.lane) for moment in moments)
-    lines = [
-        f"{'>>' * m.culprit:2} {m.lane:{width}}  {m.text}{f' at {m.site}' if m.site else ''}"
-        for m in moments
-    ]
+    lines, token = timeline_lines(checked.story.moments), str(checked.story.schedule.token)
     ending = [f"{type(error).__name__}: {error}", f"Repeat it with replay={token!r}"]
     raise RaceFound("\n".join([f"{headline}:", *lines, *ending]), token) from error
 

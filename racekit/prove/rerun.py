@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from racekit.events import EventKind
 from racekit.guard import explain
 from racekit.guard.guard import Guard
-from racekit.guard.results import Violation
+from racekit.guard.results import GuardFinding
 from racekit.probes import stream
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
@@ -26,7 +26,7 @@ class Rerun(stream.Listener):
     """With `rollback`, the transaction is undone. The job's own writes always are."""
 
     def __init__(
-        self, guard: Guard, violation: Violation, privacy: Privacy, *, rollback: bool
+        self, guard: Guard, finding: GuardFinding, privacy: Privacy, *, rollback: bool
     ) -> None:
         self.at_enqueue: JobRun | None = None
         self.afterwards: list[JobRun] = []
@@ -34,8 +34,8 @@ class Rerun(stream.Listener):
         self.failure: str | None = None
         """What the test failed with. It may well fail, since its job is taken away."""
         self.arguments: list[object] = []
-        self._guard, self._violation, self._rollback = guard, violation, rollback
-        by_test = guard.project.role_of_file(violation.site.file) is Role.TEST
+        self._guard, self._finding, self._rollback = guard, finding, rollback
+        by_test = guard.project.role_of_file(finding.evidence.calls[0].file) is Role.TEST
         self._commits = RealCommits(guard.watcher, privacy, test_is_the_application=by_test)
         self._runner = JobRunner(self._commits.databases)
         self._level: Level | None = None
@@ -88,9 +88,9 @@ class Rerun(stream.Listener):
         if sighting is None or journal is None:
             return None
         calls = explain.calls_of(sighting, journal, project)
-        if list(map(project.place, calls[:2])) != self._violation.calls[:2]:
+        if list(map(project.place, calls[:2])) != self._finding.evidence.calls[:2]:
             return None
-        if publication.job != self._violation.path.job:
+        if publication.job != self._finding.job:
             return None
         levels = list(filter(None, (application_level(c, journal) for c in sighting.chains)))
         writing = [level for level in levels if level in journal.writes_under]

@@ -106,9 +106,9 @@ def stacks_of(files: Iterable[FileCoverage]) -> list[Stack]:
     return [stack for stack in Stack if set(stack.value) & set(words)] or list(Stack)
 
 
-def fixes(kinds: Iterable[Kind], stacks: Sequence[Stack]) -> Iterator[Advice]:
+def fixes(kinds: Iterable[Kind | None], stacks: Sequence[Stack]) -> Iterator[Advice]:
     code = [line for stack in stacks for line in _AFTER_COMMIT_CODE[stack]]
-    for fix in dict.fromkeys(_FIXES[kind] for kind in kinds):
+    for fix in dict.fromkeys(_FIXES[kind] for kind in kinds if kind):
         yield fix, code if fix == _AFTER_COMMIT else ()
 
 

@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import MEANINGS, Certainty, ExitStatus, Finding, Kind, Moment
-from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem
+from racekit.findings import MEANINGS, Certainty, ExitStatus, Moment, rank
+from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem, LogFinding
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports import advice
 from racekit.reports.console import console, plain
@@ -103,19 +103,16 @@ def headline(analysis: Analysis) -> Text:
     return plain(f"Inconclusive: {seen}.", "bold yellow")
 
 
-def totals(findings: Sequence[Finding]) -> Iterator[tuple[str, ...]]:
+def totals(findings: Sequence[LogFinding]) -> Iterator[tuple[str, ...]]:
     groups = Counter((f.job, f.kind, f.certainty) for f in findings)
     losses = Counter((f.job, f.kind, f.certainty) for f in findings if f.effect_lost)
-    rescues = Counter((f.job, f.kind, f.certainty) for f in findings if f.rescued)
+    rescues = Counter((f.job, f.kind, f.certainty) for f in findings if f.evidence.rescued)
     by_job = Counter(finding.job for finding in findings)
-    kinds, certainties = list(Kind), list(Certainty)
-    for group in sorted(
-        groups, key=lambda g: (-by_job[g[0]], g[0], kinds.index(g[1]), certainties.index(g[2]))
-    ):
-        yield *group, *(f"{counts[group]:,}" for counts in (groups, losses, rescues))
+    for group in sorted(groups, key=lambda g: (-by_job[g[0]], g[0], rank(g[1]), rank(g[2]))):
+        yield *map(str, group), *(f"{counts[group]:,}" for counts in (groups, losses, rescues))
 
 
-def _totals_table(findings: Sequence[Finding]) -> Table:
+def _totals_table(findings: Sequence[LogFinding]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     job, kind, certainty, *numbers = TOTALS_HEADINGS
     table.add_column(job, overflow="fold")
@@ -138,18 +135,22 @@ def _example(example: Example, files: list[str]) -> Iterator[RenderableType]:
     yield plain(meaning(finding))
 
 
-def title(finding: Finding) -> str:
+def title(finding: LogFinding) -> str:
     entity = f" for {finding.entity}" if finding.entity else ""
     return f"{finding.kind} ({finding.certainty}): {finding.job}{entity}"
 
 
-def details(finding: Finding) -> str:
-    time = f"at {finding.time:%Y-%m-%d %H:%M:%S} UTC" if finding.time else None
+def details(finding: LogFinding) -> str:
+    time = f"at {finding.evidence.time:%Y-%m-%d %H:%M:%S} UTC" if finding.evidence.time else None
     return " ".join(filter(None, (finding.job_id and f"job {finding.job_id}", time)))
 
 
-def meaning(finding: Finding) -> str:
-    effect = " A retry rescued it." if finding.rescued else _EFFECTS.get(finding.effect_lost, "")
+def meaning(finding: LogFinding) -> str:
+    effect = (
+        " A retry rescued it."
+        if finding.evidence.rescued
+        else _EFFECTS.get(finding.effect_lost, "")
+    )
     return _HEDGES[finding.certainty] + MEANINGS[finding.kind] + effect
 
 

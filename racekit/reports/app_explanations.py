@@ -1,9 +1,9 @@
-"""A verdict on an application in plain sentences. Only its check says that there was harm."""
+"""A finding on an application in plain sentences. Only its check says that there was harm."""
 
 from __future__ import annotations
 
 from racekit.findings import Kind
-from racekit.lab.outcomes import Verdict
+from racekit.lab.outcomes import LabFinding, is_harmed
 from racekit.reports import explanations
 
 CLEAN = "The check holds, and no job was published before its commit."
@@ -17,20 +17,24 @@ _CAUSES: dict[Kind | None, str] = {
 }
 
 
-def what_happened(verdict: Verdict) -> str:
-    result = f"The check fails: {verdict.failed_check}" if verdict.harmed else "The check holds."
-    return f"{_CAUSES[verdict.kind].format(verdict.job)} {result}"
+def what_happened(finding: LabFinding) -> str:
+    result = (
+        f"The check fails: {finding.evidence.failed_check}"
+        if is_harmed(finding)
+        else "The check holds."
+    )
+    return f"{_CAUSES[finding.kind].format(finding.job)} {result}"
 
 
-def unexplained(verdict: Verdict) -> str:
+def unexplained(finding: LabFinding) -> str:
     return (
-        f"In one order the check fails ({verdict.failed_check}), yet no job was seen to run too "
-        "soon. Look for jobs that get in each other's way. Under a fault, the check must also "
-        "hold for a request that failed."
+        f"In one order the check fails ({finding.evidence.failed_check}), yet no job was seen to "
+        "run too soon. Look for jobs that get in each other's way. Under a fault, the check must "
+        "also hold for a request that failed."
     )
 
 
-def fix(verdict: Verdict) -> str:
-    if verdict.kind is Kind.DUPLICATE:
+def fix(finding: LabFinding) -> str:
+    if finding.kind is Kind.DUPLICATE:
         return "Make the job safe to repeat, with an idempotency key for each outside effect."
-    return explanations.fix(verdict)
+    return explanations.fix(finding)

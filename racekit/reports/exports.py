@@ -7,8 +7,8 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from racekit.findings import JSON_SCHEMA, ExitStatus, Finding
-from racekit.logs.analysis import Analysis
+from racekit.findings import JSON_SCHEMA, ExitStatus
+from racekit.logs.analysis import Analysis, LogFinding
 
 _HEADER = "job,job_id,entity,kind,certainty,effect_lost,rescued,time,evidence"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -40,23 +40,18 @@ def as_json(analysis: Analysis) -> dict[str, object]:
             for file in analysis.files
         ],
         "findings": [
-            {
-                "kind": finding.kind,
-                "certainty": finding.certainty,
-                "job": finding.job,
-                "job_id": finding.job_id,
-                "entity": finding.entity,
-                "effect_lost": finding.effect_lost,
-                "rescued": finding.rescued,
-                "time": finding.time and finding.time.isoformat(),
-                "evidence": [{"file": site.file, "line": site.line} for site in finding.evidence],
+            finding.as_json()
+            | {
+                "rescued": finding.evidence.rescued,
+                "time": finding.evidence.time and finding.evidence.time.isoformat(),
+                "evidence": [line.as_json() for line in finding.evidence.lines],
             }
             for finding in analysis.findings
         ],
     }
 
 
-def as_csv(findings: Sequence[Finding]) -> str:
+def as_csv(findings: Sequence[LogFinding]) -> str:
     table = io.StringIO()
     csv.writer(table).writerows([_HEADER.split(","), *map(_row, findings)])
     return table.getvalue()
@@ -70,17 +65,17 @@ def is_export(path: Path) -> bool:
         return False
 
 
-def _row(finding: Finding) -> tuple[str, ...]:
+def _row(finding: LogFinding) -> tuple[str, ...]:
     return (
         _inert(finding.job),
         _inert(finding.job_id or ""),
         _inert(finding.entity or ""),
-        finding.kind,
+        str(finding.kind),
         finding.certainty,
         _TRUTHS[finding.effect_lost],
-        _TRUTHS[finding.rescued],
-        finding.time.isoformat() if finding.time else "",
-        _inert(" ".join(f"{site.file}:{site.line}" for site in finding.evidence)),
+        _TRUTHS[finding.evidence.rescued],
+        finding.evidence.time.isoformat() if finding.evidence.time else "",
+        _inert(" ".join(f"{site.file}:{site.line}" for site in finding.evidence.lines)),
     )
 
 

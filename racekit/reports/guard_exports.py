@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from racekit.findings import JSON_SCHEMA
-from racekit.guard.results import Proof, Violation
+from racekit.guard.results import GuardFinding, Proof
 from racekit.guard.summary import Summary
 from racekit.reports import guard_text
 from racekit.rule.project import Place
@@ -20,27 +20,22 @@ _SARIF_ESCAPES = str.maketrans({"\\": "\\\\", "[": r"\[", "]": r"\]", "{": "{{",
 
 
 def as_json(summary: Summary) -> dict[str, object]:
-    def finding(violation: Violation, status: str) -> dict[str, object]:
-        return {
-            "kind": violation.kind,
-            "certainty": violation.certainty,
-            "job": violation.path.job,
-            "site": _line(violation.site),
-            "opened_at": _line(violation.opened_at),
-            "tests": violation.tests,
-            "effect_lost": violation.proof and violation.proof.effect_lost,
-            "proof": violation.proof and _proof(violation.proof),
+    def describe(finding: GuardFinding, status: str) -> dict[str, object]:
+        evidence = finding.evidence
+        return finding.as_json() | {
+            "tests": evidence.tests,
+            "proof": evidence.proof and _proof(evidence.proof),
             "status": status,
-            "reason": violation.allowed_because,
-            "path": violation.path._asdict(),
-            "library": violation.library,
-            "calls": [_line(place) | {"function": place.function} for place in violation.calls],
-            "opened_by": violation.opened_by,
-            "tables": violation.tables,
-            "notes": violation.notes,
-            "fix": violation.fix,
-            "leaves_open": violation.leaves_open,
-            "text": guard_text.finding(violation, summary.project),
+            "reason": evidence.allowed_because,
+            "path": evidence.path._asdict(),
+            "library": evidence.library,
+            "calls": [asdict(place) for place in evidence.calls],
+            "opened_by": evidence.opened_by,
+            "tables": evidence.tables,
+            "notes": evidence.notes,
+            "fix": evidence.fix,
+            "leaves_open": evidence.leaves_open,
+            "text": guard_text.describe(finding, summary.project),
         }
 
     results = summary.results
@@ -49,19 +44,19 @@ def as_json(summary: Summary) -> dict[str, object]:
         "enqueues_seen": summary.enqueues_seen,
         "libraries": results.enqueues,
         "inconclusive": summary.inconclusive,
-        "findings": [finding(violation, "new") for violation in summary.new]
-        + [finding(violation, "baseline") for violation in summary.known],
-        "allowed": [finding(violation, "allowed") for violation in summary.allowed],
+        "findings": [describe(finding, "new") for finding in summary.new]
+        + [describe(finding, "baseline") for finding in summary.known],
+        "allowed": [describe(finding, "allowed") for finding in summary.allowed],
         "advice": [
             {
                 "rule": item.rule,
-                "site": _line(item.site),
+                "site": item.site.as_json(),
                 "tests": item.tests,
                 "message": item.message,
             }
             for _, item in sorted(results.advice.items())
         ],
-        "not_reached": [_line(place) for place in summary.not_reached],
+        "not_reached": [place.as_json() for place in summary.not_reached],
         "baseline_gone": [entry._asdict() | {"status": s} for entry, s in summary.gone.items()],
         "blind_spots": sorted(results.blind_spots),
     }
@@ -85,16 +80,19 @@ def as_sarif(summary: Summary) -> dict[str, object]:
         {
             "ruleId": _RULE,
             "level": "error",
-            "message": _message(guard_text.finding(violation, summary.project)),
-            "locations": [location(violation.site)],
+            "message": _message(guard_text.describe(finding, summary.project)),
+            "locations": [location(finding.evidence.calls[0])],
             "relatedLocations": [
-                location(violation.opened_at) | {"id": 1, "message": _message(violation.opened_by)}
+                location(finding.evidence.opener)
+                | {"id": 1, "message": _message(finding.evidence.opened_by)}
             ],
             "partialFingerprints": {
-                "racekitPath/v1": hashlib.sha256("\n".join(violation.path).encode()).hexdigest()
+                "racekitPath/v1": hashlib.sha256(
+                    "\n".join(finding.evidence.path).encode()
+                ).hexdigest()
             },
         }
-        for violation in summary.new
+        for finding in summary.new
     ]
     results += [
         {
@@ -122,10 +120,6 @@ def as_sarif(summary: Summary) -> dict[str, object]:
         "version": "2.1.0",
         "runs": [run],
     }
-
-
-def _line(place: Place) -> dict[str, object]:
-    return {"file": place.file, "line": place.line}
 
 
 def _message(words: str) -> dict[str, str]:

@@ -6,8 +6,8 @@ import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from racekit.findings import Certainty, Kind
-from racekit.guard.results import Violation
+from racekit.findings import Certainty, Kind, timeline_lines
+from racekit.guard.results import GuardFinding
 from racekit.guard.summary import Summary
 from racekit.rule.project import Place, Project
 from racekit.text import count, printable
@@ -15,49 +15,47 @@ from racekit.text import count, printable
 _LISTED, _WIDTH = 20, 100
 
 
-def headline(violation: Violation) -> str:
-    if violation.kind is Kind.EARLY:
-        lost = ", effect lost" if violation.proof and violation.proof.effect_lost else ""
-        return f"early{lost}: {violation.path.job} reads the state from before the commit"
-    tense = "is published" if violation.certainty is Certainty.PROVEN else "would be published"
-    certainty = "" if violation.certainty is Certainty.PROVEN else f" ({violation.certainty})"
-    return (
-        f"{violation.kind}{certainty}: {violation.path.job} {tense} before its transaction commits"
-    )
+def headline(finding: GuardFinding) -> str:
+    if finding.kind is Kind.EARLY:
+        lost = ", effect lost" if finding.effect_lost else ""
+        return f"early{lost}: {finding.job} reads the state from before the commit"
+    tense = "is published" if finding.certainty is Certainty.PROVEN else "would be published"
+    certainty = "" if finding.certainty is Certainty.PROVEN else f" ({finding.certainty})"
+    return f"{finding.kind}{certainty}: {finding.job} {tense} before its transaction commits"
 
 
-def finding(violation: Violation, project: Project) -> str:
+def describe(finding: GuardFinding, project: Project) -> str:
     def source(place: Place) -> str:
         return f"    {project.quote(place)}"
 
-    site, *callers = violation.calls
-    lines = [headline(violation), f"  Enqueued at {site} in {site.function} ({violation.library})"]
+    site, *callers = finding.evidence.calls
+    lines = [
+        headline(finding),
+        f"  Enqueued at {site} in {site.function} ({finding.evidence.library})",
+    ]
     lines.append(source(site))
     lines += [f"    called from {place} in {place.function}" for place in callers]
-    lines += [f"  Opened by {violation.opened_by}, at {violation.opened_at}"]
-    lines.append(source(violation.opened_at))
-    lines.append(_wrapped(f"Written and uncommitted: {', '.join(violation.tables)}"))
-    lines += map(_wrapped, violation.notes)
-    if proof := violation.proof:
-        lines.append(_wrapped(f"{'Proof' if proof.kind else 'Not proven'}: {proof.words}"))
-        lines += [
-            f"    {'>>' if moment.culprit else '':2} {moment.lane:8} {moment.text}"
-            for moment in proof.timeline
-        ]
-    lines += ["  Fix:", textwrap.indent(violation.fix, "    ")]
-    lines.append(_wrapped(f"What that leaves open: {violation.leaves_open}"))
+    lines += [f"  Opened by {finding.evidence.opened_by}, at {finding.evidence.opener}"]
+    lines.append(source(finding.evidence.opener))
+    lines.append(_wrapped(f"Written and uncommitted: {', '.join(finding.evidence.tables)}"))
+    lines += map(_wrapped, finding.evidence.notes)
+    if proof := finding.evidence.proof:
+        lines.append(_wrapped(f"{'Proof' if proof.kind else 'No harm shown'}: {proof.words}"))
+        lines += [f"   {line}" for line in timeline_lines(proof.timeline)]
+    lines += ["  Fix:", textwrap.indent(finding.evidence.fix, "    ")]
+    lines.append(_wrapped(f"What that leaves open: {finding.evidence.leaves_open}"))
     return printable("\n".join(line for line in lines if line.strip()))
 
 
-def failure(violations: Sequence[Violation], project: Project) -> str:
-    findings = [finding(violation, project) for violation in violations]
-    path = violations[0].path._asdict()
+def failure(findings: Sequence[GuardFinding], project: Project) -> str:
+    texts = [describe(finding, project) for finding in findings]
+    path = findings[0].evidence.path._asdict()
     entry = ", ".join(f"{key} = {json.dumps(path[key], ensure_ascii=False)}" for key in path)
     allow = (
         'If this is intended, wrap it in `with racekit.allow("reason"):`, or add to [tool.racekit]:'
         f'\n  allow = [{{{entry}, reason = "..."}}]'
     )
-    return "\n\n".join([*findings, allow])
+    return "\n\n".join([*texts, allow])
 
 
 def report(summary: Summary, *, everything: bool) -> Iterator[str]:
@@ -72,10 +70,12 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
                 yield f"  and {len(entries) - _LISTED} more, which -v lists"
             yield ""
 
-    for violation in summary.new:
-        more = f" and {count(len(violation.tests) - 1, 'more test')}" * (len(violation.tests) > 1)
-        yield finding(violation, project)
-        yield from (printable(f"  Reached by {test}{more}") for test in violation.tests[:1])
+    for finding in summary.new:
+        more = f" and {count(len(finding.evidence.tests) - 1, 'more test')}" * (
+            len(finding.evidence.tests) > 1
+        )
+        yield describe(finding, project)
+        yield from (printable(f"  Reached by {test}{more}") for test in finding.evidence.tests[:1])
         yield ""
     advice = sorted(results.advice.values(), key=lambda item: (item.rule, item.site))
     for rule in dict.fromkeys(item.rule for item in advice):

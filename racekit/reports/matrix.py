@@ -79,7 +79,7 @@ def as_json(cells: Sequence[Cell]) -> dict[str, object]:
                 "anomalies": cell.outcome.anomalies,
                 "repeats_in_database": cell.outcome.repeats_in_database,
                 "replays": {
-                    w.verdict.kind or "unexplained": str(w.token)
+                    w.finding.kind or "unexplained": str(w.token)
                     for w in cell.outcome.witnesses[::-1]
                 },
                 "command": command(cell),

@@ -14,7 +14,12 @@ from racekit.events import Site
 from racekit.findings import JSON_SCHEMA, Kind
 from racekit.lab.faults import NONE, Fault
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Outcome, Story, Verdict
+from racekit.lab.outcomes import (
+    LabFinding,
+    SearchResult,
+    Story,
+    is_unexplained,
+)
 from racekit.lab.plan import Mode
 from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.strategies import Strategy
@@ -41,7 +46,7 @@ class RunReport:
     isolation: Isolation | None
     server: str
     mode: Mode
-    outcome: Outcome
+    outcome: SearchResult
     story: Story | None
 
     @property
@@ -53,10 +58,10 @@ class RunReport:
         return self.strategy.name if self.strategy else APPLICATION
 
     @property
-    def worst(self) -> Verdict | None:
+    def worst(self) -> LabFinding | None:
         if self.story:
             return self.story.subject
-        return self.outcome.witnesses[0].verdict if self.outcome.witnesses else None
+        return self.outcome.witnesses[0].finding if self.outcome.witnesses else None
 
 
 def as_json(report: RunReport) -> dict[str, object]:
@@ -74,18 +79,13 @@ def as_json(report: RunReport) -> dict[str, object]:
         "anomalies": outcome.anomalies,
         "counts": outcome.tally,
         "findings": [
-            {
-                "kind": witness.verdict.kind,
-                "certainty": witness.verdict.certainty,
-                "effect_lost": witness.verdict.effect_lost if report.strategy else None,
+            witness.finding.as_json()
+            | {
                 "replay": witness.token and str(witness.token),
-                "job": witness.verdict.job,
-                "job_id": witness.verdict.job_id,
-                "entity": witness.verdict.entity or None,
-                "failed_check": witness.verdict.failed_check,
+                "failed_check": witness.finding.evidence.failed_check,
             }
             for witness in outcome.witnesses
-            if witness.verdict.kind
+            if witness.finding.kind
         ],
         "inconclusive": doubts_about(report),
         "timeline": [moment.as_json() for moment in (story.moments if story else ())],
@@ -100,7 +100,7 @@ def show(report: RunReport, console: Console) -> None:
     console.print(plain(report.scenario, "bold") + f": {', '.join(settings)}")
     if story:
         console.print()
-        entity = story.subject.entity if story.subject else ""
+        entity = story.subject.entity if story.subject else None
         console.print(timeline(story.moments, entity=entity, show_sites=report.strategy is None))
     console.print()
     if finding := finding_of(report):
@@ -117,41 +117,41 @@ def show(report: RunReport, console: Console) -> None:
         console.print(Text("Replay: ", "bold") + plain(replay), soft_wrap=True)
 
 
-def finding_of(report: RunReport) -> Verdict | None:
+def finding_of(report: RunReport) -> LabFinding | None:
     worst = report.worst
-    # A harmless verdict from a search that broke off would bury the reason.
+    # A harmless finding from a search that broke off would bury the reason.
     buries = report.outcome.problem and not report.outcome.anomalies
-    return worst if worst and worst.kind and not worst.unexplained and not buries else None
+    return worst if worst and worst.kind and not is_unexplained(worst) and not buries else None
 
 
 def clean(report: RunReport) -> str:
     return explanations.clean(report.worst) if report.strategy else app_explanations.CLEAN
 
 
-def fix(report: RunReport, verdict: Verdict) -> str:
-    return explanations.fix(verdict) if report.strategy else app_explanations.fix(verdict)
+def fix(report: RunReport, finding: LabFinding) -> str:
+    return explanations.fix(finding) if report.strategy else app_explanations.fix(finding)
 
 
-def account(report: RunReport, verdict: Verdict) -> str:
+def account(report: RunReport, finding: LabFinding) -> str:
     if report.strategy is None:
-        return app_explanations.what_happened(verdict)
-    sentences = explanations.what_happened(verdict)
-    if verdict.kind is Kind.PHANTOM and report.strategy.name != "inline":
+        return app_explanations.what_happened(finding)
+    sentences = explanations.what_happened(finding)
+    if finding.kind is Kind.PHANTOM and report.strategy.name != "inline":
         sentences += " A rollback cannot take a job back from its queue."
-    elif verdict.kind in (Kind.EARLY, Kind.PHANTOM, Kind.LOST) or (
-        verdict.kind is Kind.DUPLICATE and report.strategy.polled_by
+    elif finding.kind in (Kind.EARLY, Kind.PHANTOM, Kind.LOST) or (
+        finding.kind is Kind.DUPLICATE and report.strategy.polled_by
     ):
         sentences += f" {report.strategy.why_it_fails}"
     return sentences
 
 
-def sites(verdict: Verdict) -> dict[str, Site]:
-    named = {"begin": verdict.opened_at, "enqueue": verdict.enqueued_at, "read": verdict.read_at}
+def sites(finding: LabFinding) -> dict[str, Site]:
+    named = {"begin": finding.opened_at, "enqueue": finding.site, "read": finding.evidence.read_at}
     return {label: site for label, site in named.items() if site}
 
 
-def command_to_try(report: RunReport, verdict: Verdict) -> str | None:
-    better = explanations.strategy_to_try(verdict)
+def command_to_try(report: RunReport, finding: LabFinding) -> str | None:
+    better = explanations.strategy_to_try(finding)
     if report.strategy is None or better in (None, report.strategy.name) or len(report.faults) != 1:
         return None
     options = ["--strategy", better]
@@ -162,16 +162,16 @@ def command_to_try(report: RunReport, verdict: Verdict) -> str | None:
     return command(report, *options)
 
 
-def _show_finding(report: RunReport, verdict: Verdict, console: Console) -> None:
-    style = "bold yellow" if verdict.kind is Kind.LATENT else "bold red"
-    console.print(Text(explanations.title(verdict), style) + ": " + plain(account(report, verdict)))
+def _show_finding(report: RunReport, finding: LabFinding, console: Console) -> None:
+    style = "bold yellow" if finding.kind is Kind.LATENT else "bold red"
+    console.print(Text(explanations.title(finding), style) + ": " + plain(account(report, finding)))
     console.print()
-    for label, site in sites(verdict).items():
+    for label, site in sites(finding).items():
         console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
-    if sites(verdict):
+    if sites(finding):
         console.print()
-    console.print(Text("Fix: ", "bold") + plain(fix(report, verdict)))
-    if better := command_to_try(report, verdict):
+    console.print(Text("Fix: ", "bold") + plain(fix(report, finding)))
+    if better := command_to_try(report, finding):
         console.print(Text("Try it: ", "bold") + plain(better), soft_wrap=True)
 
 
@@ -189,10 +189,10 @@ def doubts_about(report: RunReport) -> list[str]:
         doubts.append(f"This cannot apply: {outcome.not_applicable}.")
     elif not outcome.exhausted and not outcome.anomalies:
         doubts.append(_NOT_EXHAUSTED[report.mode])
-    unexplained = (w.verdict for w in outcome.witnesses if w.verdict.unexplained)
-    if not outcome.anomalies and (verdict := next(unexplained, None)):
+    unexplained = (w.finding for w in outcome.witnesses if is_unexplained(w.finding))
+    if not outcome.anomalies and (finding := next(unexplained, None)):
         word = explanations.unexplained if report.strategy else app_explanations.unexplained
-        doubts.append(word(verdict))
+        doubts.append(word(finding))
     return doubts
 
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.events import EventKind
-from racekit.findings import Moment
+from racekit.findings import CULPRIT_MARK, Moment
 from racekit.reports.console import plain
 
 _STYLES = {
@@ -23,10 +23,11 @@ _STYLES = {
     EventKind.RELEASE: "dim",
     EventKind.EFFECT: "cyan",
 }
-_CULPRIT_MARK = ">>"
 
 
-def timeline(moments: Sequence[Moment], *, show_sites: bool = False, entity: str = "") -> Table:
+def timeline(
+    moments: Sequence[Moment], *, show_sites: bool = False, entity: str | None = None
+) -> Table:
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
     show_committed = any(moment.committed for moment in moments)
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, header_style="bold")
@@ -34,14 +35,14 @@ def timeline(moments: Sequence[Moment], *, show_sites: bool = False, entity: str
     for lane in lanes:
         table.add_column(plain(lane), overflow="fold")
     if show_committed:
-        table.add_column(plain(f"committed\n{entity}".strip()), overflow="fold")
+        table.add_column(plain(f"committed\n{entity or ''}".strip()), overflow="fold")
     if show_sites:
         table.add_column("line", overflow="fold", style="dim")
 
     committed = None
     for number, moment in enumerate(moments, 1):
         style = "bold red" if moment.culprit else moment.kind and _STYLES.get(moment.kind)
-        row = [Text(_CULPRIT_MARK, "bold red") if moment.culprit else Text(str(number), "dim")]
+        row = [Text(CULPRIT_MARK, "bold red") if moment.culprit else Text(str(number), "dim")]
         row += [plain(moment.text if lane == moment.lane else "", style or "") for lane in lanes]
         if show_committed:
             row.append(

@@ -18,6 +18,7 @@ from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType
 
+from racekit.events import Site
 from racekit.probes import stacks
 from racekit.probes.stacks import Call, Stack
 
@@ -45,13 +46,8 @@ _OWN_ROLES = (Role.APPLICATION, Role.TEST)
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Place:
-    file: str
-    line: int
+class Place(Site):
     function: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
 
     @property
     def name(self) -> str:

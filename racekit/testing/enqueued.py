@@ -106,8 +106,8 @@ class EnqueuedJobs:
     def _require_safe(self, seen: list[tuple[Journal, ObservedEnqueue]]) -> None:
         __tracebackhide__ = True
         for journal, sighting in seen:
-            if violation := self._guard.violation_of(sighting, journal):
-                raise AssertionError(guard_text.finding(violation, self._guard.project))
+            if finding := self._guard.finding_of(sighting, journal):
+                raise AssertionError(guard_text.describe(finding, self._guard.project))
 
     def _history(self) -> str:
         project, lines = self._guard.project, []
@@ -148,4 +148,6 @@ def _bound(job: Publication, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 
 
 def _call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    return f"{name}({', '.join([*map(repr, args), *(f'{k}={v!r}' for k, v in kwargs.items())])})"
+    return (
+        f"{name}({', '.join([*map(repr, args), *(f'{k}={one!r}' for k, one in kwargs.items())])})"
+    )

@@ -14,7 +14,7 @@ from _pytest.runner import runtestprotocol
 
 from racekit.findings import Kind
 from racekit.guard.guard import Guard
-from racekit.guard.results import Outcome, Results, Violation
+from racekit.guard.results import GuardFinding, ProofOutcome, Results, settle
 from racekit.probes import outside, registry, stream
 from racekit.prove import isolation
 from racekit.prove.confinement import jobs
@@ -29,11 +29,11 @@ from racekit.testing.session_fixtures import SessionFixtures
 
 _MOST_TESTS_TRIED = 3
 # Another test may mock that call, or be fit to run again.
-_UNSETTLED = (Outcome.CANNOT_RUN, Outcome.REFUSED_CONNECTION)
+_UNSETTLED = (ProofOutcome.CANNOT_RUN, ProofOutcome.REFUSED_CONNECTION)
 
 
 class _Candidate(NamedTuple):
-    violation: Violation
+    finding: GuardFinding
     test: pytest.Item
     needs_seed_rows: bool
     """It ran before any test had emptied the tables."""
@@ -58,12 +58,12 @@ class Proving:
         """Keep, for each finding, the first few tests in which it did not roll back."""
         # The cases of one parametrised function tend to meet the same obstacle.
         function = item.nodeid.partition("[")[0]
-        for violation in results.unallowed:
-            kept = self._test_functions[violation.key, violation.certainty]
+        for finding in results.unallowed:
+            kept = self._test_functions[finding.evidence.key, finding.certainty]
             wanted = function not in kept and len(kept) < _MOST_TESTS_TRIED
-            if wanted and violation.kind is Kind.LATENT:
+            if wanted and finding.kind is Kind.LATENT:
                 kept.add(function)
-                self._candidates.append(_Candidate(deepcopy(violation), item, not self._flushed))
+                self._candidates.append(_Candidate(deepcopy(finding), item, not self._flushed))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, Any]:
@@ -113,17 +113,21 @@ class Proving:
             try:
                 privacy = exits.enter_context(in_private(exits.enter_context(open_copies(copies))))
             except CannotProve as obstacle:
-                for violation, _, _ in candidates:
-                    violation.settle(cannot_run(str(obstacle)))
-                    self.proven.add(violation)
+                for finding, _, _ in candidates:
+                    settle(finding, cannot_run(str(obstacle)))
+                    self.proven.add(finding)
                 return
-            for violation, test, _ in candidates:
-                tried = self.proven.violations.get(violation.key)
-                if tried and tried.proof and tried.proof.outcome not in _UNSETTLED:
+            for finding, test, _ in candidates:
+                tried = self.proven.findings.get(finding.evidence.key)
+                if (
+                    tried
+                    and tried.evidence.proof
+                    and tried.evidence.proof.outcome not in _UNSETTLED
+                ):
                     continue
                 run_test = partial(self._run_again, test)
-                violation.settle(prove(self._guard, violation, privacy, run_test))
-                self.proven.add(violation)
+                settle(finding, prove(self._guard, finding, privacy, run_test))
+                self.proven.add(finding)
 
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:

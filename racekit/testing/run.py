@@ -11,7 +11,7 @@ from typing import Any
 from racekit.errors import RacekitError
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
-from racekit.guard.results import Results, Violation
+from racekit.guard.results import GuardFinding, Results
 from racekit.guard.summary import Summary, summarise
 from racekit.output import check_destination, write_text
 from racekit.reports import guard_exports
@@ -51,10 +51,12 @@ class Run:
         self._sarif = self._output("--racekit-sarif", options.sarif, ".sarif", ".json")
         self._html = self._output("--racekit-html", options.html, ".html", ".htm")
 
-    def failing(self, results: Results) -> list[Violation]:
+    def failing(self, results: Results) -> list[GuardFinding]:
         if self.options.mode == "report" or self.options.update_baseline:
             return []
-        return [violation for violation in results.unallowed if violation.path not in self._known]
+        return [
+            finding for finding in results.unallowed if finding.evidence.path not in self._known
+        ]
 
     def finish(self, *, complete: bool, skipped_some: bool) -> Summary:
         """`complete` says that the whole suite was selected, and that no test failed."""
@@ -87,7 +89,7 @@ class Run:
             kept = unreached if skipped_some or summary.inconclusive else set()
             why = why if skipped_some else "no enqueue was seen"
         summary.new, summary.known = [], summary.known + summary.new
-        entries = kept | {violation.path for violation in summary.known}
+        entries = kept | {finding.evidence.path for finding in summary.known}
         baseline.write(self._baseline, entries)
         added, removed = len(entries - self._known), len(self._known - entries)
         summary.baseline_change = f"Wrote {self._baseline.name}: {added} added, {removed} removed."

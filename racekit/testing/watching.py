@@ -12,7 +12,7 @@ import pytest
 
 from racekit.errors import RacekitError
 from racekit.guard.guard import Guard
-from racekit.guard.results import Results, Violation
+from racekit.guard.results import GuardFinding, Results
 from racekit.probes import units
 from racekit.reports import guard_text
 from racekit.rule.allowing import Allowance
@@ -32,7 +32,7 @@ class Watching:
         self._config = config
         self._run: Run | None = None
         self._proving: Proving | None = None
-        self._unsafe: list[Violation] = []
+        self._unsafe: list[GuardFinding] = []
         self.strict = False
         """The current test asked for the rule, whatever the mode and the baseline say."""
         with _as_usage_error():
@@ -143,7 +143,7 @@ class Watching:
         return True
 
     def _fail(self, report: pytest.TestReport) -> None:
-        unsafe, self._unsafe = list({v.key: v for v in self._unsafe}.values()), []
+        unsafe, self._unsafe = list({one.evidence.key: one for one in self._unsafe}.values()), []
         message = guard_text.failure(unsafe, self.guard.project)
         if report.passed and not hasattr(report, "wasxfail"):
             report.outcome, report.longrepr = "failed", message

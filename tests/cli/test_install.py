@@ -69,6 +69,6 @@ def test_an_install_outside_the_checkout_does_every_job(source, scratch, tmp_pat
     assert "latent" in run("pytest --racekit --racekit-html guard.html", 1)
 
     for name in "run", "matrix", "analyze":
-        assert "<mark>stale read</mark>" in (work / f"{name}.html").read_text("utf-8")
+        assert "<mark>early read</mark>" in (work / f"{name}.html").read_text("utf-8")
     assert "enqueue(&quot;send_receipt&quot;)</mark>" in (work / "guard.html").read_text("utf-8")
     assert list(venv.glob("lib/*/site-packages/racekit/py.typed"))

@@ -138,7 +138,7 @@ def test_the_checker_agrees_with_the_lab(bench, tmp_path):
     findings = analyze([tmp_path]).findings
     assert all(finding.certainty == "proven" for finding in findings)
     for trace, expected in by_the_lab.items():
-        own = (f for f in findings if f.evidence[0].file == str(trace))
+        own = (f for f in findings if f.evidence.lines[0].file == str(trace))
         assert {(f.job_id, f.kind, f.effect_lost) for f in own} == expected, trace.read_text()
 
 

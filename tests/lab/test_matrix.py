@@ -91,9 +91,11 @@ def test_the_checker_names_each_failing_cells_kind(checkout, cells, tmp_path):
             path = tmp_path / f"{strategy} {fault} {len(expected)}"
             story = checkout.replay(Token.parse(str(witness.token)))
             path.write_text("".join(f"{event.to_json()}\n" for event in story.events))
-            expected[str(path)] = witness.verdict.kind, witness.verdict.effect_lost, "proven"
+            expected[str(path)] = witness.finding.kind, witness.finding.effect_lost, "proven"
     findings = analyze([tmp_path]).findings
-    assert {f.evidence[0].file: (f.kind, f.effect_lost, f.certainty) for f in findings} == expected
+    assert {
+        f.evidence.lines[0].file: (f.kind, f.effect_lost, f.certainty) for f in findings
+    } == expected
 
 
 @ON_ONE_WORKER

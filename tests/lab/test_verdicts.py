@@ -16,7 +16,7 @@ def explore(experiment, strategy="direct", fault="none"):
 
 
 def verdicts(outcome):
-    return [(w.verdict.kind, w.verdict.effect_lost) for w in outcome.witnesses]
+    return [(w.finding.kind, w.finding.effect_lost) for w in outcome.witnesses]
 
 
 @pytest.mark.parametrize("strategy", ["direct", "nested", "row-lock", "delay"])
@@ -48,14 +48,14 @@ def test_every_scenario_under_the_bug_and_the_fix(experiment, name):
 
 
 def test_in_a_chain_only_the_second_job_is_early(experiment):
-    worst = explore(experiment("job-chain")).witnesses[0].verdict
+    worst = explore(experiment("job-chain")).witnesses[0].finding
     assert (worst.job, worst.job_id) == ("announce_parcel", "1.1")
 
 
 def test_a_snapshot_turns_the_lock_wait_into_a_failure(experiment):
     outcome = explore(experiment("locking-worker", isolation=Isolation.REPEATABLE_READ))
     assert outcome.anomalies == ["early"]
-    assert "SerializationFailure" in outcome.witnesses[0].verdict.raised
+    assert "SerializationFailure" in outcome.witnesses[0].finding.evidence.raised
 
 
 def test_a_snapshot_taken_by_an_unrelated_read_makes_a_later_read_early(shop):

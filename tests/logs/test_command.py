@@ -14,7 +14,7 @@ from racekit.cli import app
 from racekit.errors import RacekitError
 from racekit.findings import Certainty, ExitStatus, Finding, Kind
 from racekit.logs import AnalysisOptions, analyze, files
-from racekit.logs.analysis import Analysis, Doubt, FileCoverage
+from racekit.logs.analysis import Analysis, Doubt, FileCoverage, LogEvidence
 from racekit.logs.options import Selection
 from racekit.reports import analysis as report
 from racekit.reports import exports, progress
@@ -62,6 +62,8 @@ def test_json_counts_a_repeated_file_once():
             "job_id": None,
             "entity": "order=4821",
             "effect_lost": True,
+            "site": None,
+            "opened_at": None,
             "rescued": False,
             "time": None,
             "evidence": [{"file": str(SAMPLE), "line": line} for line in range(1, 7)],
@@ -178,7 +180,7 @@ def test_csv_lists_findings_and_may_be_written_again(two_races, tmp_path):
 
 def test_csv_keeps_formulas_as_text():
     time = datetime(2026, 3, 1, tzinfo=UTC)
-    finding = Finding(Kind.EARLY, Certainty.LIKELY, "=SUM(1,2)", "@a", "+b", time=time)
+    finding = Finding(Kind.EARLY, Certainty.LIKELY, "=SUM(1,2)", LogEvidence(time=time), "@a", "+b")
     _, row = csv.reader(exports.as_csv([finding]).splitlines())
     assert row[:3] == ["'=SUM(1,2)", "'@a", "'+b"]
 
@@ -295,7 +297,7 @@ def test_overlong_line_is_cut_and_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "LINE_LIMIT", 100)
     (tmp_path / "long.log").write_text("x" * 5000 + "\n" + SAMPLE.read_text())
     analysis = analyze([tmp_path])
-    assert (analysis.files[0].lines_cut, analysis.findings[0].evidence[0].line) == (1, 2)
+    assert (analysis.files[0].lines_cut, analysis.findings[0].evidence.lines[0].line) == (1, 2)
 
 
 @pytest.mark.parametrize("lines", [SAMPLE.read_text().splitlines(), trace(EARLY)[:-1]])
@@ -306,5 +308,5 @@ def test_line_numbers_survive_dirt_and_block_boundaries(tmp_path, monkeypatch, l
     path.write_bytes(b"\xef\xbb\xbf" + dirt.join(line.encode() for line in lines))
     analysis = analyze([path])
     assert verdicts(analysis)[0][:2] == ("early", "proven")
-    assert [site.line for site in analysis.findings[0].evidence][-1] == 3 * len(lines) - 2
+    assert [site.line for site in analysis.findings[0].evidence.lines][-1] == 3 * len(lines) - 2
     assert analysis.lines_understood == len(lines)

@@ -138,7 +138,7 @@ def test_rare_events_and_fields_are_found(tmp_path):
     noise = as_json([{"event": "request_started", "path": "/"}]) * 10_000
     analysis = analyze_files(tmp_path, [*noise, *as_json(STORY), *noise])
     assert (verdicts(analysis), analysis.jobs) == (EARLY, 1)
-    assert analysis.findings[0].evidence[0].line == 10_001
+    assert analysis.findings[0].evidence.lines[0].line == 10_001
 
 
 def test_a_csv_record_may_have_line_breaks_and_stray_quotes(tmp_path):
@@ -147,7 +147,7 @@ def test_a_csv_record_may_have_line_breaks_and_stray_quotes(tmp_path):
     lines[7] = f'5" disk{lines[7]}'
     analysis = analyze_files(tmp_path, lines)
     assert verdicts(analysis) == EARLY
-    assert [site.line for site in analysis.findings[0].evidence] == [2, 6, 8, 9, 11, 12]
+    assert [site.line for site in analysis.findings[0].evidence.lines] == [2, 6, 8, 9, 11, 12]
 
 
 def test_a_key_is_the_same_with_a_decimal_point(tmp_path):

@@ -91,7 +91,7 @@ def tell(stories, format_line):
 def test_a_story_has_one_verdict_in_every_format(tmp_path, format_line):
     findings = analyze_files(tmp_path, list(tell(STORIES, format_line))).findings
     assert {
-        list(STORIES)[int(found.job_id)]: (found.kind, found.effect_lost, found.rescued)
+        list(STORIES)[int(found.job_id)]: (found.kind, found.effect_lost, found.evidence.rescued)
         for found in findings
     } == STORIES
 

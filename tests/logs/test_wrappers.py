@@ -128,7 +128,7 @@ def findings(directory, header_lines=0):
     return [
         (
             (found.kind, found.certainty, found.job_id, found.entity, found.effect_lost),
-            [(Path(site.file).name, site.line - header_lines) for site in found.evidence],
+            [(Path(site.file).name, site.line - header_lines) for site in found.evidence.lines],
         )
         for found in analyze([directory]).findings
     ]

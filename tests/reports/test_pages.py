@@ -8,7 +8,7 @@ import pytest
 
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind
-from racekit.logs.analysis import Analysis, FileCoverage
+from racekit.logs.analysis import Analysis, FileCoverage, LogEvidence
 from racekit.reports.html.analysis import as_html
 from tests.reports.sample_guard import write_guard_report
 
@@ -27,7 +27,7 @@ def test_a_run_steps_by_keyboard_and_shows_each_connections_view(browser, report
     browser.open(report_of("run", "checkout", "--dsn", scratch.conninfo, status=1), width=PHONE)
 
     assert fits_the_screen(browser)
-    assert browser.texts("[aria-current] mark") == ["stale read"]
+    assert browser.texts("[aria-current] mark") == ["early read"]
     assert (len(browser.texts(".band")), len(browser.texts(".arrow"))) == (1, 1)
     request, worker = browser.texts(".stepper dd")
     assert "own uncommitted write to orders=4821: status=paid" in request
@@ -100,15 +100,14 @@ def test_markup_in_a_log_stays_text(browser, report_of, tmp_path):
 
 
 def test_100_000_findings_are_filtered_with_one_page_in_the_document(browser, tmp_path):
-    start, evidence = datetime(2026, 3, 1, tzinfo=UTC), (Site("web.log", 1),)
+    start, lines = datetime(2026, 3, 1, tzinfo=UTC), (Site("web.log", 1),)
     findings = [
         Finding(
             Kind.EARLY,
             Certainty.PROVEN,
             "Receipt",
+            LogEvidence(lines, time=start + timedelta(seconds=number)),
             entity=f"order={number}",
-            evidence=evidence,
-            time=start + timedelta(seconds=number),
         )
         for number in range(100_000)
     ]

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from racekit.events import EventKind
-from racekit.findings import Kind
+from racekit.findings import Certainty, Finding, Kind
 from racekit.lab.faults import BrokerDown
 from racekit.lab.messages import describe, failure
-from racekit.lab.outcomes import Schedule, Story, Verdict, severity
+from racekit.lab.outcomes import (
+    LabEvidence,
+    LabFinding,
+    Schedule,
+    Story,
+    severity,
+)
 from racekit.lab.scheduling import tokens
 from racekit.lab.trials.ledger import Record
 from racekit.lab.trials.narrator import Narrator
@@ -25,11 +31,11 @@ def schedule_of(trial: Trial) -> Schedule:
     # A fault's own error is what the schedule is there to try.
     if isinstance(error, Exception) and not isinstance(error, BrokerDown):
         complaint = str(failure(trial.bench.script.path, "the request failed", error))
-    return Schedule(_token_of(trial), list(map(_verdict_of, trial.ledger.records)), complaint)
+    return Schedule(_token_of(trial), list(map(_finding_of, trial.ledger.records)), complaint)
 
 
 def story_of(trial: Trial, narrator: Narrator) -> Story:
-    subject = min(trial.ledger.records, key=lambda one: severity(_verdict_of(one)), default=None)
+    subject = min(trial.ledger.records, key=lambda one: severity(_finding_of(one)), default=None)
     mark = ""
     if subject and subject.kind:
         escape = EventKind.PUBLISHED if subject.published else EventKind.EFFECT
@@ -37,13 +43,8 @@ def story_of(trial: Trial, narrator: Narrator) -> Story:
     return Story(schedule_of(trial), narrator.timeline(subject, mark), narrator.events)
 
 
-def _verdict_of(record: Record) -> Verdict:
-    return Verdict(
-        kind=record.kind,
-        job=record.job.name,
-        job_id=record.id,
-        entity=record.entity,
-        effect_lost=record.effect_lost,
+def _finding_of(record: Record) -> LabFinding:
+    evidence = LabEvidence(
         needed=record.watch.needed,
         saw=record.saw_old,
         missing=record.missing,
@@ -52,9 +53,18 @@ def _verdict_of(record: Record) -> Verdict:
         happened=tuple(+record.effects),
         raised=describe(record.error) if record.error else None,
         refused=isinstance(record.error, BrokerDown),
-        opened_at=record.opened_at,
-        enqueued_at=record.enqueued_at,
         read_at=record.read_at,
+    )
+    return Finding(
+        record.kind,
+        Certainty.PROVEN,
+        record.job.name,
+        evidence,
+        job_id=record.id,
+        entity=record.entity,
+        effect_lost=record.effect_lost,
+        site=record.enqueued_at,
+        opened_at=record.opened_at,
     )
 
 

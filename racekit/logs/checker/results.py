@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from racekit.events import EventKind, Site
-from racekit.findings import Certainty, Finding, Kind, Moment
-from racekit.logs.analysis import DURATION_STEP, Durations, Example
+from racekit.findings import Certainty, Finding, Kind, Moment, rank
+from racekit.logs.analysis import DURATION_STEP, Durations, Example, LogEvidence, LogFinding
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import Selection
 
@@ -34,17 +34,18 @@ _APART = """
 _ZONE_ADVICE = "Give the zone of times that name none with --timezone, as in Europe/Berlin."
 
 
-def read_findings(database: Database, names: Sequence[str]) -> dict[int, Finding]:
+def read_findings(database: Database, names: Sequence[str]) -> dict[int, LogFinding]:
     """Each finding, by the number that the `evidence` table knows it by."""
     if not exists(database, "verdicts WHERE kind IS NOT NULL"):
         return {}
     findings = {}
     for row in database.execute(sql("checker/results:findings")).fetchall():
         number, kind, certainty, job, job_id, entity, lost, rescued, stamp, files, lines = row
-        evidence = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
+        cited = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
         time = None if stamp is None else _EPOCH + timedelta(microseconds=stamp)
+        evidence = LogEvidence(cited, rescued, time)
         findings[number] = Finding(
-            Kind(kind), Certainty(certainty), job, job_id, entity, lost, evidence, rescued, time
+            Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost
         )
     return findings
 
@@ -63,10 +64,10 @@ def mark_selected(database: Database, selection: Selection) -> None:
 
 
 def examples(
-    database: Database, findings: Mapping[int, Finding], names: Sequence[str]
+    database: Database, findings: Mapping[int, LogFinding], names: Sequence[str]
 ) -> list[Example]:
     """The clearest finding of each kind, with its timeline."""
-    clearest: dict[Kind, int] = {}
+    clearest: dict[Kind | None, int] = {}
     for number in sorted(findings, key=lambda number: _obscurity(findings[number])):
         clearest.setdefault(findings[number].kind, number)
     if not clearest:
@@ -79,8 +80,8 @@ def examples(
     return [Example(findings[number], story) for number, story in moments.items()]
 
 
-def _obscurity(finding: Finding) -> tuple[int, bool, int]:
-    return list(Certainty).index(finding.certainty), not finding.effect_lost, len(finding.evidence)
+def _obscurity(finding: LogFinding) -> tuple[int, bool, int]:
+    return rank(finding.certainty), not finding.effect_lost, len(finding.evidence.lines)
 
 
 def durations(database: Database) -> list[Durations]:

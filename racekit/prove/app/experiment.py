@@ -9,13 +9,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from racekit.errors import RacekitError
-from racekit.findings import Moment
+from racekit.findings import Certainty, Finding, Moment
 from racekit.lab import faults
 from racekit.lab.exploration import Gate, every_schedule, one_schedule
 from racekit.lab.faults import Fault, Injector
 from racekit.lab.isolation import Isolation
 from racekit.lab.messages import describe
-from racekit.lab.outcomes import Schedule, Story, Verdict, severity
+from racekit.lab.outcomes import (
+    LabEvidence,
+    Schedule,
+    Story,
+    severity,
+)
 from racekit.lab.scheduling import tokens
 from racekit.lab.scheduling.search import Chooser, one_at_a_time
 from racekit.prove.app.stage import Stage
@@ -94,7 +99,7 @@ class AppExperiment:
         self._stage.privacy.raise_obstacle()
         failed_check = describe(failure) if failure else None
         judged = [job.judge(failed_check) for job in (*trial.jobs, *self._lost_jobs(trial))]
-        judged = judged or [(Verdict(None, "", "", failed_check=failed_check), None)]
+        judged = judged or [(Finding(None, Certainty.LIKELY, "", LabEvidence(failed_check)), None)]
         _, culprit = min(judged, key=lambda pair: severity(pair[0]))
         token = tokens.Token(
             tokens.APPLICATION,
@@ -104,7 +109,7 @@ class AppExperiment:
             tokens.digest(trial.steps),
         )
         moments = [replace(moment, culprit=n == culprit) for n, moment in enumerate(trial.moments)]
-        schedule = Schedule(token, [verdict for verdict, _ in judged])
+        schedule = Schedule(token, [finding for finding, _ in judged])
         return Checked(Story(schedule, moments, events=[]), failure)
 
     def _failure(self, trial: AppTrial) -> BaseException | None:

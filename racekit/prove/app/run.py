@@ -11,7 +11,7 @@ from racekit.guard.guard import Guard
 from racekit.lab.exploration import Gate
 from racekit.lab.faults import NONE
 from racekit.lab.messages import failure
-from racekit.lab.outcomes import Outcome, Schedule, Story
+from racekit.lab.outcomes import Schedule, SearchResult, Story
 from racekit.lab.plan import Plan
 from racekit.lab.runs import Run
 from racekit.lab.scenario import ScriptError
@@ -36,7 +36,7 @@ class AppRun:
     strategy: None = None
     isolation: None = None
 
-    def try_schedules(self, progress: Callable[[object], None]) -> Outcome:
+    def try_schedules(self, progress: Callable[[object], None]) -> SearchResult:
         def schedules() -> Iterator[Schedule]:
             self._rehearse()
             if self.plan.replay:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from racekit.events import Site
-from racekit.findings import Certainty, Kind
-from racekit.lab.outcomes import Verdict
+from racekit.findings import Certainty, Finding, Kind, first_kind
+from racekit.lab.outcomes import LabEvidence, LabFinding
 from racekit.probes.sql import words
 from racekit.probes.transactions import Level
 
@@ -42,31 +42,29 @@ class JobHistory:
         naming = (use for use in self.uses if bare & {w.strip('"') for w in words(use.sql)})
         self.early_use = self.early_use or next(naming, None) or next(iter(self.uses), None)
 
-    def judge(self, failed_check: str | None) -> tuple[Verdict, int | None]:
-        """The verdict, and the moment that went wrong."""
-        kind, culprit = self._harm() if failed_check else (None, None)
-        if kind is None and self.uncommitted:
-            kind, culprit = Kind.LATENT, self.enqueued
-        verdict = Verdict(
+    def judge(self, failed_check: str | None) -> tuple[LabFinding, int | None]:
+        """What became of the job, and the moment that went wrong."""
+        applies: dict[Kind, object] = {Kind.LATENT: self.uncommitted}
+        # Only the application's own check can say that there was harm.
+        if failed_check:
+            applies[Kind.PHANTOM] = any(level.undone for level in self.uncommitted)
+            applies[Kind.LOST] = self.lost
+            applies[Kind.EARLY] = self.early_use
+            applies[Kind.DUPLICATE] = len(self.starts) > 1
+        kind = first_kind(applies)
+        culprit, read_at = self.enqueued if kind else None, None
+        if kind is Kind.EARLY and self.early_use:
+            culprit, read_at = self.early_use.moment, self.early_use.site
+        elif kind is Kind.DUPLICATE:
+            culprit = self.starts[1]
+        finding = Finding(
             kind,
-            self.name,
-            self.id,
             # Nothing declares which write the job depends on, or why the check failed.
             Certainty.LIKELY,
-            failed_check=failed_check,
+            self.name,
+            LabEvidence(failed_check, read_at=read_at),
+            job_id=self.id,
+            site=self.enqueued_at,
             opened_at=self.opened_at,
-            enqueued_at=self.enqueued_at,
-            read_at=self.early_use.site if self.early_use and kind is Kind.EARLY else None,
         )
-        return verdict, culprit
-
-    def _harm(self) -> tuple[Kind | None, int | None]:
-        if any(level.undone for level in self.uncommitted):
-            return Kind.PHANTOM, self.enqueued
-        if self.lost:
-            return Kind.LOST, self.enqueued
-        if self.early_use:
-            return Kind.EARLY, self.early_use.moment
-        if len(self.starts) > 1:
-            return Kind.DUPLICATE, self.starts[1]
-        return None, None
+        return finding, culprit

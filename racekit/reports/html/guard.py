@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from racekit.guard.results import Violation
+from racekit.guard.results import GuardFinding
 from racekit.guard.summary import Summary
 from racekit.reports import guard_text
 from racekit.reports.html.markup import Content, labelled, tag
@@ -24,12 +24,12 @@ def _parts(summary: Summary) -> Iterator[Content]:
     tone = Tone.BAD if summary.new else Tone.DOUBT if summary.inconclusive else Tone.GOOD
     yield banner(tone, guard_text.verdict(summary))
     groups = {"Findings": summary.new, "In the baseline": summary.known, "Allowed": summary.allowed}
-    for title, violations in groups.items():
-        if violations:
+    for title, findings in groups.items():
+        if findings:
             yield tag("h2", title)
-        for violation in violations:
-            heading = tag("summary", guard_text.headline(violation))
-            yield tag("details", heading, _finding(violation, project), open=title == "Findings")
+        for finding in findings:
+            heading = tag("summary", guard_text.headline(finding))
+            yield tag("details", heading, _finding(finding, project), open=title == "Findings")
     yield _list(
         "Advice",
         [
@@ -50,29 +50,31 @@ def _parts(summary: Summary) -> Iterator[Content]:
         yield tag("p", summary.baseline_change)
 
 
-def _finding(violation: Violation, project: Project) -> Iterator[Content]:
-    site, *callers = violation.calls
-    if violation.allowed_because:
-        yield labelled("Allowed", violation.allowed_because)
+def _finding(finding: GuardFinding, project: Project) -> Iterator[Content]:
+    site, *callers = finding.evidence.calls
+    if finding.evidence.allowed_because:
+        yield labelled("Allowed", finding.evidence.allowed_because)
     ends = {
-        f"Opened by {violation.opened_by}": violation.opened_at,
-        f"Enqueued in {site.function} ({violation.library})": site,
+        f"Opened by {finding.evidence.opened_by}": finding.evidence.opener,
+        f"Enqueued in {site.function} ({finding.evidence.library})": site,
     }
     sources = (excerpt(title, p.file, project.root / p.file, p.line) for title, p in ends.items())
     yield tag("div", sources, class_="side-by-side")
     if callers:
         yield labelled("Called from", ", from ".join(f"{p} in {p.function}" for p in callers))
-    yield labelled("Written and uncommitted", ", ".join(violation.tables))
-    yield (tag("p", note) for note in violation.notes)
-    if proof := violation.proof:
-        yield labelled("Proof" if proof.kind else "Not proven", proof.words)
+    yield labelled("Written and uncommitted", ", ".join(finding.evidence.tables))
+    yield (tag("p", note) for note in finding.evidence.notes)
+    if proof := finding.evidence.proof:
+        yield labelled("Proof" if proof.kind else "No harm shown", proof.words)
         if proof.timeline:
             yield timeline(proof.timeline, proof.kind)
-    yield tag("h3", "Fix"), tag("pre", violation.fix)
-    yield labelled("What that leaves open", violation.leaves_open)
-    if violation.tests:
-        tests = tag("ul", (tag("li", tag("code", test)) for test in violation.tests))
-        yield tag("details", tag("summary", f"Tests that reach it: {len(violation.tests)}"), tests)
+    yield tag("h3", "Fix"), tag("pre", finding.evidence.fix)
+    yield labelled("What that leaves open", finding.evidence.leaves_open)
+    if finding.evidence.tests:
+        tests = tag("ul", (tag("li", tag("code", test)) for test in finding.evidence.tests))
+        yield tag(
+            "details", tag("summary", f"Tests that reach it: {len(finding.evidence.tests)}"), tests
+        )
 
 
 def _list(title: str, entries: Sequence[Content]) -> Content:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from racekit.findings import Finding
-from racekit.logs.analysis import Durations
+from racekit.logs.analysis import Durations, LogFinding
 from racekit.reports.html.charts import Bar, bar_chart
 from racekit.reports.html.markup import Markup, tag
 
@@ -18,8 +17,10 @@ _ROUND_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 8
 _GAP_EDGES = (1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
 
 
-def over_time(findings: Sequence[Finding]) -> Markup:
-    timed = [(int(f.time.timestamp()), bool(f.effect_lost)) for f in findings if f.time]
+def over_time(findings: Sequence[LogFinding]) -> Markup:
+    timed = [
+        (int(f.evidence.time.timestamp()), bool(f.effect_lost)) for f in findings if f.evidence.time
+    ]
     if not timed:
         return tag("p", "The findings have no times to plot.", class_="muted")
     first, last = min(timed)[0], max(timed)[0]

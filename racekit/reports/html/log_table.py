@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from racekit.findings import Certainty, Finding, Kind
-from racekit.logs.analysis import Analysis
+from racekit.findings import Certainty, Kind
+from racekit.logs.analysis import Analysis, LogFinding
 from racekit.reports.analysis import short_names
 from racekit.reports.html.markup import Markup, json_island, table, tag
 
@@ -40,17 +40,17 @@ def findings_table(analysis: Analysis) -> Markup:
     )
 
 
-def _row(finding: Finding, file_numbers: dict[str, int]) -> tuple[object, ...]:
+def _row(finding: LogFinding, file_numbers: dict[str, int]) -> tuple[object, ...]:
     lines: dict[int, list[int]] = {}
-    for site in finding.evidence:
+    for site in finding.evidence.lines:
         lines.setdefault(file_numbers[site.file], []).append(site.line)
     return (
-        finding.time.isoformat(" ", "seconds")[:19] if finding.time else "",
+        finding.evidence.time.isoformat(" ", "seconds")[:19] if finding.evidence.time else "",
         finding.job,
         finding.entity or "",
         finding.kind,
         finding.certainty,
-        "rescued" if finding.rescued else _EFFECTS[finding.effect_lost],
+        "rescued" if finding.evidence.rescued else _EFFECTS[finding.effect_lost],
         finding.job_id or "",
         lines,
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from racekit.findings import MEANINGS, Kind
 from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import Cell
+from racekit.lab.outcomes import is_unexplained
 from racekit.reports import explanations
 from racekit.reports import matrix as wording
 from racekit.reports.html.markup import Content, Markup, labelled, scrolling, tag
@@ -67,7 +68,7 @@ def _detail(cell: Cell, anchor: str, isolation: Isolation) -> Iterator[Content]:
     worst = cell.story.subject if cell.story else None
     if doubt := wording.doubt_about(cell):
         yield banner(Tone.DOUBT, "inconclusive", doubt)
-    if worst and worst.kind and not worst.unexplained:
+    if worst and worst.kind and not is_unexplained(worst):
         yield finding_banner(worst, explanations.what_happened(worst))
     elif cell.story and not doubt:
         yield banner(Tone.GOOD, "clean", explanations.clean(worst))

@@ -8,7 +8,7 @@ from pathlib import Path
 from racekit.findings import Kind
 from racekit.lab.faults import REPLICA_LAG, Fault
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Story, Verdict
+from racekit.lab.outcomes import LabFinding, Story
 from racekit.reports import explanations
 from racekit.reports import run as wording
 from racekit.reports.html.markup import Content, Markup, labelled, tag
@@ -33,9 +33,9 @@ def story_timeline(story: Story, faults: Sequence[Fault], isolation: Isolation |
     return timeline(story.moments, kind, entity=entity, caveat=" ".join(caveats))
 
 
-def finding_banner(verdict: Verdict, sentences: str) -> Markup:
-    tone = Tone.DOUBT if verdict.kind is Kind.LATENT else Tone.BAD
-    return banner(tone, explanations.title(verdict), sentences)
+def finding_banner(finding: LabFinding, sentences: str) -> Markup:
+    tone = Tone.DOUBT if finding.kind is Kind.LATENT else Tone.BAD
+    return banner(tone, explanations.title(finding), sentences)
 
 
 def _parts(report: wording.RunReport) -> Iterator[Content]:

@@ -13,19 +13,19 @@ _CULPRITS: dict[Kind | None, str] = {
     Kind.PHANTOM: "phantom job",
     Kind.LOST: "never delivered",
     Kind.STALE: "stale read",
-    Kind.EARLY: "stale read",
+    Kind.EARLY: "early read",
     Kind.DUPLICATE: "repeated",
     Kind.LATENT: "before the commit",
 }
 
 
 def timeline(
-    moments: Sequence[Moment], kind: Kind | None, *, entity: str = "", caveat: str = ""
+    moments: Sequence[Moment], kind: Kind | None, *, entity: str | None = None, caveat: str = ""
 ) -> Markup:
     """The last column has the committed state of `entity` if that is known, else the log's line."""
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
     has_state = any(moment.committed for moment in moments)
-    aside = f"committed {entity}" if has_state else "line" * any(m.site for m in moments)
+    aside = f"committed {entity or ''}" if has_state else "line" * any(m.site for m in moments)
     deliveries = _deliveries(moments)
     rows = [
         tag(
