@@ -14,7 +14,8 @@ from racekit.events import Site
 from racekit.lab.messages import failure, unknown
 from racekit.lab.scenario import Scenario, ScriptError
 
-_BUNDLED = Path(__file__).parent.parent / "scenarios"
+_PACKAGE = Path(__file__).parent.parent
+_BUNDLED = "scenarios/*.py"
 _MODULE = "racekit_scenario"
 
 
@@ -49,7 +50,10 @@ class AppScript:
 
 
 def bundled() -> dict[str, Path]:
-    return {path.stem.replace("_", "-"): path for path in sorted(_BUNDLED.glob("*.py"))}
+    """The scenarios that come with racekit, by name."""
+    # A wheel has them inside the package, and a checkout has them beside it.
+    paths = sorted(_PACKAGE.glob(_BUNDLED)) or sorted(_PACKAGE.parent.glob(_BUNDLED))
+    return {path.stem.replace("_", "-"): path for path in paths}
 
 
 def load(name: str) -> Script:
