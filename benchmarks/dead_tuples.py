@@ -17,7 +17,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from racekit.doctor.vacuum import Autovacuum, project_rate
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.binaries import find_installed
 from racekit.postgres.cluster import THROWAWAY_SETTINGS, Cluster
 from racekit.postgres.signals import unwind_on_termination
@@ -76,7 +76,7 @@ class Load:
 @contextmanager
 def server():
     bindir = find_installed() or sys.exit("PostgreSQL is not installed.")
-    account = Account.for_server()
+    account = SystemAccount.for_server()
     with unwind_on_termination(), workspace(account) as directory:
         cluster = Cluster(bindir, directory / "main.cluster", account)
         try:

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.binaries import find_installed
 from racekit.postgres.cluster import Cluster
 from racekit.postgres.signals import unwind_on_termination
@@ -24,7 +24,7 @@ SETTINGS = {
 @contextmanager
 def durable_server():
     """Yields a URL that lacks only the database's name."""
-    account = Account.for_server()
+    account = SystemAccount.for_server()
     with unwind_on_termination(), workspace(account) as directory:
         cluster = Cluster(find_installed(), directory / f"main{CLUSTER_SUFFIX}", account)
         try:

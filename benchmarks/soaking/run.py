@@ -15,7 +15,7 @@ from benchmarks.soaking.crew import Crew
 from benchmarks.soaking.traffic import PRODUCERS, Traffic
 from racekit import queue
 from racekit.postgres import NoServerError, binaries
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.cluster import Cluster
 from racekit.postgres.dsn import libpq_variables_hidden
 from racekit.postgres.signals import cleanup_stack, unwind_on_termination
@@ -59,7 +59,7 @@ def soak(rabbitmq, *, jobs, rounds, crashes, outages, seed):
 
 @contextmanager
 def _cluster():
-    account = Account.for_server()
+    account = SystemAccount.for_server()
     with workspace(account) as folder:
         bindir = binaries.find_installed()
         if not bindir and (embedded := binaries.find_embedded()):

@@ -14,7 +14,7 @@ UNPRIVILEGED_ACCOUNTS = ("postgres", "nobody")
 
 
 @dataclass(frozen=True)
-class Account:
+class SystemAccount:
     uid: int
     gid: int
 

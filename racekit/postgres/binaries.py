@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 
 # DROP DATABASE ... WITH (FORCE) first appears in this version.
 OLDEST_VERSION = 13
@@ -34,7 +34,7 @@ USUAL_PLACES = (
 
 def find_installed() -> Path | None:
     """The first directory with a recent server that the server's account can run."""
-    account = Account.for_server()
+    account = SystemAccount.for_server()
     return next((bindir for bindir in _candidates() if _is_usable(bindir, account)), None)
 
 
@@ -56,7 +56,7 @@ def find_dump_programs(version: int) -> Path | None:
     return None
 
 
-def embedded_within_reach(bindir: Path, account: Account, workspace: Path) -> Path:
+def embedded_within_reach(bindir: Path, account: SystemAccount, workspace: Path) -> Path:
     """The wheel's programs, or a copy where the account is shut out, as it is from root's home."""
     if account.can_execute(bindir / "postgres"):
         return bindir
@@ -91,7 +91,7 @@ def _candidates() -> Iterator[Path]:
         yield from map(Path, sorted(matches, key=_numbers_in, reverse=True))
 
 
-def _is_usable(bindir: Path, account: Account) -> bool:
+def _is_usable(bindir: Path, account: SystemAccount) -> bool:
     if not all(os.access(bindir / program, os.X_OK) for program in PROGRAMS):
         return False
     if not account.can_execute(bindir / "postgres"):

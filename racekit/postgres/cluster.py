@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.signals import uninterrupted
 from racekit.postgres.workspace import abandoned_workspaces, locked, remove
 
@@ -33,7 +33,7 @@ STANDBY_SETTINGS = {"max_standby_streaming_delay": "0", "hot_standby_feedback": 
 class Cluster:
     """One server, with its data, socket and log in `home`, which only its account can enter."""
 
-    def __init__(self, bindir: Path, home: Path, account: Account) -> None:
+    def __init__(self, bindir: Path, home: Path, account: SystemAccount) -> None:
         self._bindir = bindir
         self._home = home
         self._account = account
@@ -132,10 +132,10 @@ def halt(home: Path) -> bool:
     while time.monotonic() < deadline:
         with suppress(BlockingIOError), locked(home):
             return True
-        pid = "".join(_pid_file(home)[:1])
+        pid = next(iter(_pid_file(home)), "")
         # initdb's helpers write a negative pid. They finish by themselves within a moment.
         if pid.isdigit() and not signalled:
-            Account.owning(home).quit(int(pid))
+            SystemAccount.owning(home).quit(int(pid))
             signalled = True
         time.sleep(POLL_SECONDS)
     return False

@@ -11,8 +11,7 @@ from psycopg.sql import SQL, Identifier
 from racekit.errors import RacekitError
 from racekit.postgres import dsn, names
 from racekit.postgres.binaries import OLDEST_VERSION
-from racekit.postgres.psql import Psql
-from racekit.postgres.scratch import Scratch
+from racekit.postgres.scratch import Psql, Scratch
 from racekit.postgres.signals import cleanup_stack, uninterrupted
 
 # Signals wait for these statements, so they need a bound. The session itself must never time out.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.postgres import binaries, container
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.cluster import (
     CLUSTER_SUFFIX,
     STANDBY_SETTINGS,
@@ -17,7 +17,7 @@ from racekit.postgres.cluster import (
     remove_abandoned_workspaces,
 )
 from racekit.postgres.dsn import address, libpq_variables_hidden, parse_dsn
-from racekit.postgres.psql import Psql
+from racekit.postgres.scratch import Psql
 from racekit.postgres.server import Server
 from racekit.postgres.signals import cleanup_stack, uninterrupted, unwind_on_termination
 from racekit.postgres.workspace import workspace
@@ -86,7 +86,7 @@ def _start(stack: ExitStack, source: Source | None, hidden: Sequence[str]) -> Se
 def _start_cluster(
     stack: ExitStack, bindir: Path, hidden: Sequence[str], *, embedded: bool
 ) -> Server:
-    account = Account.for_server()
+    account = SystemAccount.for_server()
     directory = _enter_workspace(stack, account)
     programs = binaries.embedded_within_reach(bindir, account, directory) if embedded else bindir
     cluster = Cluster(programs, directory / f"main{CLUSTER_SUFFIX}", account)
@@ -117,6 +117,6 @@ def _throwaway(
     )
 
 
-def _enter_workspace(stack: ExitStack, visitor: Account | None = None) -> Path:
+def _enter_workspace(stack: ExitStack, visitor: SystemAccount | None = None) -> Path:
     with uninterrupted():
         return stack.enter_context(workspace(visitor))

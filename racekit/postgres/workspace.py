@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 
 PREFIX = "racekit-"
 MARKER = "racekit-workspace"
@@ -33,7 +33,7 @@ def locked(directory: Path) -> Iterator[int]:
 
 
 @contextmanager
-def workspace(visitor: Account | None = None) -> Iterator[Path]:
+def workspace(visitor: SystemAccount | None = None) -> Iterator[Path]:
     """A private directory. `visitor` may pass through it, to a socket that it makes below."""
     parent = _parents()[0] if visitor is None else _parent_for(visitor)
     path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
@@ -70,7 +70,7 @@ def _parents() -> list[Path]:
     return list(dict.fromkeys([Path(tempfile.gettempdir()), Path("/tmp")]))
 
 
-def _parent_for(visitor: Account) -> Path:
+def _parent_for(visitor: SystemAccount) -> Path:
     for parent in _parents():
         # libpq reads a comma as a separator between hosts.
         fits = len(bytes(parent)) <= LONGEST_PARENT and "," not in str(parent)

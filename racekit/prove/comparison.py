@@ -86,7 +86,8 @@ def what_it_did(run: JobRun, other: JobRun, unsteady: Container[tuple[str, int]]
         by_position = _differing_values(what, run, other)
         differing = [value for index, value in by_position.items() if (what, index) not in unsteady]
         values = f" with {', '.join(f'{value!r:.40}' for value in differing[:_SHOWN_COLUMNS])}"
-        done.append(what + f" {times} times" * (times > 1) + values * bool(differing))
+        repeats = f" {times} times" if times > 1 else ""
+        done.append(what + repeats + (values if differing else ""))
     if run.error:
         done.append(f"raised {type(run.error).__name__}")
     elif "sent a mail" in _names(other) and "sent a mail" not in _names(run):

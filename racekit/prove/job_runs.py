@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from racekit.probes import stream, units
+from racekit.probes.failures import sqlstate_of
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication
@@ -130,10 +131,8 @@ class JobRunner(stream.Listener):
             return
         if error := statement.error:
             self._run.failed_statement = True
-            causes = (error, error.__cause__, getattr(error, "orig", None))
-            codes = {getattr(c, name, None) for c in causes for name in ("sqlstate", "pgcode")}
             self._run.locked_out |= "database is locked" in str(error)
-            self._run.waited |= _LOCK_TIMEOUT in codes or self._run.locked_out
+            self._run.waited |= sqlstate_of(error) == _LOCK_TIMEOUT or self._run.locked_out
         elif [command.verb for command in statement.commands] == [Verb.READ]:
             self._note_read(statement)
         elif statement.sql.lstrip()[:6].upper() in ("UPDATE", "DELETE"):

@@ -21,6 +21,7 @@ from racekit.postgres.workspace import workspace
 from racekit.probes import layers, stream
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
+from racekit.prove import worker_side
 from racekit.prove.copies.slots import Slots
 from racekit.prove.databases import CannotProve
 from racekit.prove.worker_side import FOLDER, INBOX, LIFELINE, PERMITTED, REFUSAL, place_of
@@ -142,7 +143,7 @@ def real_worker(
         inbox.bind(str(folder / INBOX))
         inbox.settimeout(_LOOK_AT_THE_WORKER)
         process = subprocess.Popen(
-            [sys.executable, "-m", "racekit.prove.worker_side", *command],
+            [sys.executable, "-m", worker_side.__name__, *command],
             env={**os.environ, **environment, FOLDER: str(folder), LIFELINE: str(watched)},
             stdout=output,
             stderr=output,

@@ -9,19 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from racekit.postgres import Source, binaries, open_server
 
-HOLD_A_SCRATCH = """
-import sys
-from racekit.postgres import Source, open_server
-
-choice = sys.argv[1]
-opened = open_server(choice) if "=" in choice else open_server(source=Source(choice))
-with opened as server, server.scratch() as scratch:
-    connection = scratch.connect()
-    connection.execute("CREATE TABLE held (id int)")
-    print(scratch.name, scratch.conninfo, flush=True)
-    if input() == "fail":
-        raise RuntimeError("the run failed")
-"""
+HOLD_A_SCRATCH = Path(__file__).parent / "projects" / "hold_a_scratch.py"
 
 
 class Run:
@@ -73,10 +61,8 @@ def start_run(private_tmp):
     with ExitStack() as stack:
 
         def start(choice):
-            # A shell's background job inherits an ignored SIGINT.
-            script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
             process = subprocess.Popen(
-                [sys.executable, "-c", script + HOLD_A_SCRATCH, choice],
+                [sys.executable, HOLD_A_SCRATCH, choice],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

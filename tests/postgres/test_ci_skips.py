@@ -8,15 +8,7 @@ from pathlib import Path
 
 import pytest
 
-SKIPPING_TESTS = """
-import pytest
-
-def test_docker(): pytest.skip("No Docker engine answers")
-def test_other(): pytest.skip("no server")
-
-@pytest.mark.xfail
-def test_known_failure(): assert False
-"""
+SKIPPING_TESTS = Path(__file__).parent / "projects" / "skipping_tests.py"
 
 
 @pytest.mark.parametrize(
@@ -25,7 +17,7 @@ def test_known_failure(): assert False
 )
 def test_skips(tmp_path, ci, summary):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
-    (tmp_path / "test_skips.py").write_text(SKIPPING_TESTS)
+    shutil.copy(SKIPPING_TESTS, tmp_path / "test_skips.py")
     (tmp_path / "test_module.py").write_text("import pytest; pytest.importorskip('absent')")
     finished = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--color=no", "--continue-on-collection-errors"],

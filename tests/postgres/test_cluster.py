@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from racekit.errors import RacekitError
 from racekit.postgres import open_server
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.cluster import Cluster
 from racekit.postgres.signals import cleanup_stack, unwind_on_termination
 
@@ -119,6 +119,6 @@ def test_a_failed_initdb_is_quoted(private_tmp):
     initdb = private_tmp / "initdb"
     initdb.write_text("#!/bin/sh\necho no space left >&2\nexit 1\n")
     initdb.chmod(0o755)
-    cluster = Cluster(private_tmp, private_tmp / "home", Account.for_server())
+    cluster = Cluster(private_tmp, private_tmp / "home", SystemAccount.for_server())
     with pytest.raises(RacekitError, match=r"initdb failed.*\nno space left"):
         cluster.create()

@@ -6,7 +6,7 @@ import pytest
 
 from racekit.errors import RacekitError
 from racekit.postgres import NoServerError, Source, binaries, container, open_server
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 
 
 def fake_programs(bindir, version):
@@ -26,7 +26,7 @@ def bare_machine(monkeypatch, private_tmp):
     monkeypatch.setattr(binaries, "USUAL_PLACES", [f"{private_tmp}/versions/*/bin"])
     monkeypatch.setattr(binaries, "find_embedded", lambda: None)
     monkeypatch.setattr(container, "docker_answers", lambda: False)
-    monkeypatch.setattr(Account, "for_server", lambda: Account.owning(private_tmp))
+    monkeypatch.setattr(SystemAccount, "for_server", lambda: SystemAccount.owning(private_tmp))
     return private_tmp.resolve()
 
 
@@ -61,8 +61,8 @@ def test_embedded_programs_out_of_reach_are_copied_in_their_layout(tmp_path, mon
         (bindir / path).resolve().parent.mkdir()
         (bindir / path).touch()
     workspace.mkdir()
-    monkeypatch.setattr(Account, "can_execute", lambda *_: False)
-    copy = binaries.embedded_within_reach(bindir, Account.for_server(), workspace)
+    monkeypatch.setattr(SystemAccount, "can_execute", lambda *_: False)
+    copy = binaries.embedded_within_reach(bindir, SystemAccount.for_server(), workspace)
     assert copy.is_relative_to(workspace)
     assert all((copy / path).is_file() for path in [*binaries.PROGRAMS, *needed])
 

@@ -16,6 +16,7 @@ from racekit.lab.scheduling.problems import Deadlock, Hang
 from racekit.lab.scheduling.search import Chooser, Search
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.scheduling.threads import Start
+from racekit.probes.failures import sqlstate_of
 
 MAX_STEPS = 2_000
 DEFAULT_TIMEOUT = 30.0
@@ -56,7 +57,7 @@ class Actor:
     turn: SimpleQueue[None] = field(default_factory=SimpleQueue)
 
 
-class Host(Protocol):
+class SchedulerHost(Protocol):
     """What a scheduler needs from the run that it steers."""
 
     def blockers(self, backend: int) -> list[int]: ...
@@ -68,7 +69,7 @@ class Host(Protocol):
 class Scheduler:
     """A step's time is the sum of the waits asked for, so time without a processor is left out."""
 
-    def __init__(self, host: Host, start: Start, choose: Chooser, timeout: float) -> None:
+    def __init__(self, host: SchedulerHost, start: Start, choose: Chooser, timeout: float) -> None:
         self.taken: list[Step] = []
         self._host, self._start, self._choose, self._timeout = host, start, choose, timeout
         self._actors: dict[str, Actor] = {}
@@ -99,7 +100,7 @@ class Scheduler:
     def returned(self, actor: Actor, error: BaseException | None = None) -> None:
         """On the actor's thread, after a statement: if others ran meanwhile, wait for them."""
         # On a busy machine the server finds a deadlock first. Whom it ends is up to the clock.
-        if _is_deadlock(error):
+        if error and sqlstate_of(error) == _DEADLOCK_DETECTED:
             where = self._where(actor)
             self._deadlock = Deadlock(f"Deadlock: the server stopped {where}. {_DEADLOCK_ADVICE}")
         with self._transition:
@@ -279,10 +280,3 @@ class Scheduler:
         while patience > 0 and any(actor.state is not State.DONE for actor in actors):
             self._has_stopped(_IDLE_LOOK)
             patience -= _IDLE_LOOK
-
-
-def _is_deadlock(error: BaseException | None) -> bool:
-    """Django and SQLAlchemy raise their own error from the driver's."""
-    causes = (error, error.__cause__) if error else ()
-    codes = (getattr(cause, name, None) for cause in causes for name in ("sqlstate", "pgcode"))
-    return _DEADLOCK_DETECTED in codes

@@ -34,6 +34,12 @@ class WrongToken(RacekitError):
 
 @dataclass(frozen=True)
 class Token:
+    """Written as `1.direct.rollback@request_1.rc.a8b2.95d9e5`.
+
+    The parts are the version, the strategy, each fault with its point, the isolation level, the
+    turns and the digest. `a8b2` means that the first actor takes 8 steps, and then the second 2.
+    """
+
     strategy: str
     faults: tuple[tuple[str, str], ...]
     """Each fault's name, and the point where it strikes."""
@@ -54,7 +60,8 @@ class Token:
             for turn, run in itertools.groupby(self.turns)
         )
         faults = "+".join(f"{name}@{point}".rstrip("@") for name, point in self.faults) or "none"
-        level += str(self.requests) * (self.requests > 1)
+        if self.requests > 1:
+            level += str(self.requests)
         return ".".join([_VERSION, self.strategy, faults, level, runs, self.digest])
 
     @classmethod
@@ -79,7 +86,7 @@ class Token:
 
 
 def digest(steps: Sequence[Step]) -> str:
-    """Of the operations and not their lines, so that a token survives moved code."""
+    """A checksum of the operations. It leaves out their lines, so a token survives moved code."""
     operations = " ".join(f"{step.actor}:{step.label.split()[0]}" for step in steps)
     return f"{zlib.crc32(operations.encode()) >> 8:06x}"
 

@@ -67,7 +67,7 @@ class Catalog:
 
     def _learn(self, ignoring: tuple[str, ...]) -> None:
         self._cache.clear()
-        query = files("racekit.lab.setup").joinpath("catalog.sql").read_text("utf-8")
+        query = files(__package__).joinpath("catalog.sql").read_text("utf-8")
         for fact, name, detail in self._connection.execute(query, {"schema": self._schema}):
             if name.startswith(ignoring):
                 continue

@@ -20,6 +20,10 @@ from racekit.probes.databases.psycopg import link_of
 from racekit.probes.links import Statement
 from racekit.probes.sql import Verb
 
+# A transaction that only read still holds up DDL until it ends. DDL counts as committing every
+# table, so the end of such a transaction conflicts with DDL if it reads this made-up one.
+_SOME_TABLE = 1 << 62
+
 
 class Lane:
     def __init__(self, name: str, connection: Connection[Any], isolation: Isolation) -> None:
@@ -59,8 +63,8 @@ class Lane:
         if verb in (Verb.BEGIN, Verb.SAVEPOINT, Verb.RELEASE):
             return LOCAL
         if verb in (Verb.COMMIT, Verb.ROLLBACK, Verb.ROLLBACK_TO):
-            # Even a transaction that only read holds up DDL, which counts as committing everything.
-            return Footprint(self.locks or 1 << 62, self.locks, self.locks * (verb is Verb.COMMIT))
+            commits = self.locks if verb is Verb.COMMIT else 0
+            return Footprint(self.locks or _SOME_TABLE, self.locks, commits)
         if reach.checks_constraints:
             return Footprint(locks=self.locks & ~JOB_TABLE)
         verbs = {command.verb for command in statement.commands}

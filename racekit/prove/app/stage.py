@@ -68,7 +68,7 @@ class Stage:
         if plain and not TAKES_LOCKS.search(statement.sql):
             return Footprint(reads=EVERYTHING)
         may_commit = Verb.COMMIT in verbs or transaction is None
-        return Footprint(EVERYTHING, EVERYTHING, EVERYTHING * may_commit)
+        return Footprint(EVERYTHING, EVERYTHING, EVERYTHING if may_commit else 0)
 
     def blockers(self, backend: int) -> list[int]:
         return self._ask(backend, BLOCKERS)

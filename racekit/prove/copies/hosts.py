@@ -6,7 +6,7 @@ import itertools
 from contextlib import ExitStack, suppress
 
 from racekit.postgres import binaries, names
-from racekit.postgres.account import Account
+from racekit.postgres.account import SystemAccount
 from racekit.postgres.cluster import CLUSTER_SUFFIX, Cluster
 from racekit.postgres.signals import uninterrupted
 from racekit.postgres.workspace import workspace
@@ -22,8 +22,8 @@ _SETTINGS = """
 _OWN_DATABASES = "SELECT datname FROM pg_database WHERE pg_has_role(datdba, 'USAGE')"
 
 
-class Host:
-    """A server on which this run makes databases. It drops no others but those of killed runs."""
+class CopyServer:
+    """A server that holds this run's copies. It drops only those, and those of killed runs."""
 
     def __init__(self, database: Database, *, throwaway: bool = False) -> None:
         self.throwaway = throwaway
@@ -57,8 +57,10 @@ class Host:
             self._made.discard(name)
 
     def close(self) -> None:
-        for name in () if self.throwaway else tuple(self._made):
-            self.drop(name)
+        # A throwaway server takes its databases with it.
+        if not self.throwaway:
+            for name in tuple(self._made):
+                self.drop(name)
         self.admin.close()
 
     def _drop_abandoned(self) -> None:
@@ -69,11 +71,11 @@ class Host:
                 self.drop(name)
 
 
-def start_throwaway(exits: ExitStack) -> Host:
+def start_throwaway(exits: ExitStack) -> CopyServer:
     installed = binaries.find_installed()
     if (bindir := installed or binaries.find_embedded()) is None:
         raise CannotProve("no PostgreSQL server is installed here to hold a copy")
-    account = Account.for_server()
+    account = SystemAccount.for_server()
     with uninterrupted():
         directory = exits.enter_context(workspace(account))
     programs = installed or binaries.embedded_within_reach(bindir, account, directory)
@@ -83,6 +85,6 @@ def start_throwaway(exits: ExitStack) -> Host:
     cluster.start()
     # The empty values set aside what the application's environment says of its own server.
     plain = {"hostaddr": "", "options": "", "channel_binding": "prefer"}
-    host = Host(Database.on_postgres(cluster.params | plain), throwaway=True)
+    host = CopyServer(Database.on_postgres(cluster.params | plain), throwaway=True)
     exits.callback(host.close)
     return host

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from racekit.postgres import binaries
 from racekit.prove.copies import sources
-from racekit.prove.copies.hosts import Host, start_throwaway
-from racekit.prove.copies.sources import Identity, Source
+from racekit.prove.copies.hosts import CopyServer, start_throwaway
+from racekit.prove.copies.sources import Identity, SourceDatabase
 from racekit.prove.databases import CannotProve, Database, SideConnection, quoted
 
 _SEQUENCES = """
@@ -42,7 +42,7 @@ class Route(NamedTuple):
 class _Master:
     """The first copy of a database, which nothing connects to."""
 
-    def __init__(self, host: Host, name: str, owner: str) -> None:
+    def __init__(self, host: CopyServer, name: str, owner: str) -> None:
         self.host = host
         self.working_copy: str | None = None
         self._options = f"TEMPLATE {quoted(name)}" + f" OWNER {quoted(owner)}" * host.throwaway
@@ -71,7 +71,7 @@ class _Master:
 class PostgresCopies:
     def __init__(self, exits: ExitStack, folder: Callable[[], Path]) -> None:
         self._exits, self._folder = exits, folder
-        self._hosts: dict[tuple[str, str], Host] = {}
+        self._hosts: dict[tuple[str, str], CopyServer] = {}
         self._masters: dict[Identity, _Master | CannotProve] = {}
         self._routes: dict[Database, Route] = {}
 
@@ -139,12 +139,12 @@ class PostgresCopies:
             raise CannotProve(str(master))
         return master, user, settings
 
-    def _copy(self, source: Source, account: tuple[str, str]) -> _Master:
+    def _copy(self, source: SourceDatabase, account: tuple[str, str]) -> _Master:
         name, reasons = source.database.name, []
         if not source.may_create:
             reasons.append("its role may not create a database")
         elif account not in self._hosts:
-            self._hosts[account] = Host(source.database)
+            self._hosts[account] = CopyServer(source.database)
             self._exits.callback(self._hosts[account].close)
         host = self._hosts.get(account)
         if host and source.can_be_template:
@@ -175,10 +175,10 @@ class PostgresCopies:
         )
 
     @cached_property
-    def _throwaway(self) -> Host:
+    def _throwaway(self) -> CopyServer:
         return start_throwaway(self._exits)
 
-    def _dump(self, source: Source) -> tuple[Path, Path]:
+    def _dump(self, source: SourceDatabase) -> tuple[Path, Path]:
         if (bindir := binaries.find_dump_programs(source.version)) is None:
             raise CannotProve(f"no pg_dump of version {source.version} or later was found")
         dump = self._folder() / "dump"
@@ -191,7 +191,7 @@ class PostgresCopies:
         return bindir, dump
 
 
-def _restore(bindir: Path, dump: Path, source: Source, host: Host) -> _Master:
+def _restore(bindir: Path, dump: Path, source: SourceDatabase, host: CopyServer) -> _Master:
     empty = f"TEMPLATE template0 {source.encoding}"
     try:
         name = host.create(f"{empty} {source.locale}")

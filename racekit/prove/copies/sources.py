@@ -60,7 +60,7 @@ class Identity(NamedTuple):
     oid: int
 
 
-class Source(NamedTuple):
+class SourceDatabase(NamedTuple):
     database: Database
     version: int
     owner: str
@@ -83,7 +83,7 @@ def settings_of(connection: SideConnection) -> dict[str, str]:
     return {name: value for name, value in connection.ask(_SETTINGS) if value is not None}
 
 
-def examine(connection: SideConnection) -> Source:
+def examine(connection: SideConnection) -> SourceDatabase:
     """Refuses a database whose copy would mislead, or would not be private."""
     (facts,) = connection.ask(_FACTS)
     version, is_replica, reaches_out, schema, size, owner, may_create, encoding, locale = facts
@@ -104,7 +104,7 @@ def examine(connection: SideConnection) -> Source:
         raise CannotProve(f"{name} has over {LARGEST_GB} GB to copy. Use a smaller test database")
     can_be_template = may_create and not scratch and not _stays_in_use(connection)
     roles = [statement for (statement,) in connection.ask(_ROLES)]
-    return Source(
+    return SourceDatabase(
         connection.database,
         version,
         owner,
