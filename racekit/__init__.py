@@ -6,12 +6,9 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from racekit.deferral.auto_defer import defer_enqueues
-    from racekit.deferral.model_hook import on_change
-    from racekit.deferral.row_hook import RowChange
-    from racekit.deferral.switch import enqueue_now
+    from racekit.deferral.auto_defer import defer_enqueues, enqueue_now
+    from racekit.deferral.hooks import RowChange, current_transaction, on_change
     from racekit.deferral.tracking import UnknownTransactionError, ignore_transaction, install
-    from racekit.deferral.transaction_hook import current_transaction
     from racekit.deferral.waiting import aafter_commit, after_commit
     from racekit.errors import RacekitError
     from racekit.lab.scenario import Change, Row, Scenario, Sent
@@ -47,11 +44,8 @@ __all__ = [
 # Loaded on first use: an application that wants one fix pays for no other part of racekit.
 _HOMES = {
     "errors": ("RacekitError",),
-    "deferral.auto_defer": ("defer_enqueues",),
-    "deferral.switch": ("enqueue_now",),
-    "deferral.model_hook": ("on_change",),
-    "deferral.row_hook": ("RowChange",),
-    "deferral.transaction_hook": ("current_transaction",),
+    "deferral.auto_defer": ("defer_enqueues", "enqueue_now"),
+    "deferral.hooks": ("RowChange", "current_transaction", "on_change"),
     "deferral.waiting": ("aafter_commit", "after_commit"),
     "deferral.tracking": ("UnknownTransactionError", "ignore_transaction", "install"),
     "rule.allowing": ("allow",),

@@ -6,14 +6,14 @@ import gc
 import os
 import sys
 from collections.abc import Iterable
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from racekit.deferral import holding
 from racekit.errors import RacekitError
+from racekit.libraries import QUEUES
 from racekit.probes import layers, registry
+from racekit.probes.connection_kinds import KINDS, kind_of
 from racekit.probes.links import Link, Status
-from racekit.probes.queues import QUEUES
 from racekit.probes.transactions import UNSEEN, Transaction
 
 
@@ -21,41 +21,6 @@ class UnknownTransactionError(RacekitError):
     """racekit cannot tell which transactions the caller has open."""
 
 
-class _Kind(NamedTuple):
-    """A class that `using=` takes."""
-
-    module: str
-    name: str
-    probe_module: str
-    libraries: tuple[str, ...]
-    """Those whose probes must be attached for its commits to be seen."""
-
-    @property
-    def cls(self) -> type | None:
-        return getattr(sys.modules.get(self.module), self.name, None)
-
-    @property
-    def probes(self) -> list[registry.Probe]:
-        return [probe for probe in registry.DATABASES if probe.library in self.libraries]
-
-    def link_of(self, connection: object) -> Link | None:
-        probe = import_module(f"racekit.probes.databases.{self.probe_module}")
-        return layers.owner_of(connection) or probe.link_of(connection)
-
-
-# Upper layers first, so that they own their drivers' connections.
-_KINDS = (
-    _Kind("sqlalchemy.orm", "Session", "sqlalchemy_orm", ("SQLAlchemy",)),
-    _Kind("sqlalchemy.engine", "Connection", "sqlalchemy_core", ("SQLAlchemy",)),
-    _Kind("django.db.backends.base.base", "BaseDatabaseWrapper", "django", ("Django",)),
-    _Kind("psycopg", "BaseConnection", "psycopg", ("psycopg",)),
-    _Kind("psycopg2.extensions", "connection", "psycopg2", ("psycopg2",)),
-    _Kind("asyncpg", "Connection", "asyncpg", ("asyncpg",)),
-    _Kind("pymysql.connections", "Connection", "mysql", ("PyMySQL",)),
-    _Kind("MySQLdb.connections", "Connection", "mysql", ("mysqlclient",)),
-    _Kind("sqlite3", "Connection", "sqlite3", ("sqlite3",)),
-    _Kind("aiosqlite", "Connection", "aiosqlite", ("sqlite3", "aiosqlite")),
-)
 # The ends of requests and jobs matter, since a transaction that only read holds no call past them.
 _PROBES = (*registry.DATABASES, *registry.THREAD_HOPS, *registry.LOANS, *registry.REQUESTS, *QUEUES)
 _DRIVERS_WITH_NO_PROBE = {
@@ -121,7 +86,7 @@ def unwrap(using: Any) -> Any:
 
 def link_of(using: object) -> Link:
     connection = unwrap(using)
-    kind = next((kind for kind in _KINDS if isinstance(connection, kind.cls or ())), None)
+    kind = kind_of(connection)
     if kind is None:
         raise TypeError(
             "using= needs a connection, a SQLAlchemy session or a Django alias, "
@@ -216,7 +181,7 @@ def _is_async(using: object) -> bool:
 
 def _existing_links() -> list[Link]:
     """Those of every live connection, found by asking the garbage collector."""
-    kinds = [k for k in _KINDS if k.cls and not any(probe.problem for probe in k.probes)]
+    kinds = [k for k in KINDS if k.cls and not any(probe.problem for probe in k.probes)]
     classes = [kind.cls for kind in kinds if kind.cls]
     for cls in classes:
         classes.extend(cls.__subclasses__())

@@ -11,8 +11,8 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-_ENQUEUE_PROBE = "racekit.probes.queues.announcing"
-_PROBES = ("racekit.probes.queues.", "racekit.probes.entries.", "racekit.probes.units")
+from racekit.probes.enqueues.wrapping import enqueue_wrappers
+from racekit.probes.patches import rebindable
 
 
 def rebind_early_methods() -> list[str]:
@@ -23,7 +23,7 @@ def rebind_early_methods() -> list[str]:
     enqueues = {
         method.__qualname__
         for method in _bound_too_early()
-        if any(_module_of(wrapper) == _ENQUEUE_PROBE for wrapper in _wrappers(method))
+        if any(wrapper in enqueue_wrappers for wrapper in _wrappers(method))
     }
     return [
         f"{name} was stored before racekit could watch it, so a job could go unseen. "
@@ -89,11 +89,6 @@ def _wrappers(method: MethodType) -> list[FunctionType]:
 
 def _layers(found: Any) -> Iterator[FunctionType]:
     layer = found.__func__ if type(found) is classmethod else found
-    while type(layer) is FunctionType and _module_of(layer).startswith(_PROBES):
+    while type(layer) is FunctionType and (layer in rebindable or layer in enqueue_wrappers):
         yield layer
         layer = vars(layer).get("__wrapped__")
-
-
-def _module_of(function: FunctionType) -> str:
-    """`__module__` is copied from the function that it wraps."""
-    return str(function.__globals__.get("__name__"))

@@ -9,26 +9,25 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from racekit.probes.namespaces import replace_everywhere
+from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues.call_registry import Describe, EnqueueMethod
+from racekit.probes.enqueues.wrapping import observe_function, observed
 from racekit.probes.patches import Function
 from racekit.probes.publications import Publication
-from racekit.probes.queues import meanings
-from racekit.probes.queues.announcing import observed
-from racekit.probes.queues.meanings import Describe, Enqueue
 from racekit.probes.registry import Probe
 
 
 def named_function(dotted: str) -> Probe:
     """`dotted` is like "shop.jobs.enqueue" or "shop.jobs:Queue.push". Nothing is imported."""
-    return _NamedProbe(dotted, dotted.replace(":", ".").partition(".")[0], "named")
+    return _NamedProbe(dotted)
 
 
 class _NamedProbe(Probe):
     """Follows the name one import at a time, as only a package can tell what its modules are."""
 
-    @property
-    def _parts(self) -> list[str]:
-        return self.library.replace(":", ".", 1).split(".")
+    def __init__(self, dotted: str) -> None:
+        self._parts = dotted.replace(":", ".", 1).split(".")
+        super().__init__(dotted, self._parts[0], lambda patches: self._follow())
 
     def acquire(self) -> None:
         if len(self._parts) < 2 or not all(map(str.isidentifier, self._parts)):
@@ -41,14 +40,18 @@ class _NamedProbe(Probe):
     def _refuse(self, why: str) -> None:
         self.problem = f"the enqueue function {self.library} {why}"
 
-    def _attach(self, depth: int = 1) -> None:
+    def _attach(self) -> None:
+        # `_follow` decides whether it is attached, which may take further imports.
+        self.attach(self._patches)
+
+    def _follow(self, depth: int = 1) -> None:
         parts = self._parts
         if len(parts) < 2:
             return
         self.problem = None
         module, child = sys.modules[".".join(parts[:depth])], ".".join(parts[: depth + 1])
         if depth + 1 < len(parts) and hasattr(module, "__path__") and _module_exists(child):
-            self._watcher.when_imported(child, lambda: self._attach(depth + 1))
+            self._watcher.when_imported(child, lambda: self._follow(depth + 1))
             return
         owner: object = module
         for index in range(depth, len(parts)):
@@ -73,13 +76,15 @@ class _NamedProbe(Probe):
             raise TypeError(f"it is a {type(function).__name__}, not a function or a method")
         takes_self = on_class and descriptor is not staticmethod
         describe = _describer(self.library, name, function, takes_self)
+        if isinstance(owner, ModuleType):
+            observe_function(self._patches, function, describe)
+            return
         wrapper = functools.wraps(function)(observed(function, describe))
         for replaced_by_a_mock in (function, wrapper):
-            meanings.declare_function(self._patches, replaced_by_a_mock, Enqueue(describe))
-        if isinstance(owner, ModuleType):
-            replace_everywhere(self._patches, function, wrapper)
-        else:
-            self._patches.set(owner, name, descriptor(wrapper) if descriptor else wrapper)
+            call_registry.declare_function(
+                self._patches, replaced_by_a_mock, EnqueueMethod(describe)
+            )
+        self._patches.set(owner, name, descriptor(wrapper) if descriptor else wrapper)
 
 
 def _module_exists(name: str) -> bool:

@@ -5,18 +5,26 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 Function = Callable[..., Any]
 
+rebindable: WeakSet[Function] = WeakSet()
+"""The wrappers that a method which was bound before the patch should be pointed at."""
+
 
 class Patches:
-    def __init__(self) -> None:
+    def __init__(self, *, rebinds: bool = False) -> None:
+        self._rebinds = rebinds
         self._undo: list[Callable[[], None]] = []
 
     def wrap(self, owner: Any, name: str, decorate: Callable[[Function], Function]) -> None:
         """Raises AttributeError if this version of the library has no such attribute."""
         original = getattr(owner, name)
-        self.set(owner, name, functools.wraps(original)(decorate(original)))
+        wrapper = functools.wraps(original)(decorate(original))
+        if self._rebinds:
+            rebindable.add(wrapper)
+        self.set(owner, name, wrapper)
 
     def set(self, owner: Any, name: str, value: object) -> None:
         missing = object()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -51,11 +52,43 @@ class Publication:
     """The connections and sessions on which such a statement has stored the job."""
     would_use: Callable[[Link], bool] | None = None
     """For such a queue behind a mock: whether the real call would have used this connection."""
+    forwards: bool = False
+    """Its library may hand this same job to another one, whose enqueue is then no second job."""
     error: BaseException | None = None
     suppressed: bool = False
     """Set by a listener: the library is not to be called, since the job has been seen to."""
     postponed: bool = False
     """The call only registered a commit callback, so it published nothing."""
+
+
+class JobBatch(Publication):
+    """Several jobs that one call publishes. Those that a generator yields join during the call."""
+
+    __slots__ = ("_ids", "_unsent")
+
+    def __init__(self, library: str, parts: Iterable[Publication], unnamed: str = "group") -> None:
+        super().__init__(library, unnamed, parts=list(parts))
+        self.delayed = bool(self.parts) and self.parts[0].delayed
+        self._ids = {part.job_id for part in self.parts if part.job_id}
+        self._unsent: defaultdict[str, deque[Publication]] = defaultdict(deque)
+        for part in self.parts:
+            waiting = self._unsent[part.job]
+            if not part.job_id:
+                waiting.append(part)
+        self.job = ", ".join(self._unsent) or unnamed
+
+    def add(self, sent: Publication) -> None:
+        """Each layer of a library may report the same job."""
+        if sent.job_id in self._ids:
+            return
+        if sent.job_id:
+            self._ids.add(sent.job_id)
+        if waiting := self._unsent[sent.job]:
+            part = waiting.popleft()
+            part.job_id, part.args, part.kwargs = sent.job_id, sent.args, sent.kwargs
+        else:
+            self.parts.append(sent)
+            self.job = ", ".join(self._unsent)
 
 
 _in_progress: ContextVar[Publication | None] = ContextVar("racekit_publication", default=None)
@@ -64,28 +97,41 @@ _in_progress: ContextVar[Publication | None] = ContextVar("racekit_publication",
 in_progress: Callable[[], Publication | None] = _in_progress.get
 
 
-@contextmanager
-def publishing(publication: Publication) -> Iterator[Publication]:
-    """Wrap the library's enqueue call. Calls below it are part of the same publication."""
-    if outer := _in_progress.get():
-        if publication.category == "job":
-            outer.parts.append(publication)
-        # A job from a mail backend or a response hook is the same whether or not those are watched.
-        if outer.category == "job" or publication.category != "job":
-            yield publication
-            return
-    for listener in stream.listeners:
-        listener.before_publish(publication)
-    token = _in_progress.set(publication)
-    try:
-        yield publication
-    except BaseException as error:
-        publication.error = error
-        raise
-    finally:
-        _in_progress.reset(token)
+class publishing:
+    """A `with` block around a library's enqueue call, which tells the listeners of it.
+
+    An enqueue inside the block is a part of the same publication. Every enqueue passes here, so
+    this is a class, which costs less than a generator.
+    """
+
+    __slots__ = ("_publication", "_token")
+
+    def __init__(self, publication: Publication) -> None:
+        self._publication = publication
+        self._token: Token[Publication | None] | None = None
+
+    def __enter__(self) -> Publication:
+        publication = self._publication
+        if outer := _in_progress.get():
+            if publication.category == "job":
+                outer.parts.append(publication)
+            # A job that a mail backend or an HTTP hook enqueues is still reported by itself, as
+            # it would be if mail and HTTP were not watched.
+            if outer.category == "job" or publication.category != "job":
+                return publication
         for listener in stream.listeners:
-            listener.after_publish(publication)
+            listener.before_publish(publication)
+        self._token = _in_progress.set(publication)
+        return publication
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._token is None:
+            return
+        if error is not None:
+            self._publication.error = error
+        _in_progress.reset(self._token)
+        for listener in stream.listeners:
+            listener.after_publish(self._publication)
 
 
 @contextmanager

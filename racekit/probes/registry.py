@@ -5,30 +5,61 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from typing import Any
 
 from racekit.probes.imports import ImportWatcher
-from racekit.probes.patches import Patches
+from racekit.probes.patches import Function, Patches
 
 
-@dataclass(eq=False)
+class Lazy:
+    """A function of racekit's whose module imports a library, and so loads at the first call."""
+
+    def __init__(self, module: str, name: str = "attach") -> None:
+        self._module, self._name = module, name
+        self._function: Function | None = None
+
+    def load(self) -> Function:
+        """A wrong name raises LookupError, so that it cannot pass for a library's odd version."""
+        try:
+            module = importlib.import_module(self._module)
+        except ModuleNotFoundError as error:
+            if f"{self._module}.".startswith(f"{error.name}."):
+                raise LookupError(f"there is no module {self._module}") from error
+            raise
+        if not hasattr(module, self._name):
+            raise LookupError(f"{self._module} has no {self._name}")
+        function: Function = getattr(module, self._name)
+        return function
+
+    def __call__(self, *args: Any) -> Any:
+        if self._function is None:
+            self._function = self.load()
+        return self._function(*args)
+
+
 class Probe:
-    library: str
-    """The name that users know."""
-    trigger: str
-    """The module whose import attaches the probe."""
-    module: str
-    """The module under `racekit.probes` whose `function` takes the `Patches` to make."""
-    function: str = "attach"
-    attached: bool = False
-    problem: str | None = None
-    """Why this version of the library cannot be observed."""
-    _users: int = 0
-    _kept: bool = False
-    _patches: Patches = field(default_factory=Patches)
-    _watcher: ImportWatcher = field(default_factory=ImportWatcher)
+    """The patches that observe one module of a library.
+
+    `library` is the name that users know, and `attach` makes the patches once the module `trigger`
+    has been imported. With `rebinds`, methods that were bound before then can be redirected.
+    """
+
+    def __init__(
+        self,
+        library: str,
+        trigger: str,
+        attach: Callable[[Patches], None],
+        *,
+        rebinds: bool = False,
+    ) -> None:
+        self.library, self.trigger, self.attach = library, trigger, attach
+        self.attached = False
+        self.problem: str | None = None
+        """Why this version of the library cannot be observed."""
+        self._users, self._kept = 0, False
+        self._patches, self._watcher = Patches(rebinds=rebinds), ImportWatcher()
 
     def acquire(self) -> None:
         with _lock:
@@ -58,7 +89,8 @@ class Probe:
                 self.attached, self.problem = False, None
 
     def _attach(self) -> None:
-        # A probe's imports can set off a probe whose module is still half imported.
+        # One probe's imports can trigger another, whose module may still be half imported.
+        # So the second waits until the first is done.
         waiting = _thread.waiting
         waiting.append(self)
         if len(waiting) > 1:
@@ -71,8 +103,7 @@ class Probe:
 
     def _patch(self) -> None:
         try:
-            module = importlib.import_module(f"racekit.probes.{self.module}")
-            getattr(module, self.function)(self._patches)
+            self.attach(self._patches)
         except (AttributeError, ImportError) as error:
             self._patches.undo()
             self.problem = f"this version of {self.library} cannot be observed: {error}"
@@ -88,41 +119,48 @@ class _ThisThread(threading.local):
 _thread = _ThisThread()
 _lock = threading.RLock()
 
-PSYCOPG = Probe("psycopg", "psycopg", "databases.psycopg")
+
+def _database(library: str, trigger: str, module: str, function: str = "attach") -> Probe:
+    return Probe(library, trigger, Lazy(f"{__package__}.databases.{module}", function))
+
+
+def _entry(library: str, trigger: str, module: str, function: str = "attach") -> Probe:
+    return Probe(library, trigger, Lazy(f"{__package__}.entries.{module}", function), rebinds=True)
+
+
+PSYCOPG = _database("psycopg", "psycopg", "psycopg")
 DATABASES = (
     PSYCOPG,
-    Probe("psycopg2", "psycopg2", "databases.psycopg2"),
-    Probe("asyncpg", "asyncpg", "databases.asyncpg"),
-    Probe("sqlite3", "sqlite3", "databases.sqlite3"),
-    Probe("aiosqlite", "aiosqlite", "databases.aiosqlite"),
-    Probe("PyMySQL", "pymysql", "databases.mysql", "attach_to_pymysql"),
-    Probe("mysqlclient", "MySQLdb.connections", "databases.mysql", "attach_to_mysqlclient"),
-    Probe("Django", "django.db", "databases.django"),
-    Probe("SQLAlchemy", "sqlalchemy", "databases.sqlalchemy_core"),
-    Probe("SQLAlchemy", "sqlalchemy.orm", "databases.sqlalchemy_orm"),
-    Probe("SQLAlchemy", "sqlalchemy.ext.asyncio", "databases.sqlalchemy_orm", "attach_to_async"),
+    _database("psycopg2", "psycopg2", "psycopg2"),
+    _database("asyncpg", "asyncpg", "asyncpg"),
+    _database("sqlite3", "sqlite3", "sqlite3"),
+    _database("aiosqlite", "aiosqlite", "aiosqlite"),
+    _database("PyMySQL", "pymysql", "mysql", "attach_to_pymysql"),
+    _database("mysqlclient", "MySQLdb.connections", "mysql", "attach_to_mysqlclient"),
+    _database("Django", "django.db", "django"),
+    _database("SQLAlchemy", "sqlalchemy", "sqlalchemy_core"),
+    _database("SQLAlchemy", "sqlalchemy.orm", "sqlalchemy_orm"),
+    _database("SQLAlchemy", "sqlalchemy.ext.asyncio", "sqlalchemy_orm", "attach_to_async"),
 )
 THREAD_HOPS = (
-    Probe("asyncio", "asyncio", "entries.asyncio"),
-    Probe("uvloop", "uvloop", "entries.uvloop"),
-    Probe("AnyIO", "anyio._backends._asyncio", "entries.anyio"),
+    _entry("asyncio", "asyncio", "asyncio"),
+    _entry("uvloop", "uvloop", "asyncio", "attach_to_uvloop"),
+    _entry("AnyIO", "anyio._backends._asyncio", "anyio"),
 )
 LOANS = (
-    Probe("threading", "threading", "entries.threads"),
-    Probe(
-        "concurrent.futures", "concurrent.futures.thread", "entries.threads", "attach_to_executor"
-    ),
-    Probe("multiprocessing", "multiprocessing.pool", "entries.threads", "attach_to_pool"),
-    Probe("gevent", "gevent", "entries.threads", "attach_to_gevent"),
-    Probe("gevent", "gevent.threadpool", "entries.threads", "attach_to_gevents_pool"),
-    Probe("eventlet", "eventlet.greenthread", "entries.threads", "attach_to_eventlet"),
+    _entry("threading", "threading", "threads"),
+    _entry("concurrent.futures", "concurrent.futures.thread", "threads", "attach_to_executor"),
+    _entry("multiprocessing", "multiprocessing.pool", "threads", "attach_to_pool"),
+    _entry("gevent", "gevent", "threads", "attach_to_gevent"),
+    _entry("gevent", "gevent.threadpool", "threads", "attach_to_gevents_pool"),
+    _entry("eventlet", "eventlet.greenthread", "threads", "attach_to_eventlet"),
 )
 REQUESTS = (
-    Probe("Django", "django.core.handlers.base", "entries.django"),
-    Probe("Starlette", "starlette.middleware.errors", "entries.starlette"),
-    Probe("Flask", "flask.app", "entries.flask"),
+    _entry("Django", "django.core.handlers.base", "django"),
+    _entry("Starlette", "starlette.middleware.errors", "starlette"),
+    _entry("Flask", "flask.app", "flask"),
 )
-TEST_HOOKS = (Probe("Django", "django.test.testcases", "databases.django_tests"),)
+TEST_HOOKS = (_database("Django", "django.test.testcases", "django_tests"),)
 
 
 @contextmanager
@@ -135,5 +173,6 @@ def probing(probes: Iterable[Probe]) -> Iterator[None]:
     try:
         yield
     finally:
-        for probe in () if is_finalizing() else reversed(acquired):
-            probe.release()
+        if not is_finalizing():
+            for probe in reversed(acquired):
+                probe.release()

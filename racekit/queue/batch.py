@@ -19,15 +19,13 @@ from psycopg import Connection, Transaction
 from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL
 
-from racekit.errors import RacekitError
+from racekit.errors import NotPublishedError, OutageError, RacekitError
 from racekit.probes.sql import Verb, commands
 from racekit.queue.hand import Hand
 from racekit.queue.job import (
     DEFAULT_QUEUE,
     Handler,
     Job,
-    NotPublishedError,
-    OutageError,
     require_name,
 )
 from racekit.queue.session import Session

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from racekit.errors import RacekitError
-
 if TYPE_CHECKING:
     from psycopg import Connection
 
@@ -38,14 +36,6 @@ class Job:
 
 
 Handler = Callable[[Job], object]
-
-
-class NotPublishedError(RacekitError):
-    """The relay could not publish a job. The message says why, so no traceback is shown."""
-
-
-class OutageError(NotPublishedError):
-    """The broker would take no other job either, so the worker pauses before the next."""
 
 
 def require_name(what: str, name: object) -> None:

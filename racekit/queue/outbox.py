@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -10,11 +9,12 @@ from inspect import isawaitable
 from typing import Any
 
 from racekit.deferral import waiting
-from racekit.deferral.publishers import publishes_when_called
-from racekit.deferral.switch import enqueue_now
-from racekit.queue.brokers import BROKERS, Broker, TaskCall
+from racekit.deferral.auto_defer import enqueue_now
+from racekit.errors import NotPublishedError
+from racekit.libraries import LIBRARIES, clients_in_words, library_of, publishes_when_called
+from racekit.libraries.base.relaying import RelayTarget, TaskCall
 from racekit.queue.handlers import require_handler
-from racekit.queue.job import Handler, Job, NotPublishedError
+from racekit.queue.job import Handler, Job
 
 
 def relay_to(broker: Any, *, external: Collection[str] = ()) -> Relay:
@@ -29,15 +29,12 @@ def relay_to(broker: Any, *, external: Collection[str] = ()) -> Relay:
     patterns = [external] if isinstance(external, str) else list(external)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError('external needs the tasks\' names, as in external=["billing.*"]')
-    for kind in BROKERS:
-        if isinstance(broker, getattr(sys.modules.get(kind.module), kind.client_class, ())):
-            known = kind(broker)
-            return Relay(_TaskPublisher(known, patterns), in_memory=known.in_memory)
+    if make_target := library_of(broker).relay:
+        target = make_target(broker)
+        return Relay(_TaskPublisher(target, patterns), in_memory=target.in_memory)
     if not publishes_when_called(broker):
-        raise TypeError(
-            "a relay needs a Celery app, an RQ queue, a Dramatiq broker or a function, "
-            f"not {broker!r:.60}"
-        )
+        clients = clients_in_words(library for library in LIBRARIES if library.relay)
+        raise TypeError(f"a relay needs {clients} or a function, not {broker!r:.60}")
     if patterns:
         raise ValueError("a function gets every job whatever its name, so leave external out")
     require_handler("the relay's function", broker)
@@ -69,7 +66,7 @@ class Relay:
 class _TaskPublisher:
     """Turns a job into the call of a task that a worker will know."""
 
-    def __init__(self, broker: Broker, external: list[str]) -> None:
+    def __init__(self, broker: RelayTarget, external: list[str]) -> None:
         self._broker, self._external = broker, external
 
     def __call__(self, job: Job) -> None:
@@ -87,7 +84,7 @@ class _TaskPublisher:
         if len(fitting) == 1 and not is_external:
             return fitting[0], self._broker.task_named(fitting[0])
         if len(fitting) > 1 or is_external:
-            choices = " or ".join([*fitting, *["another codebase's task"] * is_external])
+            choices = " or ".join([*fitting, "another codebase's task"] if is_external else fitting)
             raise NotPublishedError(
                 f"the task name {name!r} could mean {choices}, so the job stays in the table. "
                 f"Enqueue it by its whole name, or pass --external {name} to send it as it is."

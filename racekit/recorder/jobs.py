@@ -7,21 +7,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from racekit.libraries import library_named
 from racekit.probes.job_names import names_job
 from racekit.probes.publications import Publication
 from racekit.rule import rows
 
 _NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}
-_RETRIES = {"Retry", "RetryTask", "RetryRequested"}
 _LONGEST_KEY = 100
 
 
 def single_jobs(publication: Publication) -> list[Publication]:
-    """Those that this very call showed to a worker."""
+    """The jobs that this very call showed to a worker."""
     if not publication.parts:
         return [] if publication.withheld else [publication]
     jobs = [job for part in publication.parts for job in single_jobs(part)]
-    # The later jobs of a Celery chain have no id yet, as a worker will publish them.
+    # The later jobs of a chain have no id yet, as a worker will publish them.
     return [job for job in jobs if job.job_id] or jobs
 
 
@@ -39,16 +39,16 @@ def entity_of(job: Publication, entities: Mapping[str, str]) -> str | None:
 
 
 def ending_of(job: Publication, error: BaseException | None) -> dict[str, Any]:
-    """Only the error's type: its message often quotes a row."""
-    celery, names = job.library == "Celery", _names(error)
-    if error is None or (celery and "Ignore" in names):
+    """A job's outcome. It has only the error's type, since the message often quotes a row."""
+    names = _names(error)
+    outcomes = {"Retry": "retry", **library_named(job.library).outcomes}
+    # Most libraries decide whether to retry only after the job has ended, so "failed" is not final.
+    outcome = next((outcomes[name] for name in outcomes if name in names), "failed")
+    if error is None or outcome == "done":
         return {"outcome": "retry" if job.wants_retry else "done"}
-    if names & _RETRIES:
-        outcome, cause = "retry", getattr(error, "exc", None) or error.__context__
+    if outcome == "retry":
+        cause = getattr(error, "exc", None) or error.__context__
         error = cause if isinstance(cause, BaseException) else error
-    else:
-        # Other libraries decide whether to retry only after the job has ended.
-        outcome = "raised" if celery and "Reject" not in names else "failed"
     state = "missing" if _names(error) & _NOT_FOUND else None
     return {"outcome": outcome, "state": state, "detail": type(error).__qualname__}
 

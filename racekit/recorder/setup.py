@@ -6,17 +6,20 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from racekit.libraries import LIBRARIES
 from racekit.probes.registry import Probe
 
 
 def describe_setup(mode: str, probes: list[Probe]) -> dict[str, object]:
     setup: dict[str, object] = {"mode": mode}
-    with suppress(Exception):
-        setup["versions"] = dict(_versions(probes))
-    with suppress(Exception):
-        setup["deferral"] = dict(_deferral())
-    if problems := sorted({probe.problem for probe in probes if probe.problem}):
-        setup["problems"] = problems
+    problems = {probe.problem for probe in probes if probe.problem}
+    for field, values in (("versions", _versions(probes)), ("deferral", _deferral())):
+        try:
+            setup[field] = dict(values)
+        except Exception as error:
+            problems.add(f"the {field} could not be read: {type(error).__name__}")
+    if problems:
+        setup["problems"] = sorted(problems)
     return setup
 
 
@@ -46,11 +49,5 @@ def _deferral() -> Iterator[tuple[str, object]]:
         for alias, options in conf.settings.DATABASES.items():
             yield f"DATABASES.{alias}.ATOMIC_REQUESTS", options.get("ATOMIC_REQUESTS", False)
             yield f"DATABASES.{alias}.AUTOCOMMIT", options.get("AUTOCOMMIT", True)
-        for alias, options in getattr(conf.settings, "TASKS", {}).items():
-            if "ENQUEUE_ON_COMMIT" in options:
-                yield f"TASKS.{alias}.ENQUEUE_ON_COMMIT", options["ENQUEUE_ON_COMMIT"]
-        if queues := sys.modules.get("django_rq.queues"):
-            yield "RQ.COMMIT_MODE", queues.get_commit_mode()
-    celery = sys.modules.get("celery._state")
-    if celery and (app := celery._tls.current_app or celery.default_app):
-        yield "celery.task_always_eager", app.conf.task_always_eager
+    for library in LIBRARIES:
+        yield from library.settings()

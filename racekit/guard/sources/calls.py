@@ -16,7 +16,6 @@ from racekit.guard.sources.modules import Modules
 from racekit.guard.sources.scopes import FUNCTIONS, Scope
 from racekit.guard.sources.values import Resolver
 
-_TASK_DECORATOR = re.compile(rb"@[\w.]*task\(")
 _CALLS_ITS_ARGUMENT = ("partial", "on_commit", "after_commit", "add_task", "sync_to_async")
 
 
@@ -54,13 +53,13 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _promising_files(modules: Modules, finder: _Finder, named: Sequence[str]) -> Iterator[Path]:
-    markers = {marker for library in finder.in_use for marker in libraries.MARKERS[library]}
+    markers = {marker.encode() for library in finder.in_use for marker in library.markers}
     markers.update(re.split("[.:]", name)[-1].encode() for name in named)
-    huey_tasks = finder.huey_tasks()
+    callable_jobs = finder.callable_jobs()
     for file, text in modules.texts.items():
         if any(marker in text for marker in markers) or any(
             (file == home or _module_name(home) in text) and names.search(text)
-            for home, names in huey_tasks.items()
+            for home, names in callable_jobs.items()
         ):
             yield file
 
@@ -79,23 +78,22 @@ class _Finder:
             if isinstance(value := self._resolver.dotted(name), Scope)
             or value == name.replace(":", ".")
         }
-        self.in_use = set(filter(self._imports, libraries.MARKERS))
-        self._unmistakable = {
-            method
-            for method, library in libraries.UNMISTAKABLE_METHODS.items()
-            if library in self.in_use
-        }
+        self.in_use = [each for each in libraries.SOURCES if self._imports(each.word.encode())]
+        self._unmistakable = {method for each in self.in_use for method in each.unmistakable}
 
     def _imports(self, library: bytes) -> bool:
         statement = re.compile(rb"(?:from|import|,) (?:django[._])?" + library)
         texts = self._modules.texts.values()
         return any(library in text and statement.search(text) for text in texts)
 
-    def huey_tasks(self) -> dict[Path, re.Pattern[bytes]]:
-        """A plain call enqueues these, so only their names mark the files that do."""
-        tasks = {}
-        for file, text in self._modules.texts.items() if b"huey" in self.in_use else ():
-            if _TASK_DECORATOR.search(text) and (scope := self._modules.scope(file)):
+    def callable_jobs(self) -> dict[Path, re.Pattern[bytes]]:
+        """The names of the jobs that a plain call enqueues, by the file that defines them."""
+        decorators = "|".join(each.job_decorator for each in self.in_use if each.job_decorator)
+        if not decorators:
+            return {}
+        tasks, decorator = {}, re.compile(decorators.encode())
+        for file, text in self._modules.texts.items():
+            if decorator.search(text) and (scope := self._modules.scope(file)):
                 functions = (node for node in scope.nodes if isinstance(node, FUNCTIONS))
                 if names := [node.name for node in functions if self._is_callable_job(node, scope)]:
                     tasks[file] = re.compile(rf"(?:{'|'.join(names)})\b".encode())
@@ -115,7 +113,7 @@ class _Finder:
     def _enqueues(self, call: ast.Call, scope: Scope) -> bool:
         if self._is_method(call.func, scope) or self._is_callable_job(call.func, scope):
             return True
-        if self._has_celery_options(call, scope):
+        if self._has_telltale_keyword(call, scope):
             return True
         arguments = (*call.args, *(keyword.value for keyword in call.keywords))
         if any(self._is_method(argument, scope) for argument in arguments):
@@ -126,12 +124,11 @@ class _Finder:
             self._is_callable_job(argument, scope) for argument in call.args[:1]
         )
 
-    def _has_celery_options(self, call: ast.Call, scope: Scope) -> bool:
-        return (
-            b"celery" in self.in_use
-            and getattr(call.func, "attr", None) == "apply_async"
-            and any(keyword.arg in libraries.CELERY_OPTIONS for keyword in call.keywords)
-            and not isinstance(self._resolver.value(call.func, scope), Scope)
+    def _has_telltale_keyword(self, call: ast.Call, scope: Scope) -> bool:
+        method = getattr(call.func, "attr", "")
+        telltale = {word for each in self.in_use for word in each.telltale_keywords.get(method, ())}
+        return any(keyword.arg in telltale for keyword in call.keywords) and not isinstance(
+            self._resolver.value(call.func, scope), Scope
         )
 
     def _is_method(self, node: ast.expr, scope: Scope) -> bool:

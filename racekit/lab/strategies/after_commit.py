@@ -9,8 +9,7 @@ from psycopg.pq import TransactionStatus
 
 from racekit.deferral import tracking
 from racekit.deferral.auto_defer import defer_enqueues
-from racekit.deferral.row_hook import RowChange
-from racekit.deferral.transaction_hook import current_transaction
+from racekit.deferral.hooks import RowChange, current_transaction
 from racekit.deferral.waiting import after_commit
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.strategies.base import Call, Strategy

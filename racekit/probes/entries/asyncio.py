@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import sys
 from typing import Any
 
 from racekit.probes.context import adopt, as_errand
@@ -16,6 +17,11 @@ from racekit.probes.patches import Function, Patches
 def attach(patches: Patches, loop_class: type = asyncio.BaseEventLoop) -> None:
     patches.wrap(loop_class, "run_in_executor", _share_transactions)
     patches.wrap(loop_class, "create_task", _adopt_task)
+
+
+def attach_to_uvloop(patches: Patches) -> None:
+    """uvloop's loop does not derive from asyncio's."""
+    attach(patches, sys.modules["uvloop"].Loop)
 
 
 def _adopt_task(original: Function) -> Function:

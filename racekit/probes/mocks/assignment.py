@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
+from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues.replacements import mock_in, remember
+from racekit.probes.enqueues.wrapping import or_blind_spot
 from racekit.probes.patches import Patches
-from racekit.probes.queues import meanings
-from racekit.probes.queues.replacements import mock_in, remember
 
 
 def attach(patches: Patches) -> None:
@@ -18,10 +18,10 @@ def attach(patches: Patches) -> None:
             watched.add(kind)
             _watch(patches, kind)
 
-    for kind in list(meanings.methods):
+    for kind in list(call_registry.methods):
         watch(kind)
-    meanings.class_watchers.append(watch)
-    patches.on_undo(lambda: meanings.class_watchers.remove(watch))
+    call_registry.class_watchers.append(watch)
+    patches.on_undo(lambda: call_registry.class_watchers.remove(watch))
 
 
 def _watch(patches: Patches, kind: Any) -> None:
@@ -32,8 +32,8 @@ def _watch(patches: Patches, kind: Any) -> None:
             own(instance, name, value)
         else:
             super(kind, instance).__setattr__(name, value)
-        if name in meanings.methods.get(kind, ()) and mock_in(value) is not None:
-            with suppress(Exception):
-                remember(value, meanings.method(instance, name))
+        if name in call_registry.methods.get(kind, ()) and mock_in(value) is not None:
+            with or_blind_spot(f"a mock assigned to {kind.__name__}.{name}"):
+                remember(value, call_registry.method(instance, name))
 
     patches.set(kind, "__setattr__", assign)

@@ -2,52 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from typing import Any
 
 from racekit.probes import stream
+from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod
+from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.wrapping import announcing, or_blind_spot, returned, running
 from racekit.probes.mocks import fakes
 from racekit.probes.publications import Publication
-from racekit.probes.queues import deferring, meanings
-from racekit.probes.queues.announcing import announcing, returned, running
-from racekit.probes.queues.meanings import Builder, Enqueue
-from racekit.probes.queues.replacements import reveal
+
+# Most mocks have nothing to do with a queue.
+_UNRELATED = nullcontext(lambda result: result)
 
 
-@contextmanager
 def standing_in(
     replacement: object, body: object, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[Callable[[Any], Any]]:
-    """`body` is what the replacement runs. Pass its result through the function yielded."""
-    meaning = publication = None
-    with suppress(Exception):
-        meaning = meanings.meaning_of(reveal(replacement))
-        if isinstance(meaning, Enqueue):
-            publication = _published_now(meaning, args, kwargs)
+) -> AbstractContextManager[Callable[[Any], Any]]:
+    """A block for one call of a replacement, whose own code is `body`.
 
-    def note(result: Any) -> Any:
-        if isinstance(meaning, Builder):
-            with suppress(Exception):
-                fakes.cover(result, meaning.build(*args, **kwargs))
-        return returned(publication, result)
+    Pass the call's result through the function that the block yields.
+    """
+    try:
+        known = call_registry.known_call(reveal(replacement))
+        if isinstance(known, BuilderMethod):
+            return nullcontext(partial(_note_built, known, args, kwargs))
+        if known and (publication := _published_now(known, args, kwargs)):
+            return _MockedEnqueue(publication, body)
+    except Exception as error:
+        stream.blind_spot(f"a call of a mock that was not understood ({type(error).__name__})")
+    return _UNRELATED
 
-    with ExitStack() as stack:
-        if publication:
-            publication.mocked = True
-            stack.enter_context(announcing(publication))
-            if _is_job_itself(body, publication):
-                stack.enter_context(running(publication))
-        yield note
+
+def _note_built(
+    known: BuilderMethod, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+) -> Any:
+    with or_blind_spot("a mocked queue or signature that was not understood"):
+        fakes.cover(result, known.build(*args, **kwargs))
+    return result
+
+
+class _MockedEnqueue(ExitStack):
+    def __init__(self, publication: Publication, body: object) -> None:
+        super().__init__()
+        publication.mocked = True
+        self._publication, self._runs_job = publication, _is_job_itself(body, publication)
+
+    def __enter__(self) -> Any:
+        self.enter_context(announcing(self._publication))
+        if self._runs_job:
+            self.enter_context(running(self._publication))
+        return partial(returned, self._publication)
 
 
 def _published_now(
-    meaning: Enqueue, args: tuple[Any, ...], kwargs: dict[str, Any]
+    known: EnqueueMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Publication | None:
-    if meaning.deferred and meaning.deferred(*args, **kwargs):
+    if known.deferred and known.deferred(*args, **kwargs):
         return None
-    publication = meaning.describe(*args, **kwargs)
-    if publication and deferring.would_hold(publication):
+    publication = known.describe(*args, **kwargs)
+    if publication and call_registry.would_hold(publication):
         stream.postponed()
         return None
     return publication
@@ -55,7 +72,7 @@ def _published_now(
 
 def _is_job_itself(body: object, publication: Publication) -> bool:
     """A test may run the job inline, as an eager mode does."""
-    body = meanings.unproxied(body)
-    if body is None or meanings.method(body, "__call__"):
+    body = call_registry.unproxied(body)
+    if body is None or call_registry.method(body, "__call__"):
         return False
     return body is publication.task or body is publication.function

@@ -7,9 +7,10 @@ from types import ModuleType
 from typing import Any
 
 from racekit.probes import stream
-from racekit.probes.queues import meanings
-from racekit.probes.queues.replacements import mock_in, remember
+from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues.replacements import mock_in, remember
 
+# How far to look into a fake: `tasks.receipt.delay` is two attributes below the module.
 _MODULE_THEN_TASK = 2
 
 
@@ -21,33 +22,39 @@ def cover(replacement: Any, original: object, place: str | None = None) -> None:
     else:
         names = _names_in(replacement)
     if any(not name.startswith("_") for name in names) and _may_enqueue(original):
-        kind = meanings.kind_of(replacement).__name__
-        for hidden in _hidden(replacement, original, names, _MODULE_THEN_TASK)[:1]:
-            stream.blind_spot(f"{place or 'a queue'} was replaced by a {kind}, hiding {hidden}()")
+        kind = call_registry.kind_of(replacement).__name__
+        if hidden := _hidden(replacement, original, names, _MODULE_THEN_TASK):
+            stream.blind_spot(
+                f"{place or 'a queue'} was replaced by a {kind}, hiding {hidden[0]}()"
+            )
 
 
 def _may_enqueue(original: object) -> bool:
-    is_rq_job = inspect.isfunction(original) and "delay" in vars(original)
-    return issubclass(type(original), ModuleType) or meanings.is_declared(original) or is_rq_job
+    is_decorated_job = inspect.isfunction(original) and "delay" in vars(original)
+    return (
+        issubclass(type(original), ModuleType)
+        or call_registry.is_declared(original)
+        or is_decorated_job
+    )
 
 
 def _names_in(fake: Any) -> list[str]:
-    if issubclass(type(fake), ModuleType) or meanings.is_declared(fake):
+    if issubclass(type(fake), ModuleType) or call_registry.is_declared(fake):
         return []
     own = list(object.__dir__(fake))
-    return [*own, *vars(fake)] if meanings.is_class(fake) else own
+    return [*own, *vars(fake)] if call_registry.is_class(fake) else own
 
 
 def _hidden(fake: Any, original: object, names: list[str], depth: int) -> list[str]:
     hidden = []
     for name in names:
-        if name.startswith("_") or (real := meanings.attribute(original, name)) is None:
+        if name.startswith("_") or (real := call_registry.attribute(original, name)) is None:
             continue
         part = inspect.getattr_static(fake, name, None)
         if mock_in(part) is not None:
             remember(part, real)
-        elif isinstance(meanings.meaning_of(real), meanings.Enqueue):
-            if meanings.meaning_of(part) is None:
+        elif isinstance(call_registry.known_call(real), call_registry.EnqueueMethod):
+            if call_registry.known_call(part) is None:
                 hidden.append(name)
         elif depth > 1:
             inner = _hidden(part, real, _names_in(part), depth - 1)

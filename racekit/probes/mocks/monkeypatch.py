@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
 
 from _pytest.monkeypatch import MonkeyPatch
 
+from racekit.probes.enqueues.wrapping import or_blind_spot
 from racekit.probes.mocks.replacing import replaced
 from racekit.probes.patches import Function, Patches
 
@@ -21,7 +21,7 @@ def _setting(original: Function) -> Function:
     def set_attribute(monkeypatch: Any, /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         original(monkeypatch, *args, **kwargs)
-        with suppress(Exception):
+        with or_blind_spot("what a monkeypatch.setattr replaced"):
             owner, name, previous = monkeypatch._setattr[-1][:3]
             # pytest keeps only what it has to put back, which an inherited attribute is not.
             is_marker = type(previous).__module__.startswith("_pytest.")

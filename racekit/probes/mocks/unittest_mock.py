@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 from unittest import mock
 
@@ -14,6 +15,10 @@ def attach(patches: Patches, module: Any = mock) -> None:
     patches.wrap(module._patch, "__enter__", _entering)
     patches.wrap(module.CallableMixin, "_execute_mock_call", _calling)
     patches.wrap(module.AsyncMockMixin, "_execute_mock_call", _awaiting)
+
+
+def attach_to_backport(patches: Patches) -> None:
+    attach(patches, sys.modules["mock.mock"])
 
 
 def _entering(original: Function) -> Function:

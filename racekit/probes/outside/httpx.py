@@ -16,6 +16,10 @@ def attach(patches: Patches, module: str = "httpx") -> None:
     patches.wrap(httpx.AsyncClient, "_send_single_request", _observe_async)
 
 
+def attach_to_httpx2(patches: Patches) -> None:
+    attach(patches, "httpx2")
+
+
 def _around(client: Any, request: Any) -> AbstractContextManager[object]:
     if is_in_process(client._transport_for_url(request.url)):
         return nullcontext()

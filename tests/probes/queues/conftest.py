@@ -2,9 +2,9 @@ import pytest
 from redis import Redis
 from rq import Queue
 
+from racekit.libraries import QUEUES
 from racekit.probes import stream
 from racekit.probes.mocks import MOCKS
-from racekit.probes.queues import QUEUES
 from racekit.probes.registry import probing
 from tests.probes.queues.listener import Heard
 from tests.redis_server import redis_url  # noqa: F401

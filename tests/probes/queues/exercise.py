@@ -13,9 +13,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from racekit.libraries import QUEUES
 from racekit.probes import stream
 from racekit.probes.mocks import MOCKS
-from racekit.probes.queues import QUEUES
 from racekit.probes.registry import probing
 from tests.probes.queues.listener import Heard
 from tests.probes.queues.rigs import common

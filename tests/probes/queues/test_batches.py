@@ -70,14 +70,14 @@ def test_odd_arguments_get_the_librarys_own_answer(heard):
 @pytest.mark.parametrize("first", ["celery.canvas", "celery.result", "celery.app.task"])
 def test_celery_may_be_entered_by_any_module(first):
     script = (
-        "from racekit.probes.queues import QUEUES\n"
+        "from racekit.libraries import QUEUES\n"
         "for probe in QUEUES: probe.keep()\n"
         "import sys; assert 'celery' not in sys.modules\n"
         f"import {first}, celery.app.task\n"
         "print([probe.attached for probe in QUEUES if probe.library == 'Celery'])"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed == "[True, True, True]\n"
+    assert printed == "[True, True, True, True]\n"
 
 
 def test_an_rq_pipeline_publishes_when_it_is_executed(heard, queue):

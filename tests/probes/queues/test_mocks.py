@@ -10,8 +10,10 @@ import pytest
 from celery import Task
 from rq import Queue
 
+from racekit.libraries import QUEUES
+from racekit.probes.enqueues.call_registry import declare_deferring
+from racekit.probes.enqueues.read_bytecode import enqueued_by
 from racekit.probes.mocks import MOCKS
-from racekit.probes.queues import QUEUES, deferring, enqueued_by
 from racekit.probes.registry import probing
 from tests.probes.queues import shop
 
@@ -117,10 +119,10 @@ def test_what_is_no_enqueue(heard, mocker, target, use):
 def test_a_mock_publishes_nothing_while_its_client_would_wait(heard, mocker, client, target, use):
     mocker.patch.dict(vars(getattr(shop, client)))
     mocker.patch(f"{SHOP}.{target}")
-    deferring.declare(getattr(shop, client), lambda job: True)
+    declare_deferring(getattr(shop, client), lambda job: True)
     use()
     assert heard.published == []
-    deferring.declare(getattr(shop, client), lambda job: False)
+    declare_deferring(getattr(shop, client), lambda job: False)
     use()
     assert len(heard.published) == 1
 

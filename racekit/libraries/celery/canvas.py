@@ -1,0 +1,129 @@
+"""Celery's signatures, groups, chains and chords: one publication for the whole canvas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from celery.canvas import Signature, _chain, _chord, chunks, group
+from celery.canvas import signature as make_signature
+
+from racekit.libraries.celery import NAME
+from racekit.libraries.celery.jobs import job, waits_for_commit
+from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall
+from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.wrapping import observe
+from racekit.probes.patches import Patches
+from racekit.probes.publications import JobBatch, Publication
+
+_CANVASES = (group, _chain, _chord, chunks)
+
+
+@dataclass
+class _Sketch:
+    """A canvas whose constructor was mocked."""
+
+    name: str
+    members: list[Any]
+
+
+_PARTIAL = BuilderMethod(lambda task, /, *args, **kwargs: Signature(task, args, kwargs))
+_MAPPED = BuilderMethod(lambda task, /, *_, **__: _Sketch("map", [Signature(task)]))
+TASK_BUILDERS = {
+    **dict.fromkeys(("s", "si"), _PARTIAL),
+    **dict.fromkeys(("signature", "subtask"), BuilderMethod(Signature)),
+    **dict.fromkeys(("map", "starmap", "chunks"), _MAPPED),
+}
+
+
+def attach(patches: Patches) -> None:
+    delay = EnqueueMethod(
+        lambda whole, /, *args, **kwargs: _describe(whole, args, kwargs), _all_wait
+    )
+    unchanged = BuilderMethod(lambda whole, /, *_, **__: whole)
+    shared: dict[str, KnownCall] = {
+        "delay": delay,
+        "apply_async": EnqueueMethod(_describe, _all_wait),
+        "__or__": BuilderMethod(lambda left, right: _Sketch("chain", [left, reveal(right)])),
+        **dict.fromkeys(("set", "clone", "on_error", "skew", "group"), unchanged),
+    }
+    call_registry.declare(patches, Signature, shared)
+    called = EnqueueMethod(lambda whole, /, *_, **__: _describe(whole), _all_wait)
+    call_registry.declare(patches, _Sketch, {**shared, "__call__": called})
+    for kind in _CANVASES:
+        observe(patches, kind, "apply_async", _unless_waiting, lambda result: result.id)
+        call_registry.declare(patches, kind, {**shared, "__call__": called})
+        call_registry.declare_class(patches, kind, _sketch)
+    call_registry.declare_function(patches, make_signature, BuilderMethod(Signature))
+
+
+def _sketch(kind: type, /, *members: Any, **named: Any) -> _Sketch:
+    given = [*members, *(named.get(key) for key in ("header", "tasks", "body"))]
+    return _Sketch(kind.__name__.lstrip("_"), [reveal(member) for member in given])
+
+
+def _unless_waiting(whole: Any, /, *args: Any, **options: Any) -> Publication | None:
+    # An eager canvas skips its tasks' apply_async, but production's would wait.
+    return None if _all_wait(whole) else _describe(whole, *args, **options)
+
+
+def _describe(
+    whole: Any, /, args: Any = None, kwargs: Any = None, *_: Any, **options: Any
+) -> Publication | None:
+    if not isinstance(whole, (*_CANVASES, _Sketch)):
+        return _single(whole, args, kwargs, options)
+    if isinstance(whole, group) and type(whole.tasks) in (list, tuple) and not whole.tasks:
+        return None
+    leaves = [*_leaves(whole), *_leaves(kwargs.get("body") if isinstance(kwargs, dict) else None)]
+    parts = (_single(leaf, None, None, {}) for leaf in leaves)
+    name = whole.name if isinstance(whole, _Sketch) else type(whole).__name__.lstrip("_")
+    publication = JobBatch(NAME, filter(None, parts), name)
+    options = {**getattr(whole, "options", {}), **options}
+    publication.delayed |= bool(options.get("countdown") or options.get("eta"))
+    return publication
+
+
+def _single(signature: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Publication | None:
+    if signature.get("immutable"):
+        args = kwargs = None
+    return job(
+        signature["task"],
+        _task_of(signature),
+        (*(args or ()), *signature.get("args", ())),
+        {**signature.get("kwargs", {}), **(kwargs or {})},
+        {**signature.get("options", {}), **options},
+    )
+
+
+def _task_of(signature: Any) -> Any:
+    with suppress(AttributeError):
+        return call_registry.unproxied(signature._type) or signature._app._tasks.get(
+            signature["task"]
+        )
+    return None
+
+
+def _all_wait(whole: Any, /, *_: Any, **__: Any) -> bool:
+    waiting = [waits_for_commit(_task_of(leaf)) for leaf in _leaves(whole)]
+    return bool(waiting) and all(waiting)
+
+
+def _leaves(node: Any) -> Iterator[Any]:
+    node = reveal(node)
+    if isinstance(node, _Sketch):
+        yield from _leaves(node.members)
+    elif isinstance(node, chunks):
+        yield from _leaves(node.kwargs["task"])
+    elif isinstance(node, _CANVASES):
+        yield from _leaves([node.tasks, node.kwargs.get("body")])
+    elif isinstance(node, dict) and "task" in node:
+        yield node
+    elif type(node) in (list, tuple):
+        for member in node:
+            yield from _leaves(member)
+    elif type(node).__name__ == "_regen":
+        # Reading on would run the application's generator sooner than Celery does.
+        yield from _leaves(vars(node).get("_regen__consumed"))

@@ -1,0 +1,1 @@
+"""The tools that every queue library's probe is built from."""

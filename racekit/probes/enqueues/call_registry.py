@@ -1,0 +1,183 @@
+"""The calls that each library's probe has declared, and what they would do if they were made.
+
+A mock hides the real call, and a commit callback has not made it yet. Both are looked up here.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from racekit.probes.patches import Patches
+from racekit.probes.publications import Publication
+
+Describe = Callable[..., Publication | None]
+
+
+@dataclass(frozen=True)
+class EnqueueMethod:
+    """A call that publishes. `describe` takes its arguments."""
+
+    describe: Describe
+    deferred: Callable[..., bool] | None = None
+    """Given the same arguments: whether the library would wait for the commit."""
+
+    def bind(self, *args: Any, **kwargs: Any) -> EnqueueMethod:
+        deferred = self.deferred and partial(self.deferred, *args, **kwargs)
+        return EnqueueMethod(partial(self.describe, *args, **kwargs), deferred)
+
+
+@dataclass(frozen=True)
+class BuilderMethod:
+    """A call that only returns something to enqueue with, such as a signature or a queue."""
+
+    build: Callable[..., object]
+
+    def bind(self, *args: Any, **kwargs: Any) -> BuilderMethod:
+        return BuilderMethod(partial(self.build, *args, **kwargs))
+
+
+class Unbuilt:
+    """Stands for an instance whose constructor was mocked."""
+
+    def __init__(self, kind: type, **attributes: object) -> None:
+        vars(self).update(attributes, kind=kind)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.kind, name)
+
+
+KnownCall = EnqueueMethod | BuilderMethod
+
+methods: dict[type, dict[str, KnownCall]] = {}
+recognisers: list[Callable[[Any], KnownCall | None]] = []
+"""For callables that are not methods."""
+class_watchers: list[Callable[[type], None]] = []
+"""Told of each class whose methods are declared."""
+_proxies: dict[type, Callable[[Any], object]] = {}
+# Kept on the client itself, since two clients may be equal.
+_HOLDS = "_racekit_holds"
+
+
+def declare(patches: Patches, owner: type, by_name: Mapping[str, KnownCall]) -> None:
+    """The calls take the instance first, and hold for subclasses."""
+    if owner not in methods:
+        methods[owner] = {}
+        patches.on_undo(partial(methods.__delitem__, owner))
+        for watcher in class_watchers:
+            watcher(owner)
+    methods[owner].update(by_name)
+
+
+def recognise(patches: Patches, recogniser: Callable[[Any], KnownCall | None]) -> None:
+    recognisers.append(recogniser)
+    patches.on_undo(partial(recognisers.remove, recogniser))
+
+
+def declare_function(patches: Patches, function: object, known: KnownCall) -> None:
+    recognise(patches, lambda candidate: known if candidate is function else None)
+
+
+def declare_class(patches: Patches, base: type, build: Callable[..., object]) -> None:
+    """`build` takes the class that was called, then the constructor's arguments."""
+    recognise(patches, lambda c: BuilderMethod(partial(build, c)) if _extends(c, base) else None)
+
+
+def declare_proxy(patches: Patches, proxy: type, target_of: Callable[[Any], object]) -> None:
+    _proxies[proxy] = target_of
+    patches.on_undo(partial(_proxies.__delitem__, proxy))
+
+
+def declare_deferring(client: object, holds: Callable[[str], bool]) -> None:
+    """`holds` takes a job's name, and says whether an enqueue of it would wait for a commit."""
+    setattr(client, _HOLDS, holds)
+
+
+def would_hold(publication: Publication) -> bool:
+    """Whether a deferring client, which a mock now hides, would have kept this back."""
+    if publication.parts:
+        return all(map(would_hold, publication.parts))
+    holds = getattr(unproxied(publication.client), "__dict__", {}).get(_HOLDS)
+    return bool(holds and holds(publication.job))
+
+
+def is_class(value: object) -> bool:
+    # isinstance() asks for __class__, which evaluates lazy objects and which mocks fake.
+    return issubclass(type(value), type)
+
+
+def kind_of(value: Any) -> type:
+    value = unproxied(value)
+    kind: type = value.kind if type(value) is Unbuilt else value if is_class(value) else type(value)
+    return kind
+
+
+def is_declared(value: object) -> bool:
+    return any(base in methods for base in kind_of(value).__mro__)
+
+
+def method(owner: object, name: str) -> KnownCall | None:
+    """The declared method of this name. It is bound, unless `owner` is a class."""
+    for base in kind_of(owner).__mro__:
+        if found := methods.get(base, {}).get(name):
+            return found if is_class(owner) else found.bind(unproxied(owner))
+    return None
+
+
+def attribute(owner: Any, name: str) -> object:
+    """The attribute as a known call, a value or None. No property of the application is run."""
+    if found := method(owner, name):
+        return found
+    owner = unproxied(owner)
+    if issubclass(type(owner), ModuleType):
+        return getattr(owner, name, None)
+    if name == "pk" and (options := inspect.getattr_static(type(owner), "_meta", None)):
+        # Django's own property, which only names another attribute.
+        name = getattr(getattr(options, "pk", None), "attname", name)
+    value = inspect.getattr_static(owner.kind if type(owner) is Unbuilt else owner, name, None)
+    if type(value) is staticmethod:
+        return value.__func__
+    if type(value) is classmethod:
+        return MethodType(value.__func__, kind_of(owner))
+    if type(value) is FunctionType and not is_class(owner):
+        return value if name in getattr(owner, "__dict__", ()) else MethodType(value, owner)
+    return None if hasattr(type(value), "__set__") else value
+
+
+def known_call(value: Any) -> KnownCall | None:
+    if type(value) in (EnqueueMethod, BuilderMethod):
+        return value  # type: ignore[no-any-return]
+    value = unproxied(value)
+    for recogniser in recognisers:
+        if found := recogniser(value):
+            return found
+    if type(value) is MethodType:
+        if found := method(value.__self__, getattr(value, "__name__", "")):
+            return found
+        found = known_call(value.__func__)
+        return found and found.bind(value.__self__)
+    if type(value) is partial:
+        found = known_call(value.func)
+        return found and found.bind(*value.args, **value.keywords)
+    if type(value) is FunctionType:
+        wrapped = vars(value).get("__wrapped__")
+        return known_call(wrapped) if type(wrapped) is FunctionType else None
+    return None if is_class(value) else method(value, "__call__")
+
+
+def unproxied(value: Any) -> Any:
+    """What a library's proxy stands for, or the proxy itself if that cannot be had yet."""
+    while target_of := _proxies.get(type(value)):
+        try:
+            value = target_of(value)
+        except Exception:
+            break
+    return value
+
+
+def _extends(value: Any, base: type) -> bool:
+    return is_class(value) and base in value.__mro__
