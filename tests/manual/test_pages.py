@@ -316,8 +316,7 @@ def test_architecture(manual):
             print(*lines, sep="\n", file=file)
 
     manual.write("postbox.py", "class Client:\n    def send(self, job, *args): ...")
-    manual.write("racekit/probes/queues/postbox.py", manual.block("def attach"))
-    list_in("probes/queues/__init__.py", f"QUEUES += ({manual.block('Probe(')},)")
+    manual.write("racekit/libraries/postbox.py", manual.block("def attach"))
     checkout = """
 import sqlite3, postbox, racekit
 with racekit.no_enqueue_in_transaction(), sqlite3.connect(":memory:") as db:
