@@ -41,7 +41,7 @@ def defer_enqueues(client: Client, *, immediate: Collection[str] = ()) -> Client
 
 def enqueue_now() -> AbstractContextManager[None]:
     """Enqueues in this block are not deferred."""
-    return enqueueing(at_once=True)
+    return publications.setting(goes_at_once, True)
 
 
 class Switch:

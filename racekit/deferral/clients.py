@@ -12,6 +12,7 @@ from inspect import iscoroutinefunction
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from racekit.errors import RacekitError
+from racekit.probes.failures import sqlstate_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -91,11 +92,8 @@ def explaining(messages: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # Django and SQLAlchemy raise their own errors from the driver's.
-        for each in error, error.__cause__:
-            state = getattr(each, "sqlstate", "") or getattr(each, "pgcode", "")
-            if state in messages:
-                raise RacekitError(messages[state]) from error
+        if (state := sqlstate_of(error) or "") in messages:
+            raise RacekitError(messages[state]) from error
         raise
 
 

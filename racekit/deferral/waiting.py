@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction, signature
@@ -66,14 +66,9 @@ def coming_commit_of_those_seen() -> ComingCommit | None:
     return _commit_of([wait for wait in waits if wait and not _is_passed_over(wait)])
 
 
-@contextmanager
-def outside_open_transactions() -> Iterator[None]:
+def outside_open_transactions() -> AbstractContextManager[None]:
     """In this block, a callback waits only for transactions that begin in the block."""
-    token = _set_aside_below.set(next(transactions.numbers))
-    try:
-        yield
-    finally:
-        _set_aside_below.reset(token)
+    return publications.setting(_set_aside_below, next(transactions.numbers))
 
 
 def _is_passed_over(wait: Wait) -> bool:

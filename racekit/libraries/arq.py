@@ -10,7 +10,7 @@ from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, Unbuilt
 from racekit.probes.enqueues.wrapping import observe, running
 from racekit.probes.patches import Function, Patches
-from racekit.probes.publications import Publication
+from racekit.probes.publications import Publication, setting
 
 NAME = "arq"
 _OPTIONS = {"_job_id", "_queue_name", "_defer_until", "_defer_by", "_expires", "_job_try"}
@@ -44,11 +44,8 @@ def _enqueue_job(pool: Any, /, function: str, *args: Any, **kwargs: Any) -> Publ
 
 def _running_job(original: Function) -> Function:
     async def run_job(*args: Any, **kwargs: Any) -> Any:
-        token = _starting.set(True)
-        try:
+        with setting(_starting, True):
             return await original(*args, **kwargs)
-        finally:
-            _starting.reset(token)
 
     return run_job
 

@@ -41,14 +41,9 @@ def attach(patches: Patches, package: str) -> None:
     observe_subclasses(patches, backend, ["enqueue", "aenqueue"], _hand_to, lambda r: r.id)
     call_registry.declare(patches, task, {"using": BuilderMethod(task.using)})
     patches.wrap(task, "call", _calling)
-    _connect(patches, signals.task_enqueued, _enqueued)
-    _connect(patches, signals.task_started, _started)
-    _connect(patches, signals.task_finished, _finished)
-
-
-def _connect(patches: Patches, signal: Any, receiver: Function) -> None:
-    signal.connect(receiver, weak=False)
-    patches.on_undo(lambda: signal.disconnect(receiver))
+    patches.connect(signals.task_enqueued, _enqueued)
+    patches.connect(signals.task_started, _started)
+    patches.connect(signals.task_finished, _finished)
 
 
 def _described(backend: Any, task: Any, args: Any, kwargs: Any) -> Publication:

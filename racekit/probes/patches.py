@@ -42,6 +42,11 @@ class Patches:
 
         self.on_undo(restore)
 
+    def connect(self, signal: Any, receiver: Function) -> None:
+        """For a signal of Django's kind."""
+        signal.connect(receiver, weak=False)
+        self.on_undo(lambda: signal.disconnect(receiver))
+
     def on_undo(self, callback: Callable[[], None]) -> None:
         self._undo.append(callback)
 

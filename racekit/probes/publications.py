@@ -135,13 +135,18 @@ class publishing:
 
 
 @contextmanager
-def apart() -> Iterator[None]:
-    """The block is no part of the enqueue call that is in progress, if there is one."""
-    token = _in_progress.set(None)
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    """Give a context variable a value for a block, or for each call of a decorated function."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _in_progress.reset(token)
+        variable.reset(token)
+
+
+def apart() -> Any:
+    """The block is no part of the enqueue call that is in progress, if there is one."""
+    return setting(_in_progress, None)
 
 
 @contextmanager

@@ -145,7 +145,7 @@ DATABASES = (
 THREAD_HOPS = (
     _entry("asyncio", "asyncio", "asyncio"),
     _entry("uvloop", "uvloop", "asyncio", "attach_to_uvloop"),
-    _entry("AnyIO", "anyio._backends._asyncio", "anyio"),
+    _entry("AnyIO", "anyio._backends._asyncio", "asyncio", "attach_to_anyio"),
 )
 LOANS = (
     _entry("threading", "threading", "threads"),
@@ -156,9 +156,9 @@ LOANS = (
     _entry("eventlet", "eventlet.greenthread", "threads", "attach_to_eventlet"),
 )
 REQUESTS = (
-    _entry("Django", "django.core.handlers.base", "django"),
-    _entry("Starlette", "starlette.middleware.errors", "starlette"),
-    _entry("Flask", "flask.app", "flask"),
+    _entry("Django", "django.core.handlers.base", "web", "attach_to_django"),
+    _entry("Starlette", "starlette.middleware.errors", "web", "attach_to_starlette"),
+    _entry("Flask", "flask.app", "web", "attach_to_flask"),
 )
 TEST_HOOKS = (_database("Django", "django.test.testcases", "django_tests"),)
 

@@ -30,7 +30,7 @@ def schema_sql(installed: int = 0) -> str:
     """The SQL that takes a database from version `installed` to the current one."""
     if not 0 <= installed <= VERSION:
         raise RacekitError(f"the job table's versions go from 1 to {VERSION}, not to {installed}.")
-    folder = files("racekit.queue")
+    folder = files(__package__)
     steps = range(installed + 1, VERSION + 1)
     return "\n".join(folder.joinpath(f"version_{n}.sql").read_text("utf-8") for n in steps)
 

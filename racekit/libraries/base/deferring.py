@@ -7,10 +7,12 @@ still be undone, and the job gets its arguments as they were. Only the publishin
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
+
+from racekit.probes.publications import setting
 
 goes_at_once: ContextVar[bool] = ContextVar("racekit_enqueue_now", default=False)
 
@@ -25,13 +27,9 @@ class Deferrer(Protocol):
         """Call `publish` after that commit. Returns the held call."""
 
 
-@contextmanager
-def enqueueing(*, at_once: bool) -> Iterator[None]:
-    token = goes_at_once.set(at_once)
-    try:
-        yield
-    finally:
-        goes_at_once.reset(token)
+def enqueueing(*, at_once: bool) -> Any:
+    """A block or a decorator, inside which enqueues do or do not skip the wait."""
+    return setting(goes_at_once, at_once)
 
 
 def unpatched(client: Any, name: str) -> Callable[..., Any]:

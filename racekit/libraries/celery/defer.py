@@ -12,6 +12,7 @@ from typing import Any
 from racekit.libraries.base.deferring import Deferrer, enqueueing, frozen, unpatched
 from racekit.libraries.celery import jobs
 from racekit.probes.enqueues.wrapping import announcing
+from racekit.probes.publications import setting
 
 _APPLY_ASYNC_PARAMETERS = ("args", "kwargs", "task_id", "producer", "link", "link_error", "shadow")
 _celery_hold: ContextVar[Callable[..., None] | None] = ContextVar("racekit_celery", default=None)
@@ -28,11 +29,8 @@ def defer(app: Any, deferrer: Deferrer) -> None:
         commit = None if is_retry else deferrer.commit_for(name)
         if commit:
             _intercept_celery_messages(app.amqp)
-        token = _celery_hold.set(functools.partial(hold, commit) if commit else None)
-        try:
+        with setting(_celery_hold, functools.partial(hold, commit) if commit else None):
             return real(name, *args, **options)
-        finally:
-            _celery_hold.reset(token)
 
     def hold(commit: Any, producer: Any, name: str, message: Any, **options: Any) -> None:
         serializer = options.get("serializer") or app.conf.task_serializer

@@ -33,10 +33,8 @@ def attach(patches: Patches) -> None:
     )
     call_registry.declare(patches, Task, canvas.TASK_BUILDERS)
     # A worker builds its tracers once, perhaps before this runs. They still send the signals.
-    signals.task_prerun.connect(_start, weak=False)
-    patches.on_undo(lambda: signals.task_prerun.disconnect(_start))
-    signals.task_postrun.connect(_finish, weak=False)
-    patches.on_undo(lambda: signals.task_postrun.disconnect(_finish))
+    patches.connect(signals.task_prerun, _start)
+    patches.connect(signals.task_postrun, _finish)
 
 
 def _delay(task: Any, /, *args: Any, **kwargs: Any) -> Publication | None:

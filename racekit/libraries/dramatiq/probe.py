@@ -14,7 +14,7 @@ from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, 
 from racekit.probes.enqueues.replacements import reveal
 from racekit.probes.enqueues.wrapping import describe_run, observe, observe_subclasses, running
 from racekit.probes.patches import Function, Patches
-from racekit.probes.publications import JobBatch, Publication, in_progress
+from racekit.probes.publications import JobBatch, Publication, in_progress, setting
 
 _processing: ContextVar[Any] = ContextVar("racekit_dramatiq_message", default=None)
 _in_actor: ContextVar[bool] = ContextVar("racekit_dramatiq_actor", default=False)
@@ -106,11 +106,8 @@ def _parts(node: Any, broker: Any) -> Iterator[Publication]:
 
 def _setting(variable: ContextVar[Any], original: Function) -> Function:
     def call(*args: Any) -> Any:
-        token = variable.set(args[-1])
-        try:
+        with setting(variable, args[-1]):
             return original(*args)
-        finally:
-            variable.reset(token)
 
     return call
 
@@ -125,11 +122,7 @@ def _calling(original: Function) -> Function:
         elif (message := _processing.get()) is not None and not _in_actor.get():
             job = describe_run(_described, actor.broker, message)
             attempt += message.options.get("retries") or 0
-        token = _in_actor.set(True)
-        try:
-            with running(job, attempt):
-                return original(actor, *args, **kwargs)
-        finally:
-            _in_actor.reset(token)
+        with setting(_in_actor, True), running(job, attempt):
+            return original(actor, *args, **kwargs)
 
     return call

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -13,7 +12,7 @@ from rq.queue import Queue
 from racekit.libraries.rq import NAME
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import EnqueueMethod, Unbuilt
-from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.replacements import name_and_body
 from racekit.probes.patches import Patches
 from racekit.probes.publications import Publication
 
@@ -44,14 +43,7 @@ def attach(patches: Patches) -> None:
 
 
 def described(function: Any, args: Any, kwargs: Any, *, delayed: bool = False) -> Publication:
-    function = reveal(function) or "a mocked function"
-    if isinstance(function, str):
-        # Importing it is the worker's business.
-        name, (module, _, attribute) = function, function.rpartition(".")
-        function = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
-    else:
-        named = function if hasattr(function, "__qualname__") else type(function)
-        name = f"{named.__module__}.{named.__qualname__}"
+    name, function = name_and_body(function)
     return Publication(
         NAME, name, tuple(args or ()), dict(kwargs or {}), function, function, delayed=delayed
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -48,6 +49,17 @@ def reveal(value: Any) -> Any:
         return None if mock_in(found) is mock else reveal(found)
     spec = state.get("_spec_class")
     return call_registry.Unbuilt(spec) if spec and call_registry.is_declared(spec) else None
+
+
+def name_and_body(job: Any) -> tuple[str, Any]:
+    """For a job that is a function or an import path: the path, and the function if loaded."""
+    job = reveal(job) or "a mocked function"
+    if isinstance(job, str):
+        # Importing it is the worker's business.
+        module, _, attribute = job.rpartition(".")
+        return job, getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+    named = job if hasattr(job, "__qualname__") else type(job)
+    return f"{named.__module__}.{named.__qualname__}", job
 
 
 class Forwarder:

@@ -55,3 +55,15 @@ def _share_transactions(original: Function) -> Function:
         return original(loop, executor, func, *args)
 
     return run_in_executor
+
+
+def attach_to_anyio(patches: Patches) -> None:
+    """AnyIO's thread pool, where FastAPI runs sync dependencies, endpoints and background tasks."""
+    from anyio._backends._asyncio import AsyncIOBackend
+
+    original = AsyncIOBackend.run_sync_in_worker_thread.__func__
+
+    async def run_sync_in_worker_thread(cls: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        return await original(cls, as_errand(func), *args, **kwargs)
+
+    patches.set(AsyncIOBackend, "run_sync_in_worker_thread", classmethod(run_sync_in_worker_thread))

@@ -12,7 +12,7 @@ from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod
 from racekit.probes.enqueues.replacements import reveal
 from racekit.probes.enqueues.wrapping import announcing, or_blind_spot, returned, running
-from racekit.probes.mocks import fakes
+from racekit.probes.mocks.fakes import cover
 from racekit.probes.publications import Publication
 
 # Most mocks have nothing to do with a queue.
@@ -41,7 +41,7 @@ def _note_built(
     known: BuilderMethod, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
 ) -> Any:
     with or_blind_spot("a mocked queue or signature that was not understood"):
-        fakes.cover(result, known.build(*args, **kwargs))
+        cover(result, known.build(*args, **kwargs))
     return result
 
 

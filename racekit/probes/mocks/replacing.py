@@ -13,8 +13,8 @@ from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall, Unbuilt
 from racekit.probes.enqueues.replacements import Forwarder, mock_in, remember, reveal
 from racekit.probes.enqueues.wrapping import or_blind_spot
-from racekit.probes.mocks import fakes
 from racekit.probes.mocks.calls import standing_in
+from racekit.probes.mocks.fakes import cover
 
 _OUT_OF_SIGHT: Any = object()
 
@@ -40,13 +40,13 @@ def _replaced(owner: Any, name: str, previous: Any) -> None:
     original = call_registry.method(reveal(owner), name) or reveal(previous)
     if mock_in(new) is not None and not on_class:
         # What it stands for is worked out if it is ever called.
-        fakes.cover(new, original, _place(owner, name))
+        cover(new, original, _place(owner, name))
         return
     known = call_registry.known_call(original)
     if known is None or not callable(new) or call_registry.is_class(new):
         if known and call_registry.is_class(new) and isinstance(known, BuilderMethod):
             original = known.build()
-        fakes.cover(new, original, _place(owner, name))
+        cover(new, original, _place(owner, name))
         return
     if mock_in(new) is None:
         if call_registry.known_call(new) is not None:
