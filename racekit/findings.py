@@ -40,16 +40,6 @@ def rank(value: StrEnum | None) -> int:
     return len(Kind) if value is None else list(type(value)).index(value)
 
 
-MEANINGS: dict[Kind | None, str] = {
-    Kind.PHANTOM: "The job was published for a write that was rolled back.",
-    Kind.LOST: "The write committed, and its job never started.",
-    Kind.STALE: "The job started after the commit and still read the old state.",
-    Kind.EARLY: "The job read the state from before the commit.",
-    Kind.DUPLICATE: "The job's effect happened more than once.",
-    Kind.LATENT: "The job was published before the commit. No harm was seen this time.",
-}
-
-
 class Certainty(StrEnum):
     PROVEN = "proven"
     LIKELY = "likely"

@@ -8,11 +8,8 @@ import inspect
 from racekit.probes.stacks import Call
 from racekit.rule.judging import UnsafeEnqueue
 from racekit.rule.project import source_of
+from racekit.wording import AFTER_COMMIT_LEAVES_OPEN, after_commit_call, on_commit_call
 
-_TWO_STEPS = (
-    "A crash or a broker outage right after the commit still loses the job. Where that must not "
-    "happen, keep the job in a table that commits with the write."
-)
 _SHARE_THE_CONNECTION = {
     "Procrastinate": "task.configure(connection=connection).defer(...)",
     "PgQueuer": "Queries(AsyncpgDriver(connection)).enqueue(...)",
@@ -30,27 +27,29 @@ def remedy(breach: UnsafeEnqueue, call: Call) -> tuple[str, str]:
         advice = "# Store the job through the connection that holds the writes:"
         return f"{advice}\n{code}", "The job may still run twice, so keep it idempotent."
     if link.library == "Django":
-        using = "" if link.alias == "default" else f', using="{link.alias}"'
-        callback = f"partial({', '.join([function, *arguments])})" if arguments else function
-        if function.endswith("on_commit") and arguments:
-            callback = arguments[0]
-        imports = "from functools import partial\n" if callback.startswith("partial(") else ""
-        imports += "from django.db import transaction\n"
         if awaited:
-            return "# Enqueue after the atomic block has ended.", _TWO_STEPS
-        return f"{imports}transaction.on_commit({callback}{using})", _TWO_STEPS
-    deferred = ", ".join([function, *arguments])
-    defer = "await racekit.aafter_commit" if awaited else "racekit.after_commit"
-    lines = [f"{defer}({deferred})", "# and once, at start-up: racekit.install()"]
+            return "# Enqueue after the atomic block has ended.", AFTER_COMMIT_LEAVES_OPEN
+        if function.endswith("on_commit") and arguments:
+            function, arguments = arguments[0], []
+        lines = [
+            "from django.db import transaction",
+            on_commit_call(function, arguments, link.alias),
+        ]
+        if arguments or function.startswith("partial("):
+            lines.insert(0, "from functools import partial")
+        return "\n".join(lines), AFTER_COMMIT_LEAVES_OPEN
+    lines = [after_commit_call(function, arguments, awaited=awaited)]
+    lines.append("# and once, at start-up: racekit.install()")
     chains = breach.sighting.chains
     if any(chain[0].transaction.link.joined for chain in chains) or (
         breach.level and breach.level.parent
     ):
         lines.append("# and in the tests' wrapper: racekit.ignore_transaction(connection)")
-    return "\n".join(lines), _TWO_STEPS
+    return "\n".join(lines), AFTER_COMMIT_LEAVES_OPEN
 
 
 def _parts(call: Call) -> tuple[str, list[str], bool]:
+    """The source of the call's function and of its arguments, and whether it is awaited."""
     try:
         node = ast.parse(f"async def _():\n (\n{source_of(call)}\n)").body[0].body[0].value  # type: ignore[attr-defined]
     except SyntaxError:

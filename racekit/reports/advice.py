@@ -3,41 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from enum import Enum
 
 from racekit.findings import Kind
 from racekit.logs.analysis import Doubt, FileCoverage
+from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_EXAMPLES, KINDS, AppStack
 
-
-class Stack(Enum):
-    RAILS = ("rails", "sidekiq")
-    PYTHON = ("celery", "django", "rq", "racekit")
-
-
-Advice = tuple[str, Sequence[str]]
+Remark = tuple[str, Sequence[str]]
 """A sentence, and the lines of code that it introduces."""
 
 _MOST_NAMES = 3
-_AFTER_COMMIT = "Enqueue after the outermost commit."
-_FIXES = {
-    Kind.PHANTOM: _AFTER_COMMIT,
-    Kind.LOST: "Store the job in the same transaction as the write, in an outbox or a job table.",
-    Kind.STALE: "Have the job read from the primary, or retry until the replica has caught up.",
-    Kind.EARLY: _AFTER_COMMIT,
-    Kind.DUPLICATE: "Make the effect idempotent, with a key that a repeat would share.",
-    Kind.LATENT: _AFTER_COMMIT,
-}
-_AFTER_COMMIT_CODE = {
-    Stack.RAILS: (
-        "self.enqueue_after_transaction_commit = true  # Rails 8, in ApplicationJob",
-        "self.enqueue_after_transaction_commit = :always  # Rails 7.2",
-        "after_commit { SomeJob.perform_later(id) }  # any Rails, in the model",
-    ),
-    Stack.PYTHON: (
-        "transaction.on_commit(lambda: task.delay(pk))  # Django",
-        "racekit.after_commit(task.delay, pk)  # other Python",
-    ),
-}
 _RECORD = "racekit.record()  # Python: in the settings and in the worker"
 _DEBUG = "config.log_level = :debug  # Rails"
 _TAGS = "config.log_tags = [:request_id]  # Rails"
@@ -99,27 +73,27 @@ _DOUBTS: dict[Doubt, tuple[str, Sequence[str], Sequence[str]]] = {
 }
 
 
-def stacks_of(files: Iterable[FileCoverage]) -> list[Stack]:
-    """Both, where no format tells."""
+def stacks_of(files: Iterable[FileCoverage]) -> list[AppStack]:
+    """The stacks that the formats of the logs point to, or all of them if none does."""
     formats = " ".join(name for file in files for name in file.formats).lower()
     words = formats.replace("-", " ").replace("_", " ").split()
-    return [stack for stack in Stack if set(stack.value) & set(words)] or list(Stack)
+    return [stack for stack in AppStack if set(stack.value) & set(words)] or list(AppStack)
 
 
-def fixes(kinds: Iterable[Kind | None], stacks: Sequence[Stack]) -> Iterator[Advice]:
-    code = [line for stack in stacks for line in _AFTER_COMMIT_CODE[stack]]
-    for fix in dict.fromkeys(_FIXES[kind] for kind in kinds if kind):
-        yield fix, code if fix == _AFTER_COMMIT else ()
+def fixes(kinds: Iterable[Kind | None], stacks: Sequence[AppStack]) -> Iterator[Remark]:
+    code = [line for stack in stacks for line in AFTER_COMMIT_EXAMPLES[stack]]
+    for fix in dict.fromkeys(KINDS[kind].fix for kind in kinds):
+        yield fix, code if fix == AFTER_COMMIT else ()
 
 
-def missing_signal(doubt: Doubt, stacks: Sequence[Stack]) -> Advice:
+def missing_signal(doubt: Doubt, stacks: Sequence[AppStack]) -> Remark:
     reason, rails, python = _DOUBTS[doubt]
-    lines = {Stack.RAILS: rails, Stack.PYTHON: python}
+    lines = {AppStack.RAILS: rails, AppStack.PYTHON: python}
     return reason, [line for stack in stacks for line in lines[stack]]
 
 
-def for_suspects(stacks: Sequence[Stack]) -> Advice:
-    lines = {Stack.RAILS: (_DEBUG, _TAGS), Stack.PYTHON: (_RECORD,)}
+def for_suspects(stacks: Sequence[AppStack]) -> Remark:
+    lines = {AppStack.RAILS: (_DEBUG, _TAGS), AppStack.PYTHON: (_RECORD,)}
     return (
         "only symptoms, which a legitimate skip has too. To settle them, log each enqueue with "
         "its transaction:",
@@ -127,7 +101,7 @@ def for_suspects(stacks: Sequence[Stack]) -> Advice:
     )
 
 
-def for_unread(names: Sequence[str]) -> Advice:
+def for_unread(names: Sequence[str]) -> Remark:
     listed = ", ".join(names[:_MOST_NAMES]) + (" and others" if names[_MOST_NAMES:] else "")
     return (
         f"{listed}. A job there would go unseen, so the result cannot be clean. To leave out a "

@@ -12,13 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import MEANINGS, Certainty, ExitStatus, Moment, rank
+from racekit.findings import Certainty, ExitStatus, Moment, rank
 from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem, LogFinding
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports import advice
 from racekit.reports.console import console, plain
 from racekit.reports.timeline import timeline
 from racekit.text import count
+from racekit.wording import KINDS
 
 TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "effect lost", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
@@ -68,7 +69,7 @@ def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
     yield ""
 
 
-def remarks(analysis: Analysis) -> Iterator[tuple[str, str, advice.Advice]]:
+def remarks(analysis: Analysis) -> Iterator[tuple[str, str, advice.Remark]]:
     """The fixes, and what the logs left open, each with its label and style."""
     stacks = advice.stacks_of(analysis.files)
     for fix in advice.fixes((example.finding.kind for example in analysis.examples), stacks):
@@ -151,7 +152,7 @@ def meaning(finding: LogFinding) -> str:
         if finding.evidence.rescued
         else _EFFECTS.get(finding.effect_lost, "")
     )
-    return _HEDGES[finding.certainty] + MEANINGS[finding.kind] + effect
+    return _HEDGES[finding.certainty] + KINDS[finding.kind].meaning + effect
 
 
 def short_names(files: list[str]) -> dict[str, str]:
@@ -167,7 +168,7 @@ def with_short_sites(moments: Sequence[Moment], files: list[str]) -> list[Moment
     ]
 
 
-def _advice(label: str, style: str, said: advice.Advice) -> Iterator[RenderableType]:
+def _advice(label: str, style: str, said: advice.Remark) -> Iterator[RenderableType]:
     sentence, code = said
     yield from ("", Text.assemble((label, style), plain(sentence)))
     yield from (plain(f"    {line}", "cyan") for line in code)

@@ -1,10 +1,21 @@
-"""A lab finding in plain sentences."""
+"""A finding of the lab in plain sentences."""
 
 from __future__ import annotations
 
+from racekit import wording
 from racekit.findings import Kind
-from racekit.lab.outcomes import LabFinding
+from racekit.lab.outcomes import LabEvidence, LabFinding
 from racekit.lab.scenario import MISSING, PRESENT
+
+APP_IS_CLEAN = "The check holds, and no job was published before its commit."
+# An application declares no rows and no effects, so less can be said than of a scenario.
+_CAUSES_IN_APP: dict[Kind | None, str] = {
+    Kind.EARLY: "{} used the database before the code that enqueued it had committed.",
+    Kind.PHANTOM: "{} was published for a write that was rolled back.",
+    Kind.LOST: "The request committed, but {} was never delivered.",
+    Kind.DUPLICATE: "{} was delivered again after its worker died.",
+    Kind.LATENT: "{} was published while a write was uncommitted.",
+}
 
 
 def title(finding: LabFinding) -> str:
@@ -12,94 +23,83 @@ def title(finding: LabFinding) -> str:
 
 
 def what_happened(finding: LabFinding) -> str:
-    job, entity = finding.job, finding.entity
+    job, entity, seen = finding.job, finding.entity, finding.evidence
     match finding.kind:
         case Kind.EARLY:
-            read = f"{job} read {entity} before the commit, and {_saw(finding)}."
+            read = f"{job} read {entity} before the commit, and {_saw(seen)}."
             return f"{read} {_consequence(finding)}"
         case Kind.STALE:
-            read = f"{job} started after the commit, read {entity} and still {_saw(finding)}."
+            read = f"{job} started after the commit, read {entity} and still {_saw(seen)}."
             return f"{read} {_consequence(finding)}"
         case Kind.PHANTOM:
-            effects = (
-                f" Its effect stands: {_list(finding.evidence.happened)}."
-                if finding.evidence.happened
-                else ""
-            )
+            effects = f" Its effect stands: {', '.join(seen.happened)}." if seen.happened else ""
             return f"{job} ran for a change to {entity} that was rolled back.{effects}"
         case Kind.LOST:
             return f"The change to {entity} committed, but {job} was never delivered."
         case Kind.DUPLICATE:
-            repeated = _list(finding.evidence.repeated)
-            return f"{job} for {entity} had an effect more than once: {repeated}."
+            return f"{job} for {entity} had an effect more than once: {', '.join(seen.repeated)}."
     return (
         f"{job} was published while the change to {entity} was uncommitted. It did not read the "
         "old state, but a rollback would still leave it in the queue."
     )
 
 
+def what_happened_in_app(finding: LabFinding) -> str:
+    failure = finding.evidence.failed_check
+    result = "The check holds." if failure is None else f"The check fails: {failure}"
+    return f"{_CAUSES_IN_APP[finding.kind].format(finding.job)} {result}"
+
+
 def clean(finding: LabFinding | None) -> str:
-    if not (finding and (finding.evidence.happened or not finding.evidence.missing)):
-        return "The write was rolled back, and nothing of the job got out."
-    return "Each job saw the change that it depends on, and had its effect once."
+    if finding and (finding.evidence.happened or not finding.evidence.missing):
+        return "Each job saw the change that it depends on, and had its effect once."
+    return "The write was rolled back, and nothing of the job got out."
 
 
 def unexplained(finding: LabFinding) -> str:
-    cause = f"raised {finding.evidence.raised}" if finding.evidence.raised else "ended"
+    seen = finding.evidence
+    if seen.failed_check is not None:
+        return (
+            f"In one order the check fails ({seen.failed_check}), yet no job was seen to run too "
+            "soon. Look for jobs that get in each other's way. Under a fault, the check must also "
+            "hold for a request that failed."
+        )
+    cause = f"raised {seen.raised}" if seen.raised else "ended"
     return (
-        f"In one order {finding.job} {cause} without its effect "
-        f"({_list(finding.evidence.missing)}), yet it never read the old state of "
-        f"{finding.entity}. If it needs another row, name that one in depends_on."
+        f"In one order {finding.job} {cause} without its effect ({', '.join(seen.missing)}), yet "
+        f"it never read the old state of {finding.entity}. If it needs another row, name that "
+        "one in depends_on."
     )
 
 
-def strategy_to_try(finding: LabFinding) -> str | None:
-    if finding.kind is Kind.LOST or (
-        finding.kind is Kind.DUPLICATE and finding.evidence.repeated_in_database
-    ):
-        return "outbox-idempotent"
-    in_transaction = finding.opened_at and finding.kind in (Kind.EARLY, Kind.PHANTOM, Kind.LATENT)
-    return "after-commit" if in_transaction else None
-
-
-def fix(finding: LabFinding) -> str:
-    if finding.kind is Kind.LOST:
-        return "Store the job in the write's own transaction, in an outbox or a job table."
-    if finding.kind is Kind.STALE:
-        return "Have the job read from the primary. No way of enqueueing cures replica lag."
+def fix(finding: LabFinding) -> tuple[str, str | None]:
+    """The fix in words, and the strategy that shows it at work, if there is one."""
+    words = wording.KINDS[finding.kind].fix
     if finding.kind is Kind.DUPLICATE and finding.evidence.repeated_in_database:
-        return "Drop repeats inside the job's transaction, with racekit.queue.first_delivery(...)."
-    if finding.kind is Kind.DUPLICATE:
-        return "No strategy makes an outside effect exactly-once. Send an idempotency key with it."
+        return wording.DROP_REPEATS, "outbox-idempotent"
+    if words != wording.AFTER_COMMIT:
+        return words, "outbox-idempotent" if finding.kind is Kind.LOST else None
     if finding.opened_at is None:
-        return "Make the write first, and enqueue after it has committed."
-    return "Publish after the outermost commit, with racekit.after_commit(...)."
+        return wording.WRITE_FIRST, None
+    return f"{words} Use {wording.after_commit_call('...', [])}.", "after-commit"
 
 
-def _saw(finding: LabFinding) -> str:
+def _saw(seen: LabEvidence) -> str:
     # An unsteered read that overlaps the commit leaves no record of the state.
-    if finding.evidence.saw is None:
+    if seen.saw is None:
         return "saw the old state"
-    if finding.evidence.saw == MISSING:
+    if seen.saw == MISSING:
         return "found no such row"
-    if finding.evidence.saw == PRESENT:
+    if seen.saw == PRESENT:
         return "found the row still there"
-    return f"saw {finding.evidence.saw} instead of {finding.evidence.needed}"
+    return f"saw {seen.saw} instead of {seen.needed}"
 
 
 def _consequence(finding: LabFinding) -> str:
     if not finding.effect_lost:
         return "Its effect still happened this time."
-    ending = (
-        f"It raised {finding.evidence.raised}" if finding.evidence.raised else "It reported success"
-    )
-    instead = [
-        label for label in finding.evidence.happened if label not in finding.evidence.missing
-    ]
-    return f"{ending}, and this never happened: {_list(finding.evidence.missing)}." + (
-        f" This did: {_list(instead)}." if instead else ""
-    )
-
-
-def _list(labels: tuple[str, ...] | list[str]) -> str:
-    return ", ".join(labels)
+    seen = finding.evidence
+    ending = f"It raised {seen.raised}" if seen.raised else "It reported success"
+    words = f"{ending}, and this never happened: {', '.join(seen.missing)}."
+    instead = [label for label in seen.happened if label not in seen.missing]
+    return f"{words} This did: {', '.join(instead)}." if instead else words

@@ -23,7 +23,7 @@ from racekit.lab.outcomes import (
 from racekit.lab.plan import Mode
 from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.strategies import Strategy
-from racekit.reports import app_explanations, explanations
+from racekit.reports import explanations
 from racekit.reports.console import plain
 from racekit.reports.timeline import timeline
 from racekit.text import count
@@ -119,22 +119,18 @@ def show(report: RunReport, console: Console) -> None:
 
 def finding_of(report: RunReport) -> LabFinding | None:
     worst = report.worst
-    # A harmless finding from a search that broke off would bury the reason.
+    # If the search broke off, a merely latent finding would distract from the reason why.
     buries = report.outcome.problem and not report.outcome.anomalies
     return worst if worst and worst.kind and not is_unexplained(worst) and not buries else None
 
 
 def clean(report: RunReport) -> str:
-    return explanations.clean(report.worst) if report.strategy else app_explanations.CLEAN
-
-
-def fix(report: RunReport, finding: LabFinding) -> str:
-    return explanations.fix(finding) if report.strategy else app_explanations.fix(finding)
+    return explanations.clean(report.worst) if report.strategy else explanations.APP_IS_CLEAN
 
 
 def account(report: RunReport, finding: LabFinding) -> str:
     if report.strategy is None:
-        return app_explanations.what_happened(finding)
+        return explanations.what_happened_in_app(finding)
     sentences = explanations.what_happened(finding)
     if finding.kind is Kind.PHANTOM and report.strategy.name != "inline":
         sentences += " A rollback cannot take a job back from its queue."
@@ -151,7 +147,7 @@ def sites(finding: LabFinding) -> dict[str, Site]:
 
 
 def command_to_try(report: RunReport, finding: LabFinding) -> str | None:
-    better = explanations.strategy_to_try(finding)
+    _, better = explanations.fix(finding)
     if report.strategy is None or better in (None, report.strategy.name) or len(report.faults) != 1:
         return None
     options = ["--strategy", better]
@@ -170,7 +166,7 @@ def _show_finding(report: RunReport, finding: LabFinding, console: Console) -> N
         console.print(_source_line(label, site), no_wrap=True, overflow="ellipsis")
     if sites(finding):
         console.print()
-    console.print(Text("Fix: ", "bold") + plain(fix(report, finding)))
+    console.print(Text("Fix: ", "bold") + plain(explanations.fix(finding)[0]))
     if better := command_to_try(report, finding):
         console.print(Text("Try it: ", "bold") + plain(better), soft_wrap=True)
 
@@ -191,8 +187,7 @@ def doubts_about(report: RunReport) -> list[str]:
         doubts.append(_NOT_EXHAUSTED[report.mode])
     unexplained = (w.finding for w in outcome.witnesses if is_unexplained(w.finding))
     if not outcome.anomalies and (finding := next(unexplained, None)):
-        word = explanations.unexplained if report.strategy else app_explanations.unexplained
-        doubts.append(word(finding))
+        doubts.append(explanations.unexplained(finding))
     return doubts
 
 
@@ -202,7 +197,7 @@ def coverage(report: RunReport) -> str:
         return "This is one schedule, replayed."
     kinds = ", ".join(f"{kind} in {outcome.tally[kind]:,}" for kind in Kind if outcome.tally[kind])
     if report.mode is Mode.SEARCH:
-        shrunk = " The failure above is the smallest that was found." * bool(outcome.anomalies)
+        shrunk = " The failure above is the smallest that was found." if outcome.anomalies else ""
         return f"A sample of {count(outcome.schedules, 'case')}, not every order.{shrunk}"
     if report.mode is Mode.FREE:
         rate = f"{outcome.harmful:,} of {count(outcome.schedules, 'unsteered run')}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from racekit.findings import Certainty, ExitStatus
 from racekit.logs.analysis import Analysis, Example
-from racekit.reports import analysis as wording
+from racekit.reports import analysis as terminal
 from racekit.reports.html import log_charts
 from racekit.reports.html.log_table import findings_table
 from racekit.reports.html.markup import Content, labelled, table, tag
@@ -25,14 +25,14 @@ def as_html(analysis: Analysis) -> str:
 
 
 def _parts(analysis: Analysis) -> Iterator[Content]:
-    yield banner(_TONES.get(analysis.exit_status, Tone.DOUBT), wording.headline(analysis).plain)
+    yield banner(_TONES.get(analysis.exit_status, Tone.DOUBT), terminal.headline(analysis).plain)
     if analysis.filtered_out:
         yield tag("p", f"The filters leave out {count(analysis.filtered_out, 'finding')}.")
     if analysis.findings:
-        yield table("Totals", wording.TOTALS_HEADINGS, wording.totals(analysis.findings))
+        yield table("Totals", terminal.TOTALS_HEADINGS, terminal.totals(analysis.findings))
         charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)
         yield tag("div", charts, class_="side-by-side")
-    for label, _, (sentence, code) in wording.remarks(analysis):
+    for label, _, (sentence, code) in terminal.remarks(analysis):
         yield labelled(label, sentence), tag("pre", "\n".join(code)) if code else None
     if analysis.examples:
         yield tag("h2", "The clearest finding of each kind")
@@ -42,16 +42,16 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     if analysis.findings:
         yield findings_table(analysis)
     yield tag("h2", "What was read")
-    yield tag("ul", (tag("li", wording.coverage(file).plain) for file in analysis.files))
+    yield tag("ul", (tag("li", terminal.coverage(file).plain) for file in analysis.files))
 
 
 def _example(example: Example, files: list[str]) -> Content:
     finding = example.finding
     tone = Tone.BAD if finding.certainty is Certainty.PROVEN else Tone.DOUBT
-    details = tag("p", wording.details(finding), class_="muted")
+    details = tag("p", terminal.details(finding), class_="muted")
     return (
-        banner(tone, wording.title(finding), wording.meaning(finding), details),
-        timeline(wording.with_short_sites(example.moments, files), finding.kind),
+        banner(tone, terminal.title(finding), terminal.meaning(finding), details),
+        timeline(terminal.with_short_sites(example.moments, files), finding.kind),
     )
 
 

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from racekit.findings import MEANINGS, Kind
+from racekit.findings import Kind
 from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import Cell
 from racekit.lab.outcomes import is_unexplained
 from racekit.reports import explanations
-from racekit.reports import matrix as wording
+from racekit.reports import matrix as terminal
 from racekit.reports.html.markup import Content, Markup, labelled, scrolling, tag
 from racekit.reports.html.page import Tone, banner, page
 from racekit.reports.html.run import finding_banner, story_timeline
 from racekit.text import count
+from racekit.wording import KINDS
 
-_TONES = {"clean": Tone.GOOD} | dict.fromkeys(("latent", "dup-out", wording.UNDECIDED), Tone.DOUBT)
+_TONES = {"clean": Tone.GOOD} | dict.fromkeys(("latent", "dup-out", terminal.UNDECIDED), Tone.DOUBT)
 
 
 def as_html(cells: Sequence[Cell], isolation: Isolation) -> str:
     anchors = {id(cell): f"cell-{number}" for number, cell in enumerate(cells, 1)}
     schedules = count(sum(cell.outcome.schedules for cell in cells), "schedule")
     body: Content = [
-        (labelled(title, advice) for title, advice in wording.recommendations(cells)),
-        (_table(scenario, rows, anchors) for scenario, rows in wording.tables(cells).items()),
-        tag("p", wording.LEGEND, class_="muted"),
-        (tag("p", note) for note in wording.notes(cells)),
-        tag("dl", ((tag("dt", kind), tag("dd", text)) for kind, text in MEANINGS.items())),
+        (labelled(title, advice) for title, advice in terminal.recommendations(cells)),
+        (_table(scenario, rows, anchors) for scenario, rows in terminal.tables(cells).items()),
+        tag("p", terminal.LEGEND, class_="muted"),
+        (tag("p", note) for note in terminal.notes(cells)),
+        tag("dl", ((tag("dt", kind), tag("dd", words.meaning)) for kind, words in KINDS.items())),
         (
             tag(
                 "section",
@@ -43,7 +44,7 @@ def as_html(cells: Sequence[Cell], isolation: Isolation) -> str:
     return page("Strategies against faults", subtitle, body)
 
 
-def _table(scenario: str, rows: wording.Rows, anchors: dict[int, str]) -> Content:
+def _table(scenario: str, rows: terminal.Rows, anchors: dict[int, str]) -> Content:
     headings = ["strategy", *(cell.fault.name for cell in next(iter(rows.values())))]
     head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
     body = (
@@ -55,7 +56,7 @@ def _table(scenario: str, rows: wording.Rows, anchors: dict[int, str]) -> Conten
 
 
 def _link(cell: Cell, anchor: str) -> Markup:
-    words = wording.words(cell)
+    words = terminal.words(cell)
     if not cell.outcome.applies:
         return tag("td", words, title=cell.outcome.not_applicable, class_="muted")
     tone = _TONES.get(words[0], Tone.BAD)
@@ -66,7 +67,7 @@ def _detail(cell: Cell, anchor: str, isolation: Isolation) -> Iterator[Content]:
     yield tag("a", "Back to the table", href=f"#to-{anchor}")
     yield tag("h2", f"{cell.scenario}: strategy {cell.strategy}, fault {cell.fault.name}")
     worst = cell.story.subject if cell.story else None
-    if doubt := wording.doubt_about(cell):
+    if doubt := terminal.doubt_about(cell):
         yield banner(Tone.DOUBT, "inconclusive", doubt)
     if worst and worst.kind and not is_unexplained(worst):
         yield finding_banner(worst, explanations.what_happened(worst))
@@ -79,4 +80,4 @@ def _detail(cell: Cell, anchor: str, isolation: Isolation) -> Iterator[Content]:
     tally = cell.outcome.tally
     kinds = "".join(f", {kind} in {tally[kind]:,}" for kind in Kind if tally[kind])
     yield tag("p", f"{count(cell.outcome.schedules, 'schedule')} run{kinds}.")
-    yield tag("pre", wording.command(cell))
+    yield tag("pre", terminal.command(cell))

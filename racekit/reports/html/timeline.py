@@ -7,16 +7,9 @@ from collections.abc import Iterator, Sequence
 from racekit.events import EventKind
 from racekit.findings import Kind, Moment
 from racekit.reports.html.markup import Markup, tag
+from racekit.wording import KINDS
 
 _ENDINGS = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH)
-_CULPRITS: dict[Kind | None, str] = {
-    Kind.PHANTOM: "phantom job",
-    Kind.LOST: "never delivered",
-    Kind.STALE: "stale read",
-    Kind.EARLY: "early read",
-    Kind.DUPLICATE: "repeated",
-    Kind.LATENT: "before the commit",
-}
 
 
 def timeline(
@@ -25,7 +18,10 @@ def timeline(
     """The last column has the committed state of `entity` if that is known, else the log's line."""
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
     has_state = any(moment.committed for moment in moments)
-    aside = f"committed {entity or ''}" if has_state else "line" * any(m.site for m in moments)
+    aside = "line" if any(moment.site for moment in moments) else ""
+    if has_state:
+        aside = f"committed {entity or ''}"
+    label = KINDS[kind].label if kind else "goes wrong"
     deliveries = _deliveries(moments)
     rows = [
         tag(
@@ -34,7 +30,7 @@ def timeline(
             tag(
                 "p",
                 moment.text,
-                tag("mark", _CULPRITS.get(kind, "goes wrong")) if moment.culprit else None,
+                tag("mark", label) if moment.culprit else None,
             ),
             tag("small", moment.committed if has_state else str(moment.site or "")),
             style=f"--lane:{lanes.index(moment.lane)}",
