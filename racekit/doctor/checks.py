@@ -55,7 +55,7 @@ def trigger(load: Projection, settings: Autovacuum, table: str) -> Check:
 def vacuum(
     load: Projection, settings: Autovacuum, table: str, dead_now: float = 0
 ) -> Iterator[Check]:
-    """Nothing if autovacuum is off or no tuples die: the other checks say that."""
+    """Whether autovacuum keeps up. Other checks report it if it is off, or no tuples die."""
     if not settings.enabled:
         return
     if load.peak_dead is None:
@@ -63,7 +63,7 @@ def vacuum(
         remedy = f"ALTER TABLE {table} SET (autovacuum_vacuum_cost_delay = 0)"
         yield Check("vacuum", "problem", finding, remedy)
     elif dead_now > max(MANY_DEAD, 2 * load.peak_dead, load.trigger):
-        # What is there counts for more than a projection from a few quiet seconds.
+        # The doctor may have watched a few quiet seconds, so the present count overrules them.
         finding = f"There are {dead_now:,.0f} dead tuples, more than this churn explains. {_LIMIT}"
         remedy = f"End whatever holds vacuum back, then: VACUUM (VERBOSE) {table}"
         yield Check("vacuum", "problem", finding, remedy)
@@ -80,7 +80,7 @@ def vacuum(
 
 
 def bounded_retention(finished: float, load: Projection, settings: Autovacuum) -> Check:
-    """Rows that are deleted in the end do harm only by putting autovacuum off."""
+    """The check for finished rows that are deleted in the end. They only delay autovacuum."""
     finding = f"{finished:,.0f} finished rows are kept in the table."
     raised_by = load.trigger - settings.trigger(max(load.rows - finished, 0))
     if raised_by > MANY_DEAD:

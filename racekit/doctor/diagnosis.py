@@ -1,15 +1,56 @@
-"""Puts the checks together, for a table that was measured or for a rate of jobs."""
+"""Puts the checks together, and answers "table or broker?" for each job."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from racekit.doctor import checks
 from racekit.doctor.checks import Check
 from racekit.doctor.measure import Measurements
-from racekit.doctor.placement import Jobs, Placement, place
-from racekit.doctor.vacuum import Autovacuum, Projection, project, project_rate
+from racekit.doctor.vacuum import MANY_DEAD, Autovacuum, Projection, project, project_rate
 from racekit.findings import ExitStatus
+
+Answer = Literal["table", "broker", "either", "depends"]
+Jobs = Mapping[str, bool | None]
+"""For each job, whether it must not exist if the write that caused it rolls back."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    job: str
+    atomic: bool | None
+    answer: Answer
+    reason: str
+
+
+def place(jobs: Jobs, load: Projection) -> list[Placement]:
+    """A job that must roll back with its write needs a table. For the rest, vacuum decides."""
+    otherwise, because = _by_vacuum(load)
+    rest = "unknown" if otherwise == "depends" else otherwise
+    answers: dict[bool | None, tuple[Answer, str]] = {
+        True: ("table", "only a table can roll back with the write"),
+        False: (otherwise, because),
+        None: (
+            "depends",
+            f"table if it must not exist after a rollback, otherwise {rest}: {because}",
+        ),
+    }
+    return [
+        Placement(job, atomic, *answers[atomic])
+        for job, atomic in (jobs or {"any job": None}).items()
+    ]
+
+
+def _by_vacuum(load: Projection) -> tuple[Answer, str]:
+    if load.capacity and load.dead_per_second > load.capacity:
+        return "broker", "dead tuples outrun autovacuum as it is set"
+    if load.peak_dead is None or load.peak_dead > MANY_DEAD:
+        return "either", "but a table only with the remedies above, or dead tuples pile up"
+    if not load.dead_per_second:
+        return "depends", "no dead tuples were made while the doctor watched"
+    return "either", "autovacuum keeps up, and the table is one thing fewer to run"
 
 
 @dataclass(frozen=True)

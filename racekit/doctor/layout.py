@@ -1,13 +1,15 @@
-"""Works out from a jobs table's columns which rows are waiting, and which are finished."""
+"""Works out from a jobs table's columns which rows are waiting or finished, and counts them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from psycopg import Connection
 from psycopg.sql import SQL, Composable, Identifier
 
-from racekit.doctor.libraries import library_with
+from racekit.doctor.libraries import library_with, sibling
 
 _TASK = (
     *("task", "task_name", "task_identifier", "task_path", "job_class", "entrypoint", "kind"),
@@ -34,6 +36,20 @@ _FINISHED |= {"cancelled", "canceled", "aborted", "discarded"}
 
 Columns = Mapping[str, str]
 """Each column's name and type."""
+_SAMPLED_BYTES = 200e6
+_MOST_VALUES = 50
+# The statuses that the column's type or default knows, which no row need have just now.
+_LABELS = """
+    SELECT enumlabel::text FROM pg_attribute JOIN pg_enum ON enumtypid = atttypid
+    WHERE attrelid = %(table)s::regclass AND attname = %(column)s
+    UNION ALL
+    SELECT split_part(pg_get_expr(adbin, adrelid), '''', 2)
+    FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid = %(table)s::regclass AND attname = %(column)s
+"""
+_COUNTS = SQL("""
+    SELECT count(*) FILTER (WHERE {0}), count(*) FILTER (WHERE ({0} OR {1}) IS NOT true) FROM {2}
+""")
 
 
 @dataclass(frozen=True)
@@ -43,7 +59,7 @@ class Layout:
     unfinished: Composable
     """A row may meet neither condition, if its status is a word that is not known here."""
     state: str | None = None
-    """The column that an index must narrow down, or the claim wades through other rows."""
+    """The column that an index must narrow down, or the claim reads finished rows too."""
     waiting: Composable | None = None
 
     @property
@@ -60,22 +76,59 @@ class Layout:
         return [column for name in names if (column := _first([name], self.columns))]
 
 
-def task_column(columns: Columns) -> str | None:
-    return _first(_TASK, columns)
+@dataclass(frozen=True)
+class Census:
+    layout: Layout
+    job_types: list[str]
+    finished: int
+    unclear: int
+    """Rows that may be finished or not."""
+    has_hidden_rows: bool
 
 
-def status_column(columns: Columns) -> str | None:
-    return _first(_STATUS, columns)
+def take_census(db: Connection[Any], table: str, size_bytes: int) -> Census:
+    """Count the rows, in a sample if the table is large. The server has quoted `table`."""
+    described = db.execute(SQL("TABLE {} LIMIT 0").format(SQL(table))).description or ()
+    columns = {column.name: column.type_display for column in described}
+    share = min(1.0, _SAMPLED_BYTES / max(size_bytes, 1))
+    sample = SQL("{} TABLESAMPLE SYSTEM ({})").format(SQL(table), share * 100)
+    status = _first(_STATUS, columns)
+    labels = [label for (label,) in db.execute(_LABELS, {"table": table, "column": status})]
+    layout = _layout_of(columns, _values(db, sample, status) + labels)
+    ((finished, unclear),) = db.execute(_COUNTS.format(layout.finished, layout.unfinished, sample))
+    ((has_hidden_rows,),) = db.execute("SELECT row_security_active(%s::text)", [table])
+    job_types = _job_types(db, table, sample, columns)
+    return Census(
+        layout, job_types, round(finished / share), round(unclear / share), has_hidden_rows
+    )
 
 
-def layout_of(columns: Columns, statuses: Collection[str]) -> Layout:
+def _values(db: Connection[Any], sample: Composable, column: str | None) -> list[str]:
+    if column is None:
+        return []
+    query = SQL("SELECT {}::text FROM {} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {}")
+    rows = db.execute(query.format(Identifier(column), sample, _MOST_VALUES))
+    return [value for (value,) in rows if value is not None]
+
+
+def _job_types(db: Connection[Any], table: str, sample: Composable, columns: Columns) -> list[str]:
+    values = _values(db, sample, _first(_TASK, columns))
+    if not table.endswith("_private_jobs"):
+        return values
+    # Graphile Worker keeps the names in a table of their own.
+    query = SQL("SELECT id::text, identifier FROM {}").format(SQL(sibling(table, "tasks")))
+    names = dict(db.execute(query).fetchall())
+    return [names.get(value, value) for value in values]
+
+
+def _layout_of(columns: Columns, statuses: Collection[str]) -> Layout:
     if (library := library_with(columns)) and library.finished:
         finished = SQL(library.finished)
         state = _first(["is_available"], columns)
         return Layout(columns, finished, SQL("NOT ({})").format(finished), state)
     ended = _first([f"{word}_at" for word in _DONE], columns)
     has_ended = SQL("{} IS NOT NULL").format(Identifier(ended)) if ended else SQL("false")
-    if status := status_column(columns):
+    if status := _first(_STATUS, columns):
         return _by_status(columns, status, statuses, has_ended)
     flags = [name for name, kind in columns.items() if kind == "bool"]
     if flag := _first([*_DONE, *(f"is_{word}" for word in _DONE)], flags):
@@ -108,5 +161,5 @@ def _first(candidates: Iterable[str], present: Iterable[str]) -> str | None:
 
 
 def _plain(name: str) -> str:
-    """So that runAt, as some ORMs spell it, matches run_at."""
+    """A name without case or underscores, so that an ORM's runAt matches run_at."""
     return name.lower().replace("_", "").strip()

@@ -13,7 +13,7 @@ from psycopg import Connection, errors
 from psycopg.rows import dict_row
 
 from racekit.doctor import claim as claims
-from racekit.doctor.census import Census, take_census
+from racekit.doctor.layout import Census, take_census
 from racekit.doctor.libraries import library_with
 from racekit.doctor.vacuum import Autovacuum, settings_of
 from racekit.errors import RacekitError
@@ -99,7 +99,7 @@ def measure(
         table=name,
         jobs_per_second=sum(heap.jobs_per_second for heap in heaps),
         dead_per_second=sum(heap.dead_per_second for heap in heaps),
-        busiest=max(heaps, key=_need),
+        busiest=max(heaps, key=_need_of_vacuum),
         deleted_rows=sum(part["deleted"] for part in last),
         census=census,
         claim=judged,
@@ -110,7 +110,7 @@ def measure(
 
 @contextmanager
 def _reading(db: Connection[Any]) -> Iterator[None]:
-    """Nothing is set for the session, which a pooler would pass on to the application."""
+    """A read-only transaction. Its settings are local, or a pooler would pass them on."""
     with db.transaction(force_rollback=True):
         db.execute("SET TRANSACTION READ ONLY, ISOLATION LEVEL READ COMMITTED")
         db.execute("SET LOCAL statement_timeout = '60s'; SET LOCAL lock_timeout = '2s'")
@@ -132,7 +132,7 @@ def _heap(first: dict[str, Any], last: dict[str, Any], elapsed: float) -> Heap:
     )
 
 
-def _need(heap: Heap) -> tuple[float, ...]:
+def _need_of_vacuum(heap: Heap) -> tuple[float, ...]:
     neglected = not heap.autovacuum.enabled and heap.dead + heap.dead_per_second > 0
     return neglected, heap.dead_per_second, heap.dead, heap.rows
 
@@ -158,5 +158,5 @@ def _find(db: Connection[Any], table: str | None) -> tuple[int, str]:
 
 
 def _rows(db: Connection[Any], query: str, **params: object) -> list[dict[str, Any]]:
-    sql = files("racekit.doctor").joinpath(f"{query}.sql").read_bytes()
+    sql = files(__package__).joinpath(f"{query}.sql").read_bytes()
     return db.cursor(row_factory=dict_row).execute(sql, params).fetchall()

@@ -83,7 +83,8 @@ def project(
 ) -> Projection:
     trigger = settings.trigger(rows)
     if jobs_per_second:
-        # Inserts start it too. Each row dies in the end, even if none did in these seconds.
+        # Inserts start autovacuum too. Count at least one dead tuple for each, since every job
+        # is deleted or updated in the end, even if none was while the doctor watched.
         inserts = settings.insert_threshold + settings.insert_scale_factor * rows
         trigger = min(trigger, inserts * max(dead_per_second / jobs_per_second, 1))
     capacity = None

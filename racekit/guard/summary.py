@@ -35,13 +35,11 @@ class Summary:
 def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
     project = guard.project
     results.blind_spots |= guard.problems()
-    findings = sorted(
-        results.findings.values(), key=lambda one: (one.evidence.calls[0], one.evidence.path)
-    )
-    for tests in [one.evidence.tests for one in findings] + [
-        a.tests for a in results.advice.values()
-    ]:
-        tests[:] = sorted(set(tests))
+    findings = sorted(results.findings.values(), key=lambda one: (one.site, one.evidence.path))
+    for finding in findings:
+        finding.evidence.tests = sorted(set(finding.evidence.tests))
+    for advice in results.advice.values():
+        advice.tests = sorted(set(advice.tests))
     open_ones = [finding for finding in findings if not finding.evidence.allowed_because]
     not_reached = []
     for call in enqueue_calls(project.application_files(), guard.settings.enqueue):

@@ -1,4 +1,4 @@
-"""From reruns of a test to a verdict on its finding."""
+"""Reruns a flagged test, and says what its job does before the commit and after it."""
 
 from __future__ import annotations
 
@@ -61,7 +61,8 @@ def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
     if not early.waited and not comparison.same_work(early, late):
         if not comparison.same_work(late, again):
             return cannot_run("the job does something else each time, even after the commit")
-        # A time is a difference after all, once the job acts on it.
+        # Times were ignored above, as they differ in every run. But the job acted differently,
+        # so a time that it read may be the cause.
         if reads := comparison.read_difference(early, late, again, times=True):
             return _early(finding, reads, early, late, again)
         if early.failed_statement or early.unseen_reads:
@@ -75,7 +76,8 @@ def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
         return cannot_run(_why_not(undone))
     after = undone.afterwards[0]
     if late.effects and comparison.same_work(after, late):
-        # A job that waits sees the rollback, and may rightly act on the old state.
+        # A job that waited for the lock saw the rollback, and may rightly act on the old state.
+        # It is a phantom only if it used the same values as after a commit.
         ids = raced.arguments, undone.arguments
         if not early.waited or comparison.same_values(after, late, again, *ids):
             did = comparison.what_it_did(late, late)
@@ -117,8 +119,8 @@ def _early(
         Moment("worker", EventKind.START, before, culprit=True),
         Moment("request", EventKind.COMMIT, f"commits {', '.join(finding.evidence.tables)}"),
     ]
-    # What it would have done once it had the lock was not seen.
-    # Nor is what it does to a search index, or what it would have done after it was stopped.
+    # Whether the effect was lost is unknown if the job was waiting for a lock, if its only effects
+    # are ones that racekit cannot see, as on a search index, or if racekit stopped it.
     unknown = early.waited or not (early.effects or early.error or late.effects or late.error)
     lost = None if unknown else not comparison.same_effects(early, late, again)
     if (early.stopped or late.stopped) and not lost:

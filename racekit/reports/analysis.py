@@ -16,8 +16,7 @@ from racekit.findings import Certainty, ExitStatus, Moment, rank
 from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem, LogFinding
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports import advice
-from racekit.reports.console import console, plain
-from racekit.reports.timeline import timeline
+from racekit.reports.console import console, plain, timeline
 from racekit.text import count
 from racekit.wording import KINDS
 

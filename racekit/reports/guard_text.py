@@ -1,4 +1,4 @@
-"""The guard's findings as text. It needs no other package, unlike those in `reports`."""
+"""The guard's findings as text. It uses only the standard library, as the guard must."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from racekit.findings import Certainty, Kind, timeline_lines
-from racekit.guard.results import GuardFinding
+from racekit.guard.results import GuardFinding, Proof
 from racekit.guard.summary import Summary
-from racekit.rule.project import Place, Project
+from racekit.rule.project import Project
 from racekit.text import count, printable
 
 _LISTED, _WIDTH = 20, 100
@@ -24,26 +24,29 @@ def headline(finding: GuardFinding) -> str:
     return f"{finding.kind}{certainty}: {finding.job} {tense} before its transaction commits"
 
 
-def describe(finding: GuardFinding, project: Project) -> str:
-    def source(place: Place) -> str:
-        return f"    {project.quote(place)}"
+def proof_label(proof: Proof) -> str:
+    """Never "not proven": the finding keeps its certainty whatever the job did."""
+    return "Proof" if proof.kind else "Harm not shown"
 
-    site, *callers = finding.evidence.calls
+
+def describe(finding: GuardFinding, project: Project) -> str:
+    seen = finding.evidence
+    site, *callers = seen.calls
     lines = [
         headline(finding),
-        f"  Enqueued at {site} in {site.function} ({finding.evidence.library})",
+        f"  Enqueued at {site} in {site.function} ({seen.library})",
+        f"    {project.quote(site)}",
+        *(f"    called from {place} in {place.function}" for place in callers),
+        f"  Opened by {seen.opened_by}, at {seen.opener}",
+        f"    {project.quote(seen.opener)}",
+        _wrapped(f"Written and uncommitted: {', '.join(seen.tables)}"),
+        *map(_wrapped, seen.notes),
     ]
-    lines.append(source(site))
-    lines += [f"    called from {place} in {place.function}" for place in callers]
-    lines += [f"  Opened by {finding.evidence.opened_by}, at {finding.evidence.opener}"]
-    lines.append(source(finding.evidence.opener))
-    lines.append(_wrapped(f"Written and uncommitted: {', '.join(finding.evidence.tables)}"))
-    lines += map(_wrapped, finding.evidence.notes)
-    if proof := finding.evidence.proof:
-        lines.append(_wrapped(f"{'Proof' if proof.kind else 'No harm shown'}: {proof.words}"))
-        lines += [f"   {line}" for line in timeline_lines(proof.timeline)]
-    lines += ["  Fix:", textwrap.indent(finding.evidence.fix, "    ")]
-    lines.append(_wrapped(f"What that leaves open: {finding.evidence.leaves_open}"))
+    if seen.proof:
+        lines.append(_wrapped(f"{proof_label(seen.proof)}: {seen.proof.words}"))
+        lines += [f"   {line}" for line in timeline_lines(seen.proof.timeline)]
+    lines += ["  Fix:", textwrap.indent(seen.fix, "    ")]
+    lines.append(_wrapped(f"What that leaves open: {seen.leaves_open}"))
     return printable("\n".join(line for line in lines if line.strip()))
 
 
@@ -71,11 +74,10 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
             yield ""
 
     for finding in summary.new:
-        more = f" and {count(len(finding.evidence.tests) - 1, 'more test')}" * (
-            len(finding.evidence.tests) > 1
-        )
         yield describe(finding, project)
-        yield from (printable(f"  Reached by {test}{more}") for test in finding.evidence.tests[:1])
+        if tests := finding.evidence.tests:
+            more = f" and {count(len(tests) - 1, 'more test')}" if len(tests) > 1 else ""
+            yield printable(f"  Reached by {tests[0]}{more}")
         yield ""
     advice = sorted(results.advice.values(), key=lambda item: (item.rule, item.site))
     for rule in dict.fromkeys(item.rule for item in advice):
@@ -87,17 +89,24 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
             yield from section(
                 f"Advice, {rule}", [_wrapped(f"{i.site}: {i.message}") for i in items]
             )
-    yield from section(
-        "Enqueue calls that no test reached",
-        [f"  {p}  {project.quote(p)}" for p in summary.not_reached],
-    )
-    yield from section(
-        "Baseline entries that were not found",
-        [f"  {fate}: {e.job} in {e.function}, from {e.caller}" for e, fate in summary.gone.items()],
-    )
-    yield from section("Not observed", [_wrapped(what) for what in sorted(results.blind_spots)])
+    for title, entries in lists(summary).items():
+        yield from section(title, list(map(_wrapped, entries)))
     if summary.baseline_change:
         yield summary.baseline_change
+
+
+def lists(summary: Summary) -> dict[str, list[str]]:
+    """The lists that end a report in any format, by their titles."""
+    return {
+        "Enqueue calls that no test reached": [
+            f"{place}  {summary.project.quote(place)}" for place in summary.not_reached
+        ],
+        "Baseline entries that were not found": [
+            f"{fate}: {entry.job} in {entry.function}, from {entry.caller}"
+            for entry, fate in summary.gone.items()
+        ],
+        "Not observed": sorted(summary.results.blind_spots),
+    }
 
 
 def verdict(summary: Summary) -> str:
@@ -111,10 +120,14 @@ def verdict(summary: Summary) -> str:
     seen = f"{count(summary.enqueues_seen, 'enqueue')} seen" + (f" ({through})" if through else "")
     seen += "".join(f", {n:,} {category}" for category, n in sorted(results.outside.items()))
     parts = [count(len(summary.new), "new finding" if summary.known else "finding")]
-    parts += [f"{len(summary.known)} in the baseline"] * bool(summary.known)
-    parts += [f"{len(summary.allowed)} allowed"] * bool(summary.allowed)
-    parts += [f"{count(len(summary.not_reached), 'call')} not reached"] * bool(summary.not_reached)
-    parts += [count(len(results.blind_spots), "blind spot")] * bool(results.blind_spots)
+    if summary.known:
+        parts.append(f"{len(summary.known)} in the baseline")
+    if summary.allowed:
+        parts.append(f"{len(summary.allowed)} allowed")
+    if summary.not_reached:
+        parts.append(f"{count(len(summary.not_reached), 'call')} not reached")
+    if results.blind_spots:
+        parts.append(count(len(results.blind_spots), "blind spot"))
     return f"{seen}: {', '.join(parts)}"
 
 

@@ -45,7 +45,8 @@ def words(cell: Cell) -> list[str]:
     if not outcome.applies:
         return [NOT_APPLICABLE]
     if found := harms(outcome):
-        return [_SHORT.get(harm, harm) for harm in found] + [UNDECIDED] * (not outcome.exhausted)
+        short = [_SHORT.get(harm, harm) for harm in found]
+        return short if outcome.exhausted else [*short, UNDECIDED]
     return [UNDECIDED if cell.undecided else "latent" if outcome.tally[Kind.LATENT] else "clean"]
 
 

@@ -24,8 +24,7 @@ from racekit.lab.plan import Mode
 from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.strategies import Strategy
 from racekit.reports import explanations
-from racekit.reports.console import plain
-from racekit.reports.timeline import timeline
+from racekit.reports.console import plain, timeline
 from racekit.text import count
 
 _NOT_EXHAUSTED = {

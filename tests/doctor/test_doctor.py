@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from racekit import RacekitError, queue
 from racekit.cli import app
-from racekit.doctor import checks, diagnosis, placement, vacuum
+from racekit.doctor import checks, diagnosis, vacuum
 from racekit.doctor.measure import measure
 
 HOME_MADE = """
@@ -272,7 +272,7 @@ def test_a_heap_of_dead_tuples_is_a_problem_however_quiet_the_table():
 
 def test_a_slow_table_with_autovacuum_off_is_not_sent_to_a_broker():
     load = vacuum.project(1, 1, 0, vacuum.Autovacuum(enabled=False))
-    assert placement.place({"mail": False}, load)[0].answer == "either"
+    assert diagnosis.place({"mail": False}, load)[0].answer == "either"
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from racekit.findings import Certainty, ExitStatus
-from racekit.logs.analysis import Analysis, Example
+from racekit.findings import Certainty, ExitStatus, Kind
+from racekit.logs.analysis import Analysis, Example, LogFinding
 from racekit.reports import analysis as terminal
 from racekit.reports.html import log_charts
-from racekit.reports.html.log_table import findings_table
-from racekit.reports.html.markup import Content, labelled, table, tag
+from racekit.reports.html.markup import Content, Markup, json_island, labelled, table, tag
 from racekit.reports.html.page import Tone, banner, page
 from racekit.reports.html.timeline import timeline
 from racekit.text import count
 
 _TONES = {ExitStatus.FOUND: Tone.BAD, ExitStatus.NOTHING_FOUND: Tone.GOOD}
 _MOST_CLASSES = 60
+_HEADINGS = ("time, UTC", "job", "entity", "kind", "certainty", "effect", "job id", "evidence")
+_EFFECTS = {True: "lost", False: "not lost", None: "unknown"}
 
 
 def as_html(analysis: Analysis) -> str:
@@ -40,7 +41,7 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
         yield _example(example, [file.file for file in analysis.files])
     yield _durations(analysis)
     if analysis.findings:
-        yield findings_table(analysis)
+        yield _findings_table(analysis)
     yield tag("h2", "What was read")
     yield tag("ul", (tag("li", terminal.coverage(file).plain) for file in analysis.files))
 
@@ -68,3 +69,52 @@ def _durations(analysis: Analysis) -> Iterator[Content]:
     yield tag("div", map(log_charts.durations, classes[:_MOST_CLASSES]), class_="side-by-side")
     if len(classes) > _MOST_CLASSES:
         yield tag("p", f"Only {_MOST_CLASSES} of {len(classes):,} job classes are plotted.")
+
+
+def _findings_table(analysis: Analysis) -> Markup:
+    """Every finding, as data that a script filters and shows a page at a time."""
+    files = terminal.short_names([file.file for file in analysis.files])
+    numbers = {file: number for number, file in enumerate(files)}
+    rows = [_row(finding, numbers) for finding in analysis.findings]
+    filters = [
+        tag("label", "Job, entity, id or time", tag("input", type="search", name="text")),
+        _choice("kind", Kind),
+        _choice("certainty", Certainty),
+        _choice("effect", [*_EFFECTS.values(), "rescued"]),
+    ]
+    paging = [
+        tag("button", "Previous", name="previous"),
+        tag("button", "Next", name="next"),
+        tag("output"),
+    ]
+    return tag(
+        "section",
+        tag("h2", "Every finding"),
+        tag("noscript", "This table needs JavaScript. `racekit analyze --csv` has the same rows."),
+        tag("div", filters, class_="controls"),
+        tag("div", paging, class_="controls"),
+        table("Findings", _HEADINGS, ()),
+        json_island("findings-data", {"files": list(files.values()), "rows": rows}),
+        id="findings",
+    )
+
+
+def _row(finding: LogFinding, file_numbers: dict[str, int]) -> tuple[object, ...]:
+    lines: dict[int, list[int]] = {}
+    for site in finding.evidence.lines:
+        lines.setdefault(file_numbers[site.file], []).append(site.line)
+    return (
+        finding.evidence.time.isoformat(" ", "seconds")[:19] if finding.evidence.time else "",
+        finding.job,
+        finding.entity or "",
+        finding.kind,
+        finding.certainty,
+        "rescued" if finding.evidence.rescued else _EFFECTS[finding.effect_lost],
+        finding.job_id or "",
+        lines,
+    )
+
+
+def _choice(name: str, values: Iterable[str]) -> Markup:
+    options = [tag("option", "any", value=""), *(tag("option", value) for value in values)]
+    return tag("label", name.capitalize(), tag("select", options, name=name))

@@ -8,8 +8,7 @@ from racekit.guard.results import GuardFinding
 from racekit.guard.summary import Summary
 from racekit.reports import guard_text
 from racekit.reports.html.markup import Content, labelled, tag
-from racekit.reports.html.page import Tone, banner, page
-from racekit.reports.html.source import excerpt
+from racekit.reports.html.page import Tone, banner, excerpt, page
 from racekit.reports.html.timeline import timeline
 from racekit.rule.project import Project
 
@@ -37,44 +36,35 @@ def _parts(summary: Summary) -> Iterator[Content]:
             for _, item in sorted(results.advice.items())
         ],
     )
-    yield _list(
-        "Enqueue calls that no test reached",
-        [(f"{place} ", tag("code", project.quote(place))) for place in summary.not_reached],
-    )
-    yield _list(
-        "Baseline entries that were not found",
-        [f"{fate}: {e.job} in {e.function}, from {e.caller}" for e, fate in summary.gone.items()],
-    )
-    yield _list("Not observed", sorted(results.blind_spots))
+    yield (_list(title, entries) for title, entries in guard_text.lists(summary).items())
     if summary.baseline_change:
         yield tag("p", summary.baseline_change)
 
 
 def _finding(finding: GuardFinding, project: Project) -> Iterator[Content]:
-    site, *callers = finding.evidence.calls
-    if finding.evidence.allowed_because:
-        yield labelled("Allowed", finding.evidence.allowed_because)
+    seen = finding.evidence
+    site, *callers = seen.calls
+    if seen.allowed_because:
+        yield labelled("Allowed", seen.allowed_because)
     ends = {
-        f"Opened by {finding.evidence.opened_by}": finding.evidence.opener,
-        f"Enqueued in {site.function} ({finding.evidence.library})": site,
+        f"Opened by {seen.opened_by}": seen.opener,
+        f"Enqueued in {site.function} ({seen.library})": site,
     }
     sources = (excerpt(title, p.file, project.root / p.file, p.line) for title, p in ends.items())
     yield tag("div", sources, class_="side-by-side")
     if callers:
         yield labelled("Called from", ", from ".join(f"{p} in {p.function}" for p in callers))
-    yield labelled("Written and uncommitted", ", ".join(finding.evidence.tables))
-    yield (tag("p", note) for note in finding.evidence.notes)
-    if proof := finding.evidence.proof:
-        yield labelled("Proof" if proof.kind else "No harm shown", proof.words)
+    yield labelled("Written and uncommitted", ", ".join(seen.tables))
+    yield (tag("p", note) for note in seen.notes)
+    if proof := seen.proof:
+        yield labelled(guard_text.proof_label(proof), proof.words)
         if proof.timeline:
             yield timeline(proof.timeline, proof.kind)
-    yield tag("h3", "Fix"), tag("pre", finding.evidence.fix)
-    yield labelled("What that leaves open", finding.evidence.leaves_open)
-    if finding.evidence.tests:
-        tests = tag("ul", (tag("li", tag("code", test)) for test in finding.evidence.tests))
-        yield tag(
-            "details", tag("summary", f"Tests that reach it: {len(finding.evidence.tests)}"), tests
-        )
+    yield tag("h3", "Fix"), tag("pre", seen.fix)
+    yield labelled("What that leaves open", seen.leaves_open)
+    if seen.tests:
+        tests = tag("ul", (tag("li", tag("code", test)) for test in seen.tests))
+        yield tag("details", tag("summary", f"Tests that reach it: {len(seen.tests)}"), tests)
 
 
 def _list(title: str, entries: Sequence[Content]) -> Content:

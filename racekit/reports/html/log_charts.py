@@ -1,4 +1,4 @@
-"""Sorts what an analysis measured into the bars of its three charts."""
+"""The three bar charts of `racekit analyze`. Each fits any width, and has a table too."""
 
 from __future__ import annotations
 
@@ -7,14 +7,54 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
+from typing import NamedTuple
 
 from racekit.logs.analysis import Durations, LogFinding
-from racekit.reports.html.charts import Bar, bar_chart
-from racekit.reports.html.markup import Markup, tag
+from racekit.reports.html.markup import Markup, table, tag
 
 _MOST_BARS = 48
 _ROUND_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400)
 _GAP_EDGES = (1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
+
+
+class Bar(NamedTuple):
+    label: str
+    plain: int
+    marked: int
+    """Drawn hatched, below the plain part."""
+
+
+def bar_chart(
+    title: str, bars: Sequence[Bar], ticks: Sequence[str], *, plain: str, marked: str
+) -> Markup:
+    """`ticks` are spread evenly from the first bar's left edge to the last one's right."""
+    tallest = max(bar.plain + bar.marked for bar in bars)
+    columns = (
+        tag(
+            "div",
+            (
+                tag("i", class_=style, style=f"height:{number / tallest:.1%}")
+                for style, number in (("plain", bar.plain), ("marked", bar.marked))
+                if number
+            ),
+            title=f"{bar.label}: {bar.plain + bar.marked:,}",
+        )
+        for bar in bars
+    )
+    totals = (
+        ("marked", marked, sum(bar.marked for bar in bars)),
+        ("plain", plain, sum(bar.plain for bar in bars)),
+    )
+    key = [tag("span", tag("i", class_=s), f"{name}: {n:,}") for s, name, n in totals if n]
+    rows = ((b.label, f"{b.marked:,}", f"{b.plain:,}") for b in bars if b.plain or b.marked)
+    return tag(
+        "figure",
+        tag("figcaption", tag("b", title), tag("div", key, class_="key")),
+        tag("div", columns, class_="bars", data_top=f"{tallest:,}", role="img", aria_label=title),
+        tag("div", (tag("span", tick) for tick in ticks), class_="ticks"),
+        tag("details", tag("summary", "Numbers"), table(title, ("range", marked, plain), rows)),
+        class_="chart",
+    )
 
 
 def over_time(findings: Sequence[LogFinding]) -> Markup:
@@ -29,9 +69,10 @@ def over_time(findings: Sequence[LogFinding]) -> Markup:
     counts = Counter((second // width, lost) for second, lost in timed)
     slots = range(first // width, last // width + 1)
     bars = [Bar(f"from {_utc(n * width)}", counts[n, False], counts[n, True]) for n in slots]
-    untimed = f" ({len(findings) - len(timed):,} have no time)" * (len(timed) < len(findings))
     ticks = [_utc(slots.start * width), _utc(slots.stop * width)]
-    title = f"Findings over time, UTC{untimed}"
+    title = "Findings over time, UTC"
+    if untimed := len(findings) - len(timed):
+        title += f" ({untimed:,} have no time)"
     return bar_chart(title, bars, ticks, plain="others", marked="effect lost")
 
 

@@ -25,7 +25,8 @@ def tag(name: str, /, *children: Content, **attributes: str | int | None) -> Mar
         for key, value in attributes.items()
         if value is not None and value is not False
     )
-    return Markup(f"<{name}{written}>{join(children)}" + f"</{name}>" * (name != "input"))
+    closing = "" if name == "input" else f"</{name}>"
+    return Markup(f"<{name}{written}>{join(children)}{closing}")
 
 
 def join(content: Content) -> Markup:
@@ -49,7 +50,7 @@ def table(label: str, headings: Sequence[str], rows: Iterable[Iterable[Content]]
 
 
 def scrolling(label: str, content: Content) -> Markup:
-    """Too wide for a phone, so it scrolls alone, by keyboard too."""
+    """A region that scrolls sideways, by keyboard too, for content too wide for a phone."""
     return tag("div", content, class_="scrolling", role="region", aria_label=label, tabindex=0)
 
 

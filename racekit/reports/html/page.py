@@ -1,15 +1,20 @@
-"""The frame that every report shares."""
+"""The frame of every report, with its banners and excerpts of source."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import linecache
+import textwrap
 from collections.abc import Sequence
 from enum import StrEnum
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from racekit.reports.html.markup import Content, Markup, join, tag
+
+_CONTEXT = 2
 
 
 class Tone(StrEnum):
@@ -36,5 +41,20 @@ def banner(tone: Tone, title: str, *explanation: Content) -> Markup:
     return tag("div", tag("strong", title), explanation, class_=f"banner {tone}")
 
 
+def excerpt(title: str, shown_as: str, file: Path, line: int) -> Markup:
+    first = max(line - _CONTEXT, 1)
+    code = textwrap.dedent("".join(linecache.getlines(str(file))[first - 1 : line + _CONTEXT]))
+    lines = [
+        tag("mark" if number == line else "span", text, data_line=number)
+        for number, text in enumerate(code.rstrip().split("\n"), first)
+    ]
+    return tag(
+        "figure",
+        tag("figcaption", tag("b", title), " ", tag("code", f"{shown_as}:{line}")),
+        tag("pre", lines) if code else tag("p", "The source could not be read."),
+        class_="source",
+    )
+
+
 def _asset(name: str) -> str:
-    return files("racekit.reports.html").joinpath("assets", name).read_text("utf-8")
+    return files(__package__).joinpath("assets", name).read_text("utf-8")

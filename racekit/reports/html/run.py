@@ -12,8 +12,7 @@ from racekit.lab.outcomes import LabFinding, Story
 from racekit.reports import explanations
 from racekit.reports import run as terminal
 from racekit.reports.html.markup import Content, Markup, labelled, tag
-from racekit.reports.html.page import Tone, banner, page
-from racekit.reports.html.source import excerpt
+from racekit.reports.html.page import Tone, banner, excerpt, page
 from racekit.reports.html.timeline import timeline
 
 
