@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,21 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 PROJECT = Path(__file__).parents[2]
-APPLICATION = {
-    "pyproject.toml": '[tool.racekit]\nenqueue = ["shop.enqueue"]\n',
-    "shop.py": """
-import sqlite3
-
-def enqueue(job): ...
-
-def pay():
-    with sqlite3.connect(":memory:") as db:
-        db.execute("CREATE TABLE orders (status)")
-        db.execute("INSERT INTO orders VALUES ('paid')")
-        enqueue("send_receipt")
-""",
-    "test_shop.py": "import shop\n\ndef test_pay():\n    shop.pay()\n",
-}
+APPLICATION = Path(__file__).parent / "projects" / "shop"
 
 
 def uv(*arguments):
@@ -44,9 +31,7 @@ def test_an_install_outside_the_checkout_does_every_job(source, scratch, tmp_pat
     venv, work = tmp_path / "venv", tmp_path / "work"
     uv("venv", "--python", sys.executable, venv)
     uv("pip", "install", "--python", venv, requirement(source, tmp_path / "dist"), "pytest")
-    work.mkdir()
-    for name, text in APPLICATION.items():
-        (work / name).write_text(text)
+    shutil.copytree(APPLICATION, work)
 
     def run(command, status):
         program, *arguments = command.split()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -82,17 +83,8 @@ def install_django_tasks(db, scratch):
     params = conninfo_to_dict(scratch.conninfo)
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": params["dbname"]}
     database["OPTIONS"] = params
-    program = f"""
-import django
-from django.conf import settings
-settings.configure(INSTALLED_APPS=["django_tasks_db"], DATABASES={{"default": {database!r}}})
-django.setup()
-from django.db import connection
-from django_tasks_db.models import DBTaskResult
-with connection.schema_editor() as editor:
-    editor.create_model(DBTaskResult)
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
+    program = Path(__file__).parent / "projects" / "install_django_tasks.py"
+    subprocess.run([sys.executable, program, json.dumps(database)], check=True)
 
 
 def install(sql):

@@ -20,6 +20,11 @@ def runnable(page):
     return [text for language, text in blocks(page) if language not in NOT_RUNNABLE]
 
 
+def program(name):
+    """The reader's own code, which the manual leaves out."""
+    return (Path(__file__).parent / "projects" / f"{name}.py").read_text("utf-8")
+
+
 def name_of_test(page):
     return f"test_{page.stem.lower().replace('-', '_')}"
 
@@ -40,6 +45,10 @@ class Manual:
         assert text, f"no block of {self._page.name} has {words!r}"
         self.unused = [other for other in self.unused if other != text]
         return text
+
+    def filled(self, name):
+        """A program, with the block that has those words in place of each `# BLOCK: words`."""
+        return re.sub(r"# BLOCK: (.*)", lambda mark: self.block(mark[1]), program(name))
 
     def write(self, name, *parts):
         path = self.folder / name

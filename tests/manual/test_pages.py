@@ -7,22 +7,11 @@ import shutil
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from tests.manual.following import PAGES, PROJECT, name_of_test, runnable
+from tests.manual.following import PAGES, PROJECT, name_of_test, program, runnable
 from tests.redis_server import needs_redis_program
 
 SAMPLES = PROJECT / "tests" / "logs" / "samples"
-NEW_ORDER = """
-import pytest
-from django.core import mail
-from django.db import transaction
-
-from shop.models import Order, Receipt
-from shop.tasks import send_receipt
-
-@pytest.fixture
-def order(transactional_db):
-    return Order.objects.create(id=1, email="buyer@example.com")
-"""
+SHOP_TEST_HEADER = program("shop_test_header")
 
 
 @pytest.fixture
@@ -98,33 +87,8 @@ def test_guard(manual, shop):
         manual.block("[tool.racekit]"),
     )
     manual.write("shop/jobs.py", "def enqueue(name): ...")
-    checkout = """
-from shop import jobs
-
-def checkout(order):
-    order.save()
-    jobs.enqueue("send_alert")
-"""
-    manual.write(
-        "tests/test_alert.py",
-        NEW_ORDER,
-        checkout,
-        """
-def test_alert(order):
-    with transaction.atomic():
-        checkout(order)
-""",
-    )
-    manual.write(
-        "tests/test_contract.py",
-        NEW_ORDER,
-        """
-def checkout(order):
-    order.save()
-    transaction.on_commit(lambda: send_receipt.delay(order.id))
-""",
-        manual.block("enqueued_jobs.assert_none"),
-    )
+    manual.write("tests/test_alert.py", SHOP_TEST_HEADER, program("alert"))
+    manual.write("tests/test_contract.py", SHOP_TEST_HEADER, manual.filled("safe_checkout"))
     # Into a folder of its own, so that the tests' environment stays as it is.
     instead = {"/path/to/racekit": f"--target .installed {shlex.quote(str(PROJECT))}"}
     _, output = manual.follow("pip install", 0, 0, instead=instead)
@@ -135,18 +99,14 @@ def checkout(order):
 @needs_redis_program
 def test_prove(manual, shop):
     regression, worker = manual.block("def test_receipt_is_sent"), manual.block("real_worker(")
-    manual.write("tests/test_race.py", NEW_ORDER, regression)
+    manual.write("tests/test_race.py", SHOP_TEST_HEADER, regression)
     manual.write(
-        "tests/test_worker.py", NEW_ORDER, "pytestmark = pytest.mark.usefixtures('order')", worker
+        "tests/test_worker.py",
+        SHOP_TEST_HEADER,
+        "pytestmark = pytest.mark.usefixtures('order')",
+        worker,
     )
-    manual.write(
-        "tests/test_pay.py",
-        NEW_ORDER,
-        """
-def test_pay(order, client):
-    client.post("/orders/1/pay")
-""",
-    )
+    manual.write("tests/test_pay.py", SHOP_TEST_HEADER, program("pay"))
     manual.environment["PYTEST_ADDOPTS"] = "--racekit-mode report"
     (output,) = manual.follow("--racekit-prove", 1)
     assert "1 failed, 2 passed" in output
@@ -156,34 +116,14 @@ def test_pay(order, client):
 
 
 def test_after_commit(manual):
-    before = """
-from unittest.mock import Mock
-send_receipt = Mock()
-"""
-    connect = """
-import sqlalchemy
-connection = sqlalchemy.create_engine("sqlite://").connect()
-"""
-    after = """
-with connection.begin_nested():
-    connection.exec_driver_sql("CREATE TABLE orders (id int)")
-    schedule_receipt(7)
-    print(send_receipt.delay.mock_calls)
-print(send_receipt.delay.mock_calls)
-"""
-    hook, wrapper = manual.block("racekit.install()"), manual.block("ignore_transaction")
-    assert manual.python(before, hook, connect, wrapper, after) == "[]\n[call(7)]\n"
+    assert manual.python(manual.filled("after_commit")) == "[]\n[call(7)]\n"
 
 
 def test_queue(manual, shop, scratch, redis_url):
     manual.environment |= dict.fromkeys(["DSN", "DATABASE_URL"], scratch.conninfo)
     manual.environment["CELERY_BROKER_URL"] = redis_url
     manual.write("shop/jobs.py", manual.block("def checkout"))
-    checkout = """
-import os, psycopg, shop.jobs
-with psycopg.connect(os.environ["DSN"]) as db:
-    shop.jobs.checkout(db, 7)
-"""
+    checkout = program("queue_checkout")
     until_empty = {'"$DSN"\n': '"$DSN" --until-empty\n'}
     with scratch.connect(autocommit=True) as db:
         db.execute("CREATE TABLE orders (id int, status text); CREATE TABLE receipts (id int)")
@@ -197,23 +137,7 @@ with psycopg.connect(os.environ["DSN"]) as db:
         manual.follow("racekit queue relay", 0, instead=until_empty)
         assert db.execute("SELECT count(*) FROM racekit_history").fetchone() == (2,)
 
-    before = """
-import django
-from shop.celery import app
-django.setup()
-from django.core.management import call_command
-from django.db import transaction
-from racekit import queue
-from shop.models import Order, Receipt
-call_command("migrate", run_syncdb=True, verbosity=0)
-"""
-    deliver_twice = """
-order = Order.objects.create()
-for _ in range(2):
-    send_receipt.apply([order.id], task_id="one message", throw=True)
-print(Receipt.objects.count())
-"""
-    assert manual.python(before, manual.block("first_delivery"), deliver_twice) == "1\n"
+    assert manual.python(manual.filled("deliver_twice")) == "1\n"
 
 
 def test_doctor(manual, scratch):
@@ -230,31 +154,8 @@ def test_doctor(manual, scratch):
 
 def test_recorder(manual):
     in_request, *in_job = manual.block("racekit.observe(").splitlines()
-    application = f"""
-import sqlite3
-from types import SimpleNamespace
-
-import dramatiq
-from dramatiq.brokers.stub import StubBroker
-
-broker = StubBroker()
-
-@dramatiq.actor(broker=broker)
-def send_receipt(order_id):
-    order = SimpleNamespace(status="pending")
-    {"; ".join(line.partition("#")[0] for line in in_job)}
-
-worker = dramatiq.Worker(broker, worker_timeout=10)
-worker.start()
-order = SimpleNamespace(id=7)
-with sqlite3.connect(":memory:") as db:
-    db.execute("CREATE TABLE orders (status)")
-    db.execute("INSERT INTO orders VALUES ('paid')")
-    {in_request}
-    send_receipt.send(order.id)
-    broker.join("default")
-worker.stop()
-"""
+    application = program("recorded").replace("# IN THE REQUEST", in_request)
+    application = application.replace("# IN THE JOB", "\n    ".join(in_job))
     manual.write("shop.log", manual.python(manual.block("racekit.record("), application))
     assert verdicts(manual, "shop.log") == [("early", "proven")]
 
@@ -317,14 +218,7 @@ def test_architecture(manual):
 
     manual.write("postbox.py", "class Client:\n    def send(self, job, *args): ...")
     manual.write("racekit/libraries/postbox.py", manual.block("def attach"))
-    checkout = """
-import sqlite3, postbox, racekit
-with racekit.no_enqueue_in_transaction(), sqlite3.connect(":memory:") as db:
-    db.execute("CREATE TABLE orders (status)")
-    db.execute("INSERT INTO orders VALUES ('paid')")
-    postbox.Client().send("send_receipt", 7)
-"""
-    manual.write("checkout.py", checkout)
+    manual.write("checkout.py", program("postbox_checkout"))
     assert "latent: send_receipt" in manual.type("python checkout.py", 1)
 
     manual.write("racekit/logs/readers/audit.py", manual.block("class AuditReader"))
