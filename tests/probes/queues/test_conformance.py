@@ -43,6 +43,8 @@ ALL_ROWS = [
     Row("on_rq", "RQ", "rq", attempts=(1, 1)),
     Row("on_rq", "RQ", "rq", "inline", (1,)),
     Row("on_django_rq", "RQ", "django_rq", attempts=(1,)),
+    Row("on_django_q", "django-q2", "django_q", attempts=(1,)),
+    Row("on_django_q", "django-q2", "django_q", "table", (1,), "write"),
     Row("on_dramatiq", "Dramatiq", "dramatiq"),
     Row("on_huey", "Huey", "huey"),
     Row("on_huey", "Huey", "huey", "inline"),
@@ -116,8 +118,8 @@ def test_a_mock_hides_nothing(row, report_of):
     [mocked] = report["mocked"]
     assert (mocked["job"], mocked["values"]) == (report["sent"][0]["job"], ["mocked"])
     assert mocked["mocked"] and report["mock_calls"] == 1
-    if row.stored_by and row.mode == "worker":
-        assert mocked["uses_django"] is (row.library == "django.tasks")
+    if row.stored_by and row.mode != "inline":
+        assert mocked["uses_django"] is row.library.startswith("django")
 
 
 def rows_of(*libraries):

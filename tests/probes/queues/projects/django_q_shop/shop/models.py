@@ -1,0 +1,5 @@
+from django.db import models
+
+
+class Order(models.Model):
+    status = models.CharField(max_length=9, default="new")
