@@ -4,57 +4,62 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from racekit.guard import callbacks
+from racekit.guard.journal import GuardJournal, Registration
 from racekit.guard.results import Advice
 from racekit.probes.stacks import Stack
-from racekit.rule import callbacks, django_shapes, rows
-from racekit.rule.journal import Journal, ObservedEnqueue, Registration
-from racekit.rule.judging import application_level, is_deferred
-from racekit.rule.project import Project
+from racekit.rule import django_shapes, rows
+from racekit.rule.journal import ObservedEnqueue
+from racekit.rule.judging import is_deferred
+from racekit.rule.project import Place, Project
 
 
 def about_enqueue(
-    sighting: ObservedEnqueue, journal: Journal, project: Project
+    enqueue: ObservedEnqueue, journal: GuardJournal, project: Project
 ) -> Iterator[Advice]:
     """For a publication that broke no rule."""
-    publication = sighting.publication
+    publication = enqueue.publication
     if publication.category != "job":
         return
     in_transaction = any(
-        (level := application_level(chain, journal)) and level.origin.explicit
-        for chain in sighting.chains
+        (level := journal.application_level(chain)) and level.origin.explicit
+        for chain in enqueue.chains
     )
-    if in_transaction or sighting.allowances:
+    if in_transaction or enqueue.allowances:
         return
-    stored_with_the_write = sighting.carriers or publication.would_use
-    from_signal = django_shapes.is_model_signal(sighting.stack)
-    if from_signal and not is_deferred(sighting, project) and not stored_with_the_write:
+    stored_with_the_write = publication.carriers or publication.would_use
+    from_signal = django_shapes.is_model_signal(enqueue.stack)
+    if from_signal and not is_deferred(enqueue, project) and not stored_with_the_write:
         yield from _at(
-            sighting.stack,
+            enqueue.stack,
             project,
             "signal-receiver",
             f"A model signal's receiver enqueues {publication.job} directly. No transaction was "
             "open here, but the admin's or any caller's would make it run early. Use on_commit.",
         )
     # What follows an enqueue that raised is the application cleaning up.
-    if not sighting.refused:
-        yield from _about_later_writes(sighting, journal, project)
+    if not enqueue.refused:
+        yield from _about_later_writes(enqueue, journal, project)
 
 
 def _about_later_writes(
-    sighting: ObservedEnqueue, journal: Journal, project: Project
+    enqueue: ObservedEnqueue, journal: GuardJournal, project: Project
 ) -> Iterator[Advice]:
-    publication = sighting.publication
+    publication = enqueue.publication
     # Where production has a transaction, these writes commit before a callback runs.
-    for write in () if sighting.skipped else journal.writes:
+    if enqueue.skipped:
+        return
+    for write in journal.writes:
         if (
-            write.order > sighting.order
-            and write.call == sighting.call
+            write.order > enqueue.order
+            and write.call == enqueue.call
             and rows.names_row(write, publication)
             and not rows.stores_only_job_id(write, publication, inserts_too=True)
         ):
-            where = "".join(f" at {project.place(c)}" for c in project.own_calls(write.stack)[:1])
+            call = project.own_call(write.stack)
+            where = f" at {project.place(call)}" if call else ""
             yield from _at(
-                sighting.stack,
+                enqueue.stack,
                 project,
                 "write-after-enqueue",
                 f"{publication.job} is published, and its row in {write.table} is then written"
@@ -63,9 +68,9 @@ def _about_later_writes(
             return
 
 
-def about_callbacks(journal: Journal, project: Project) -> Iterator[Advice]:
-    for sighting in journal.held_by_wrapper:
-        yield from _about_later_writes(sighting, journal, project)
+def about_callbacks(journal: GuardJournal, project: Project) -> Iterator[Advice]:
+    for enqueue in journal.held_by_wrapper:
+        yield from _about_later_writes(enqueue, journal, project)
     for registration, name in callbacks.shared_loop_variables(journal):
         yield from _at(
             registration.stack,
@@ -85,22 +90,21 @@ def about_callbacks(journal: Journal, project: Project) -> Iterator[Advice]:
             )
 
 
-def about_unrun(registration: Registration, project: Project) -> Iterator[Advice]:
-    return _at(
-        registration.stack,
-        project,
+def about_unrun(place: Place) -> Advice:
+    return Advice(
         "callbacks-never-ran",
+        place,
         "A commit callback was registered and never ran, so what it enqueues was not seen. "
         "Wrap the call in captureOnCommitCallbacks(execute=True), or use real commits.",
     )
 
 
-def never_ran(registration: Registration, journal: Journal) -> bool:
+def never_ran(registration: Registration, journal: GuardJournal) -> bool:
     hook, level = registration.hook, registration.level
-    by_hand = hook.captured and any(s.order > registration.order for s in journal.sightings)
+    by_hand = hook.captured and any(s.order > registration.order for s in journal.enqueues)
     return not (hook.ran or by_hand) and level is not None and not level.undone
 
 
 def _at(stack: Stack, project: Project, rule: str, message: str) -> Iterator[Advice]:
-    for call in project.own_calls(stack)[:1]:
+    if call := project.own_call(stack):
         yield Advice(rule, project.place(call), message)

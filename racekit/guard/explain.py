@@ -1,4 +1,4 @@
-"""Turns a breach of the rule into a finding that a developer can act on."""
+"""Turns an unsafe enqueue into a finding that a developer can act on."""
 
 from __future__ import annotations
 
@@ -18,44 +18,44 @@ from racekit.rule.project import Project
 _CALLS_SHOWN = 8
 
 
-def calls_of(sighting: ObservedEnqueue, journal: Journal, project: Project) -> Stack:
-    return calls_in(sighting.stack, journal.unit, project)
+def calls_of(enqueue: ObservedEnqueue, journal: Journal, project: Project) -> Stack:
+    return calls_in(enqueue.stack, journal.unit, project)
 
 
-def explain(breach: UnsafeEnqueue, journal: Journal, project: Project) -> GuardFinding:
-    publication = breach.sighting.publication
-    calls = calls_of(breach.sighting, journal, project)
-    opener = opener_of(breach, project, calls)
-    fix, leaves_open = remedy(breach, calls[0])
-    tables = [write.table or "(a procedure's)" for write in breach.writes]
+def explain(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> GuardFinding:
+    publication = unsafe.enqueue.publication
+    calls = calls_of(unsafe.enqueue, journal, project)
+    opener = opener_of(unsafe, project, calls)
+    fix, leaves_open = remedy(unsafe, calls[0])
+    tables = [write.table or "(a procedure's)" for write in unsafe.writes]
     evidence = GuardEvidence(
         path=CallPath(publication.job, *function_and_caller(calls, project), opener.name),
         library=publication.library + (", mocked" if publication.mocked else ""),
         calls=[project.place(call) for call in calls[:_CALLS_SHOWN]],
         opener=opener.place,
         opened_by=opener.words,
-        tables=list(dict.fromkeys(tables + [table for table, _ in breach.unflushed])),
-        notes=list(_notes(breach, journal, project)),
+        tables=list(dict.fromkeys(tables + [table for table, _ in unsafe.unflushed])),
+        notes=list(_notes(unsafe, journal, project)),
         fix=fix,
         leaves_open=leaves_open,
     )
-    certainty = Certainty.PROVEN if breach.level else Certainty.LIKELY
-    return guard_finding(breach.kind, certainty, evidence)
+    certainty = Certainty.PROVEN if unsafe.level else Certainty.LIKELY
+    return guard_finding(unsafe.kind, certainty, evidence)
 
 
-def _notes(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Iterator[str]:
-    sighting, level, link = breach.sighting, breach.level, breach.link
-    publication = sighting.publication
-    if breach.kind is Kind.PHANTOM:
+def _notes(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> Iterator[str]:
+    enqueue, level, link = unsafe.enqueue, unsafe.level, unsafe.link
+    publication = enqueue.publication
+    if unsafe.kind is Kind.PHANTOM:
         whole = level is not None and level.rolled_back
         undone = "The transaction" if whole else "A savepoint around the enqueue"
         left = (
             "the job stayed in the queue" if publication.category == "job" else "it had been sent"
         )
         yield f"{undone} then rolled back, and {left}."
-    if sighting.called_not_passed:
+    if enqueue.called_not_passed:
         yield "The enqueue was called, not passed: on_commit got its result. Pass a function."
-    if sighting.hook_alias or any(code.co_name == "on_commit" for code, _ in sighting.stack):
+    if enqueue.hook_alias or any(code.co_name == "on_commit" for code, _ in enqueue.stack):
         yield (
             "on_commit runs its callback at once when its own alias has no transaction. The "
             f'writes are on another: pass using="{link.alias}".'
@@ -65,19 +65,20 @@ def _notes(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Iterato
     if (
         publication.stored_by
         and not publication.stand_in
-        and (sighting.carriers or publication.stored_by == "statement")
+        and (publication.carriers or publication.stored_by == "statement")
     ):
         yield "The queue is a table, but its INSERT does not share this transaction's connection."
     if publication.stand_in and publication.stored_by:
         yield "A test backend took the job. If production stores it on this connection, allow it."
-    yield from _about_inner_block(breach, project)
-    earlier = [write for write in breach.writes if write.order < sighting.order]
-    if breach.unflushed:
-        changes = ", ".join(dict.fromkeys(words for _, words in breach.unflushed))
+    yield from _about_inner_block(unsafe, project)
+    earlier = [write for write in unsafe.writes if write.order < enqueue.order]
+    if unsafe.unflushed:
+        changes = ", ".join(dict.fromkeys(words for _, words in unsafe.unflushed))
         yield f"The session held {changes}, pending and not yet flushed."
     elif not earlier:
-        write = breach.writes[0]
-        where = "".join(f" at {project.place(c)}" for c in project.own_calls(write.stack)[:1])
+        write = unsafe.writes[0]
+        call = project.own_call(write.stack)
+        where = f" at {project.place(call)}" if call else ""
         yield f"The write to {write.table} followed the enqueue{where}, in the same transaction."
     if earlier and not link.physical:
         yield "A flush is not a commit: no other connection can see these writes yet."
@@ -85,17 +86,17 @@ def _notes(breach: UnsafeEnqueue, journal: Journal, project: Project) -> Iterato
         yield from _about_ending(journal.endings.get(level, []), project)
 
 
-def _about_inner_block(breach: UnsafeEnqueue, project: Project) -> Iterator[str]:
-    block = breach.sighting.ended_block
-    if block is None or block.note is None or breach.level not in block.chain()[:-1]:
+def _about_inner_block(unsafe: UnsafeEnqueue, project: Project) -> Iterator[str]:
+    block = unsafe.enqueue.ended_block
+    if block is None or unsafe.level not in block.chain()[:-1]:
         return
     if block.rolled_back:
         return
     if any(
-        code.co_name == "commit" and "orm" in code.co_filename for code, _ in breach.sighting.stack
+        code.co_name == "commit" and "orm" in code.co_filename for code, _ in unsafe.enqueue.stack
     ):
         yield "after_commit fired here for the release of a savepoint, which commits nothing."
-    for call in project.own_calls(block.note.stack)[:1]:
+    if call := project.own_call(block.stack):
         place = project.place(call)
         line = project.source_line(place.file, place.line)
         if any(word in line for word in ("atomic", "transaction", "begin", "savepoint")) or (

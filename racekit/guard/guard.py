@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import unittest
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,34 +13,40 @@ from typing import Any, Literal
 
 from racekit.errors import RacekitError
 from racekit.guard import advice, explain
+from racekit.guard.journal import GuardJournal
 from racekit.guard.results import GuardFinding, Results
+from racekit.guard.watcher import GuardWatcher
 from racekit.probes import outside, registry, stream, units
 from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.mocks import MOCKS
 from racekit.probes.named import named_function
 from racekit.probes.patches import Function, Patches
 from racekit.probes.queues import QUEUES
+from racekit.probes.transactions import numbers
 from racekit.probes.units import Unit
 from racekit.rule import judging
 from racekit.rule import settings as settings_module
 from racekit.rule.allowing import Allowance
-from racekit.rule.call_paths import function_and_caller
-from racekit.rule.journal import Journal, ObservedEnqueue
+from racekit.rule.call_paths import calls_in, function_and_caller
+from racekit.rule.journal import ObservedEnqueue
 from racekit.rule.project import Project
-from racekit.rule.watcher import Watcher
 
 
 class Guard:
     def __init__(self, root: Path) -> None:
         self.project = Project(root)
         self.settings = settings_module.load(self.project.root)
-        self.watcher = Watcher(self.project, self.settings)
-        self.watcher.on_journal.append(self._judge)
-        self.watcher.on_sighting.append(self._count)
+        self.watcher = GuardWatcher(self.project, self.settings)
+        self.watcher.journal_listeners.append(self._judge)
+        self.watcher.enqueue_listeners.append(self._count)
         self.test_allowances: list[Allowance] = []
         self.stored_too_early: list[str] = []
         """Why an enqueue could go unseen, for each method that was bound before `attached`."""
         self._results = Results()
+        self._blocks: dict[Unit, Results] = {}
+        """The `no_enqueue_in_transaction` blocks that are open, and what each has found."""
+        self._other_threads: Unit | None = None
+        """While any block is open: the unit of the threads that are in none."""
         self._lock = threading.RLock()
         self._probes = [
             *registry.DATABASES,
@@ -67,33 +74,58 @@ class Guard:
                     patches.wrap(cls, name, self.as_unit("fixture"))
             yield
 
-    @contextmanager
-    def watching(self, kind: Literal["test", "fixture"]) -> Iterator[None]:
-        unit = Unit(kind)
-        try:
-            with units.everywhere(unit):
-                yield
-        finally:
+    def begin(self, kind: Literal["test", "fixture"]) -> Unit:
+        return units.begin_ambient(Unit(kind))
+
+    def end(self, unit: Unit) -> None:
+        units.end_ambient(unit)
+        if unit in self.watcher.journals:
             self.watcher.on_finish(unit)
 
     @contextmanager
-    def diverting(self, results: Results, *, counted: bool = True) -> Iterator[None]:
-        """Put this block's findings and advice into `results`, and not among the run's."""
+    def block(self, results: Results) -> Iterator[None]:
+        """Put what this block finds into `results`, and not among the run's findings.
+
+        Nothing tells for which block another thread works, so its jobs count for every open one.
+        """
+        unit, began = Unit("test"), next(numbers)
+        unit.interrupted = units.entered()
         with self._lock:
-            outer, self._results = self._results, results
+            self._other_threads = self._other_threads or self.begin("test")
+            self._blocks[unit], others = results, self._other_threads
+        try:
+            with units.entering(unit):
+                yield
+        finally:
+            unit.finished = True
+            self.watcher.on_finish(unit)
+            with self._lock:
+                if journal := self.watcher.journals.get(others):
+                    self._judge_into(results, journal, since=began)
+                del self._blocks[unit]
+                if not self._blocks:
+                    units.end_ambient(others)
+                    self.watcher.journals.pop(others, None)
+                    self._other_threads = None
+                # The run has counted the enqueues already.
+                uncounted = replace(results, enqueues=Counter(), outside=Counter())
+                self._results.merge(replace(uncounted, findings={}, advice={}))
+
+    @contextmanager
+    def discarding(self) -> Iterator[None]:
+        """Forget all that is seen in this block, on any thread."""
+        with self._lock:
+            outer, self._results = self._results, Results()
         try:
             yield
         finally:
-            with self._lock:
-                if counted:
-                    outer.merge(replace(results, findings={}, advice={}))
-                self._results = outer
+            self.collect()
+            self._results = outer
 
     @property
     def has_news(self) -> bool:
-        watcher = self.watcher
-        pending = watcher.journals or watcher.blind_spots or watcher.postponing_lines
-        return bool(pending or self._results)
+        """Whether there may be a finding or advice. Totals can wait for a later `collect`."""
+        return bool(self._results.findings or self._results.advice or self.watcher.journals)
 
     def collect(self) -> Results:
         """What has been found since the last call."""
@@ -116,11 +148,11 @@ class Guard:
         if self.stored_too_early:
             raise RacekitError(f"{self.stored_too_early[0]}.")
 
-    def finding_of(self, sighting: ObservedEnqueue, journal: Journal) -> GuardFinding | None:
-        if (breach := judging.judge(sighting, journal, self.project)) is None:
+    def finding_of(self, enqueue: ObservedEnqueue, journal: GuardJournal) -> GuardFinding | None:
+        if (unsafe := judging.judge(enqueue, journal, self.project)) is None:
             return None
-        finding = explain.explain(breach, journal, self.project)
-        allowances = (*sighting.allowances, *self.test_allowances, *self.settings.allow)
+        finding = explain.explain(unsafe, journal, self.project)
+        allowances = (*enqueue.allowances, *self.test_allowances, *self.settings.allow)
         reasons = (
             allowance.reason for allowance in allowances if allowance.covers(finding.evidence.path)
         )
@@ -130,55 +162,79 @@ class Guard:
     def as_unit(self, kind: Literal["test", "fixture"]) -> Callable[[Function], Function]:
         def decorate(original: Function) -> Function:
             def call(*args: Any, **kwargs: Any) -> Any:
-                with self.watching(kind):
+                unit = self.begin(kind)
+                try:
                     return original(*args, **kwargs)
+                finally:
+                    self.end(unit)
 
             return call
 
         return decorate
 
-    def _count(self, journal: Journal, sighting: ObservedEnqueue) -> None:
-        publication = sighting.publication
-        with self._lock:
-            if publication.category != "job":
-                self._results.outside[publication.category] += 1
-            else:
-                mocked = " (mocked)" if publication.mocked else ""
-                self._results.enqueues[publication.library + mocked] += 1
+    def _blocks_around(self, unit: Unit | None) -> list[Results]:
+        while unit and self._blocks:
+            if unit is self._other_threads:
+                return list(self._blocks.values())
+            if unit in self._blocks:
+                return [self._blocks[unit]]
+            unit = unit.test
+        return []
 
-    def _judge(self, journal: Journal) -> None:
-        if not (journal.sightings or journal.registrations or journal.outstanding):
-            return
-        found, project = Results(), self.project
+    def _count(self, journal: GuardJournal, enqueue: ObservedEnqueue) -> None:
+        publication = enqueue.publication
+        with self._lock:
+            for results in (self._results, *self._blocks_around(journal.unit)):
+                if publication.category != "job":
+                    results.outside[publication.category] += 1
+                elif publication.mocked:
+                    results.enqueues[f"{publication.library} (mocked)"] += 1
+                else:
+                    results.enqueues[publication.library] += 1
+
+    def _judge(self, journal: GuardJournal) -> None:
+        if journal.enqueues or journal.registrations or journal.outstanding:
+            with self._lock:
+                for results in self._blocks_around(journal.unit) or [self._results]:
+                    self._judge_into(results, journal)
+
+    def _judge_into(self, found: Results, journal: GuardJournal, since: int = 0) -> None:
         try:
-            for sighting in journal.sightings:
-                self._judge_sighting(sighting, journal, found)
-            for item in advice.about_callbacks(journal, project):
-                found.advise(item)
-            own = [] if journal.handed_over else journal.registrations
-            for registration in own + journal.outstanding:
-                places = [project.place(call) for call in project.own_calls(registration.stack)]
-                waiting = advice.never_ran(registration, journal)
-                for item in advice.about_unrun(registration, project) if waiting else ():
-                    found.advise(item)
-                names = (place.name for place in places[:1])
-                (found.deferred if waiting else found.released).update(names)
-                if registration.hook.ran:
-                    found.reached.update((place.file, place.line) for place in places[:1])
+            for enqueue in journal.enqueues:
+                if enqueue.order > since:
+                    self._judge_enqueue(enqueue, journal, found)
+            if journal.registrations or journal.outstanding:
+                self._judge_callbacks(journal, found)
         except Exception as error:
             # This can run inside the application's request, which must not notice.
             found.blind_spots.add(f"racekit failed to judge an enqueue: {error!r}")
-        with self._lock:
-            self._results.merge(found)
 
-    def _judge_sighting(self, sighting: ObservedEnqueue, journal: Journal, found: Results) -> None:
+    def _judge_enqueue(
+        self, enqueue: ObservedEnqueue, journal: GuardJournal, found: Results
+    ) -> None:
         project = self.project
-        calls = explain.calls_of(sighting, journal, project)
-        found.reached.update((place.file, place.line) for place in map(project.place, calls))
-        if finding := self.finding_of(sighting, journal):
+        calls = calls_in(enqueue.stack, journal.unit, project)
+        found.reached.update([(place.file, place.line) for place in map(project.place, calls)])
+        if finding := self.finding_of(enqueue, journal):
             found.add(finding)
             return
         if calls:
-            found.safe.add((sighting.publication.job, *function_and_caller(calls, project)))
-        for item in advice.about_enqueue(sighting, journal, project):
+            found.safe.add((enqueue.publication.job, *function_and_caller(calls, project)))
+        for item in advice.about_enqueue(enqueue, journal, project):
             found.advise(item)
+
+    def _judge_callbacks(self, journal: GuardJournal, found: Results) -> None:
+        for item in advice.about_callbacks(journal, self.project):
+            found.advise(item)
+        own = [] if journal.handed_over else journal.registrations
+        for registration in own + journal.outstanding:
+            if (call := self.project.own_call(registration.stack)) is None:
+                continue
+            place = self.project.place(call)
+            if advice.never_ran(registration, journal):
+                found.advise(advice.about_unrun(place))
+                found.deferred.add(place.name)
+            else:
+                found.released.add(place.name)
+            if registration.hook.ran:
+                found.reached.add((place.file, place.line))

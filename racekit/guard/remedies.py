@@ -16,9 +16,9 @@ _SHARE_THE_CONNECTION = {
 }
 
 
-def remedy(breach: UnsafeEnqueue, call: Call) -> tuple[str, str]:
+def remedy(unsafe: UnsafeEnqueue, call: Call) -> tuple[str, str]:
     """Code to paste, and what it leaves open."""
-    link, publication = breach.link, breach.sighting.publication
+    link, publication = unsafe.link, unsafe.enqueue.publication
     function, arguments, awaited = _parts(call)
     if function.endswith(".add_task") and arguments:
         # Starlette's background tasks run before the commit, so they are no way to wait for it.
@@ -40,9 +40,9 @@ def remedy(breach: UnsafeEnqueue, call: Call) -> tuple[str, str]:
         return "\n".join(lines), AFTER_COMMIT_LEAVES_OPEN
     lines = [after_commit_call(function, arguments, awaited=awaited)]
     lines.append("# and once, at start-up: racekit.install()")
-    chains = breach.sighting.chains
+    chains = unsafe.enqueue.chains
     if any(chain[0].transaction.link.joined for chain in chains) or (
-        breach.level and breach.level.parent
+        unsafe.level and unsafe.level.parent
     ):
         lines.append("# and in the tests' wrapper: racekit.ignore_transaction(connection)")
     return "\n".join(lines), AFTER_COMMIT_LEAVES_OPEN

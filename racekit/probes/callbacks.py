@@ -1,4 +1,4 @@
-"""Runs the callbacks that a transaction's end released: in order, and all, whichever fail."""
+"""Commit callbacks. Those that a transaction's end released all run, in order, whichever fail."""
 
 from __future__ import annotations
 
@@ -7,16 +7,31 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from inspect import isawaitable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from racekit.probes import transactions
+
+if TYPE_CHECKING:
+    from racekit.probes.links import Link
 
 Ready = deque[Callable[[], object]]
 
 released_at: ContextVar[int] = ContextVar("racekit_released_at", default=0)
 """Inside a commit callback: a number above that of every transaction older than the callback."""
 _background: set[Any] = set()
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class CommitHook:
+    """A callback that the application gave to its framework's own `on_commit`."""
+
+    callback: object
+    link: Link
+    ran: bool = False
+    captured: bool = False
+    """A test took it, and may call it by hand."""
 
 
 @contextmanager

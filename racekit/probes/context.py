@@ -15,8 +15,9 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context, ContextVar
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet, ref
+from weakref import ref
 
 from racekit.probes import stacks, units
 
@@ -26,14 +27,16 @@ if TYPE_CHECKING:
 _claimed: ContextVar[tuple[Transaction, ...]] = ContextVar("racekit_transactions", default=())
 
 
-class _ThisThread(threading.local):
+class _Errand(threading.local):
     working_for: Any = None
     """The task that handed this thread its work."""
 
 
-_thread = _ThisThread()
+_thread = _Errand()
 _process = object()
-_loans: WeakSet[Loan] = WeakSet()
+loans: set[ref[Loan]] = set()
+"""Those that may still be open. While there are none, a write need not look for its own."""
+claimed = _claimed.get
 
 
 class Loan:
@@ -43,20 +46,21 @@ class Loan:
         self.transactions, self.unit = transactions, units.entered()
         self.borrower_wrote = False
         """If so, its jobs may be for its own rows, and the lender's rollback must not drop them."""
-        _loans.add(self)
+        loans.add(ref(self, loans.discard))
 
 
 def claim(transaction: Transaction) -> None:
-    claimed = _claimed.get()
-    if transaction in claimed:
+    """The running code is using this transaction, so it owns it from now on."""
+    earlier = _claimed.get()
+    if transaction in earlier:
         return
-    still_open = [transaction]
-    for other in claimed:
+    still_open: tuple[Transaction, ...] = (transaction,)
+    for other in earlier:
         if not other.ended:
-            still_open.append(other)
-    _claimed.set(tuple(still_open))
+            still_open += (other,)
+    _claimed.set(still_open)
     transaction.process = _process
-    transaction.task = task = running_task()
+    transaction.task = task = _thread.working_for or _current_task()
     if task:
         _add(_used_for(task), transaction)
         if unit := units.current():
@@ -65,8 +69,8 @@ def claim(transaction: Transaction) -> None:
 
 def open_transactions() -> list[Transaction]:
     """Those that the running code owns, oldest first."""
-    still_open = (t for t in _owned() if t.link.open_transaction() is t)
-    return sorted(still_open, key=lambda transaction: transaction.number)
+    still_open = [t for t in _owned() if t.link.open_transaction() is t]
+    return sorted(still_open, key=attrgetter("number"))
 
 
 def upcoming_transactions() -> list[Transaction]:
@@ -78,11 +82,14 @@ def _owned() -> list[Transaction]:
     candidates = set(_claimed.get())
     if task := running_task():
         candidates.update(_used_for(task))
-    if unit := units.current():
+    if (unit := units.current()) and unit.transactions:
         # What a finished task left open falls to the request or job that it worked for.
         candidates.update(t for t in unit.transactions if (user := t.task) and user.done())
-    owned = (t for t in candidates if not t.ended and t.process is _process)
-    return [(t.link.placeholder is t and t.link.upcoming) or t for t in owned]
+    return [
+        (t.link.placeholder is t and t.link.upcoming) or t
+        for t in candidates
+        if not t.ended and t.process is _process
+    ]
 
 
 def lend() -> Loan | None:
@@ -128,12 +135,12 @@ def current_loan() -> Loan | None:
         return None
     loan.transactions = [t for t in loan.transactions if not t.ended and t.process is _process]
     if not loan.transactions:
-        _loans.discard(loan)
+        loans.discard(ref(loan))
     return loan
 
 
 def note_write() -> None:
-    if _loans and (loan := current_loan()):
+    if loan := current_loan():
         loan.borrower_wrote = True
 
 
@@ -163,11 +170,11 @@ def as_errand(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function that the current task is about to run on another thread."""
     if (task := _current_task()) is None:
         return function
-    claimed, unit, stack = _claimed.get(), units.entered(), stacks.capture()
+    owned, unit, stack = _claimed.get(), units.innermost(), stacks.capture()
 
     def run(*args: Any) -> Any:
         outer, _thread.working_for = _thread.working_for, task
-        token = _claimed.set(claimed)
+        token = _claimed.set(owned)
         try:
             with units.entering(unit), stacks.continuing(stack):
                 return function(*args)

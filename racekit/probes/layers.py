@@ -7,11 +7,12 @@ that bypass that layer, and reports them on the owner's link.
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 from weakref import ref
 
-from racekit.probes.links import Link, Status
+from racekit.probes.links import IDLE, OPEN, Link, Status
 from racekit.probes.transactions import Outcome
 
 connecting: ContextVar[bool] = ContextVar("racekit_connecting", default=False)
@@ -77,10 +78,14 @@ def is_owned(driver_connection: object) -> bool:
     return id(driver_connection) in _owners or connecting.get()
 
 
-def is_silent(driver_connection: object) -> bool:
-    """Whether the statement now being sent is one that the upper layer has reported."""
-    owner = _owners.get(id(driver_connection))
-    return owner.running > 0 if owner else connecting.get()
+def reporter(driver_connection: object, link_of: Callable[[Any], Link | None]) -> Link | None:
+    """The link for the statement that a driver is about to send.
+
+    None if the upper layer has already reported it, or is only setting the connection up.
+    """
+    if owner := _owners.get(id(driver_connection)):
+        return None if owner.running else owner
+    return None if connecting.get() else link_of(driver_connection)
 
 
 def rows_changed(cursor: Any, vendor: str) -> int:
@@ -95,13 +100,13 @@ def driver_status(connection: Any) -> Status:
     """What a DB-API connection says of itself. IDLE for a driver that does not say."""
     source = getattr(connection, "pgconn", None) or getattr(connection, "info", None)
     if (number := getattr(source, "transaction_status", None)) is not None:
-        return _LIBPQ_STATUSES.get(number, Status.IDLE)
+        return _LIBPQ_STATUSES.get(number, IDLE)
     try:
         if protocol := getattr(connection, "_protocol", None):
             # asyncpg's. While it cancels a statement, its word is out of date.
             if protocol._is_cancelling():
                 return Status.BUSY
             return Status.OPEN if protocol.is_in_transaction() else Status.IDLE
-        return Status.OPEN if connection.in_transaction is True else Status.IDLE
+        return OPEN if connection.in_transaction is True else IDLE
     except Exception:
         return Status.IDLE

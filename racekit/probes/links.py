@@ -1,11 +1,15 @@
-"""Turns the statements on one connection into transaction events."""
+"""A `Link` is racekit's view of one connection. It turns statements into transaction events.
+
+Every statement takes the same path: the probe calls `before`, lets the driver send it, and calls
+`after`. Applications run thousands a second, so that path asks the driver only where the answer
+can be news.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -13,11 +17,14 @@ from typing import Any
 from racekit.events import EventKind
 from racekit.probes import context, failures, stream
 from racekit.probes.callbacks import run_all
-from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
+from racekit.probes.publications import Publication, in_progress
+from racekit.probes.sql import DATA_VERBS, MYSQL_SQL, STANDARD_SQL, Command, Verb
 from racekit.probes.transactions import (
     ANY_STATEMENT,
+    COMMITTED,
     EXPLICIT,
     IMPLICIT,
+    ROLLED_BACK,
     UNSEEN,
     Level,
     Origin,
@@ -29,13 +36,11 @@ from racekit.probes.transactions import (
 POSTGRESQL, MYSQL, SQLITE = "postgresql", "mysql", "sqlite"
 
 _numbers = itertools.count(1)
-_MAY_END = (Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER)
 _BEGIN_IMPLICITLY = DATA_VERBS | {Verb.SAVEPOINT}
-_ENDINGS = {
-    Outcome.COMMITTED: EventKind.COMMIT,
-    Outcome.ROLLED_BACK: EventKind.ROLLBACK,
-    Outcome.UNKNOWN: EventKind.OUTCOME_UNKNOWN,
-}
+_MAY_END = frozenset({Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER})
+# Before Python 3.12, looking a member up on an enum is slow.
+_WRITE, _BEGIN, _COMMIT = Verb.WRITE, Verb.BEGIN, Verb.COMMIT
+_BEGAN, _COMMITTED = EventKind.BEGIN, EventKind.COMMIT
 
 
 class Status(Enum):
@@ -47,6 +52,9 @@ class Status(Enum):
     """A statement is running, so the driver cannot tell."""
 
 
+IDLE, OPEN, ABORTED = Status.IDLE, Status.OPEN, Status.ABORTED
+
+
 @dataclass(slots=True)
 class Statement:
     link: Link
@@ -54,12 +62,14 @@ class Statement:
     commands: tuple[Command, ...]
     params: Any
     cursor: Any
-    aborted_before: bool
+    keeps_open: bool
+    """It is one command, of a kind that leaves an open transaction open if it succeeds."""
+    aborted_before: bool = False
     error: BaseException | None = None
 
 
 class Link:
-    """A probe's view of one connection. Whether it is in a transaction is the driver's word."""
+    """It tracks savepoints and writes itself, but asks the driver if a transaction is open."""
 
     library = ""
     physical = True
@@ -79,6 +89,10 @@ class Link:
         self.running = 0
         """How many statements are in progress. A driver's own BEGIN makes it two."""
         self.next_origin = EXPLICIT
+        """The origin of a level that the next BEGIN or SAVEPOINT opens."""
+        self.blocks: list[str | None] = []
+        """An upper layer's open blocks, which no plain statement ends. Each is None, or its
+        level's name if it has made no savepoint."""
         self.session: Link | None = None
         """The ORM session that is using this connection."""
         self.subordinate = False
@@ -97,10 +111,6 @@ class Link:
 
     def status(self) -> Status:
         raise NotImplementedError
-
-    def is_steady(self) -> bool:
-        """Whether the layer is in a block that only its own COMMIT or ROLLBACK can end."""
-        return False
 
     def dbapi_connection(self) -> Any:
         """For an upper layer: the DB-API connection under it, if it has one now."""
@@ -144,44 +154,58 @@ class Link:
 
     def before(self, sql: str, params: Any = None, cursor: Any = None) -> Statement:
         """Call this before a statement is sent, and `after` once it has returned or failed."""
-        parts, aborted = commands(sql, self.dialect == MYSQL), False
-        if not self._stays_open(parts):
+        parts = (MYSQL_SQL if self.dialect == MYSQL else STANDARD_SQL)[sql]
+        keeps_open = len(parts) == 1 and parts[0].verb not in _MAY_END
+        statement = Statement(self, sql, parts, params, cursor, keeps_open)
+        transaction = self.transaction
+        if not (keeps_open and self.blocks and transaction and not transaction.awaited):
             status = self.status()
-            self._follow(status, UNSEEN)
-            aborted = status is Status.ABORTED
-        if self.transaction:
-            context.claim(self.transaction)
-        statement = Statement(self, sql, parts, params, cursor, aborted)
-        for listener in stream.listeners:
-            listener.before_statement(statement)
+            if status is not (OPEN if transaction else IDLE):
+                self._follow(status, UNSEEN)
+                statement.aborted_before, transaction = status is ABORTED, self.transaction
+        if transaction and transaction not in context.claimed():
+            context.claim(transaction)
+        for hear in stream.before_statement:
+            hear(statement)
         self.running += 1
         return statement
 
-    def after(self, statement: Statement, *, rows: int = -1) -> None:
+    def after(self, statement: Statement, rows: int = -1) -> None:
         """`rows` is how many rows the statement changed, or -1 if that is not known."""
         self.running -= 1
-        for listener in stream.listeners:
-            listener.after_statement(statement)
-        parts = statement.commands
-        if statement.error is None:
-            if self.transaction is None and parts and parts[0].verb in _BEGIN_IMPLICITLY:
-                self._follow(self.status(), IMPLICIT)
-            aborted = statement.aborted_before
-            for command in parts:
-                self._apply(command, statement, aborted, rows if len(parts) == 1 else -1)
-                # In an aborted transaction, only what ends that state can succeed.
-                aborted = False
-        elif self.transaction:
-            self.failed_on(statement.error, parts, aborted=statement.aborted_before)
-        if statement.error or not self._stays_open(parts):
+        for hear in stream.after_statement:
+            hear(statement)
+        if publication := in_progress():
+            self._note_if_it_stored(publication, statement)
+        parts, aborted = statement.commands, statement.aborted_before
+        if statement.error is not None:
+            self.failed_on(statement.error, parts, aborted=aborted)
+            self._follow(self.status(), IMPLICIT)
+            return
+        if self.transaction is None and parts and parts[0].verb in _BEGIN_IMPLICITLY:
+            self._follow(self.status(), IMPLICIT)
+        for command in parts:
+            if command.verb is _WRITE:
+                self._wrote(command, statement, rows if statement.keeps_open else -1)
+            elif not command.only_reads:
+                self._apply(command, aborted)
+            # In an aborted transaction, only what ends that state can succeed.
+            aborted = False
+        if not statement.keeps_open:
             self._follow(self.status(), IMPLICIT)
 
-    @contextmanager
-    def observing(self, sql: str) -> Iterator[None]:
-        """Report the block as one statement."""
+    def _note_if_it_stored(self, publication: Publication, statement: Statement) -> None:
+        """A queue that is a table stores its job through a statement inside the enqueue call."""
+        verbs = DATA_VERBS if publication.stored_by == "statement" else {Verb.WRITE}
+        if publication.stored_by and any(command.verb in verbs for command in statement.commands):
+            new = (link for link in (self, self.session) if link not in publication.carriers)
+            publication.carriers += tuple(filter(None, new))
+
+    def report(self, sql: str, send: Callable[..., Any], *args: Any) -> Any:
+        """Call `send(*args)`, and report it as the statement `sql`."""
         statement = self.before(sql)
         try:
-            yield
+            return send(*args)
         except BaseException as error:
             statement.error = error
             raise
@@ -197,7 +221,7 @@ class Link:
         verbs = [command.verb for command in parts]
         if transaction.awaited and Verb.WRITE in verbs and not aborted:
             # The write that a waiting callback was registered for did not come about.
-            for level in self._levels():
+            for level in self.levels():
                 level.changed = True
         if self.dialect == MYSQL:
             self._failed_on_mysql(transaction, error, parts)
@@ -260,13 +284,13 @@ class Link:
         else:
             self.transaction = Transaction(self, origin)
         context.claim(self.transaction)
-        self._emit(EventKind.BEGIN)
+        self._opened(self.transaction.root, _BEGAN)
 
     def savepoint(self, name: str, origin: Origin) -> None:
         if self.transaction:
             self.transaction.savepoint(name, origin)
             context.claim(self.transaction)
-            self._emit(EventKind.SAVEPOINT, name)
+            self._opened(self.transaction.level, EventKind.SAVEPOINT)
 
     def release(self, name: str) -> None:
         if self.transaction:
@@ -280,7 +304,7 @@ class Link:
             self.transaction.rollback_to(name)
             self._emit(EventKind.ROLLBACK_TO, name)
 
-    def wrote(self, command: Command, statement: Statement, rows: int) -> None:
+    def _wrote(self, command: Command, statement: Statement, rows: int) -> None:
         """A write has run. `rows` is how many rows it changed, or -1 if that is not known."""
         if rows == 0 and command.counts_rows:
             # A trigger or a rule may have sent the rows elsewhere.
@@ -292,14 +316,14 @@ class Link:
             self._may_have_written([ANY_STATEMENT])
             if self.transaction and self.dialect == MYSQL:
                 self.transaction.may_have_ended = True
-        context.note_write()
-        levels = self._levels()
+        if context.loans:
+            context.note_write()
+        for level in self.levels():
+            level.written = True
+            level.changed |= certain
         for table in command.tables or (None,):
-            for level in levels:
-                level.written[table] = None
-                level.changed |= certain
-            for listener in stream.listeners:
-                listener.on_write(statement, table)
+            for hear in stream.on_write:
+                hear(statement, table)
 
     def end(self, outcome: Outcome) -> None:
         if (transaction := self.transaction) is None:
@@ -308,7 +332,9 @@ class Link:
             outcome = Outcome.UNKNOWN
         transaction.end(outcome)
         try:
-            self._emit(_ENDINGS[outcome])
+            if transaction.followers or stream.on_boundary:
+                undone = EventKind.ROLLBACK if outcome is ROLLED_BACK else EventKind.OUTCOME_UNKNOWN
+                self._emit(_COMMITTED if outcome is COMMITTED else undone)
         finally:
             self.transaction = None
         if transaction.level.on_close or transaction.level.parent:
@@ -316,19 +342,19 @@ class Link:
         if self.subordinate and self.session:
             self.session.ended_below(transaction)
 
-    def _levels(self) -> list[Level]:
+    def levels(self) -> tuple[Level, ...]:
         """The innermost level of the connection's transaction, and of the session's above it."""
         if self.transaction is None:
-            return []
+            return ()
         if self.session and self.session.transaction:
-            return [self.transaction.level, self.session.transaction.level]
-        return [self.transaction.level]
+            return self.transaction.level, self.session.transaction.level
+        return (self.transaction.level,)
 
     def _may_have_written(self, functions: Iterable[str]) -> None:
         if self.transaction is None:
             return
         self.transaction.question_due = True
-        levels = self._levels()
+        levels = self.levels()
         last = {level.possible_writes[-1] if level.possible_writes else None for level in levels}
         if len(last) == 1 and (shared := last.pop()) and shared.wrote is None:
             shared.functions.update(functions)
@@ -338,50 +364,47 @@ class Link:
             unrefuted = (each for each in level.possible_writes if each.wrote is not False)
             level.possible_writes = (*unrefuted, possible)
 
-    def _stays_open(self, parts: tuple[Command, ...]) -> bool:
-        """Whether the driver need not be asked, which is most of what a statement costs."""
-        simple = len(parts) == 1 and parts[0].verb not in _MAY_END
-        transaction = self.transaction
-        return simple and transaction is not None and not transaction.awaited and self.is_steady()
-
     def _follow(self, status: Status, origin: Origin) -> None:
         """Catch up with what no statement showed: a driver's own BEGIN, a lost connection."""
         if self.transaction is None:
-            if status is Status.OPEN or status is Status.ABORTED:
+            if status is OPEN or status is ABORTED:
                 self.begin(origin)
-        elif status is Status.IDLE and not self.transaction.prepared:
+        elif status is IDLE and not self.transaction.prepared:
             self.end(Outcome.ROLLED_BACK)
 
-    def _apply(self, command: Command, statement: Statement, aborted: bool, rows: int) -> None:
-        verb = command.verb
-        if verb is Verb.READ or verb is Verb.OTHER:
-            if command.calls_function:
-                for level in self._levels():
-                    level.transaction.maybe_written = True
-            if verb is Verb.OTHER and command.calls_function:
-                self._may_have_written([ANY_STATEMENT])
-            elif command.functions and self.dialect != SQLITE:
-                self._may_have_written(command.functions)
-            return
-        if verb is Verb.WRITE:
-            self.wrote(command, statement, rows)
-        elif self.transaction is None:
-            if verb is Verb.BEGIN:
+    def _apply(self, command: Command, aborted: bool) -> None:
+        """Follow a command that has succeeded, and is neither a write nor a mere read."""
+        verb, transaction = command.verb, self.transaction
+        if transaction is None:
+            if verb is _BEGIN:
                 self.begin(IMPLICIT if self.running else self.next_origin)
-        elif self.transaction.prepared and not command.two_phase:
+        elif verb in DATA_VERBS:
+            self._called(command)
+        elif transaction.prepared and not command.two_phase:
             self._leave_prepared()
-            self._apply(command, statement, aborted, rows)
-        elif verb is Verb.PREPARE and not aborted:
-            self.transaction.prepared = True
-        elif verb is Verb.COMMIT or verb is Verb.ROLLBACK:
-            committed = verb is Verb.COMMIT and not aborted
-            self.end(Outcome.COMMITTED if committed else Outcome.ROLLED_BACK)
+            self._apply(command, aborted)
+        elif verb is _COMMIT:
+            self.end(ROLLED_BACK if aborted else COMMITTED)
+        elif verb is Verb.ROLLBACK:
+            self.end(ROLLED_BACK)
         elif verb is Verb.SAVEPOINT:
             self.savepoint(command.savepoint, self.next_origin)
         elif verb is Verb.RELEASE:
             self.release(command.savepoint)
         elif verb is Verb.ROLLBACK_TO:
             self.rollback_to(command.savepoint)
+        elif verb is Verb.PREPARE and not aborted:
+            transaction.prepared = True
+
+    def _called(self, command: Command) -> None:
+        """The text of `SELECT pay(7)` or `EXECUTE plan` does not say whether it wrote."""
+        if command.calls_function:
+            for level in self.levels():
+                level.transaction.maybe_written = True
+        if command.calls_function and command.verb is Verb.OTHER:
+            self._may_have_written([ANY_STATEMENT])
+        elif command.functions and self.dialect != SQLITE:
+            self._may_have_written(command.functions)
 
     def _leave_prepared(self) -> None:
         """The connection has moved on, and whoever finishes the transaction may do so any time."""
@@ -389,9 +412,18 @@ class Link:
         self.transaction.receipt = None
         self.end(Outcome.UNKNOWN)
 
+    def _opened(self, level: Level, kind: EventKind) -> None:
+        for hear in stream.on_open:
+            hear(level)
+        if stream.on_boundary:
+            self._emit(kind, level.name)
+
     def _emit(self, kind: EventKind, savepoint: str | None = None) -> None:
-        for listener in stream.listeners:
-            listener.on_boundary(kind, self, savepoint)
+        for hear in stream.on_boundary:
+            hear(kind, self, savepoint)
+        if self.transaction:
+            for follow in self.transaction.followers:
+                follow(kind, savepoint)
 
 
 def _notify(innermost: Level) -> None:

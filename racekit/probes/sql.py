@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
-from functools import lru_cache
 from itertools import pairwise, takewhile
 
 
@@ -44,6 +43,12 @@ class Command:
     """Whether it is a write that may well have changed nothing, as CALL and DDL may."""
     implied: bool = False
     """Whether it is a COMMIT that MySQL makes by itself before a statement such as TRUNCATE."""
+    only_reads: bool = field(init=False)
+    """Whether it is a read that calls nothing which could write."""
+
+    def __post_init__(self) -> None:
+        calls = self.calls_function or self.functions
+        object.__setattr__(self, "only_reads", self.verb is Verb.READ and not calls)
 
 
 _TOKEN = re.compile(
@@ -98,6 +103,7 @@ _MYSQL_COMMITS_BEFORE = {
     *("create", "alter", "drop", "rename", "truncate", "grant", "revoke", "install", "uninstall"),
     *("lock", "optimize", "repair", "check", "flush", "reset", "cache"),
 }
+_MOST_CACHED = 2_048
 _SAVEPOINT = re.compile(r'(|RELEASE |ROLLBACK TO )SAVEPOINT "(\w+)"')
 _SAVEPOINT_VERBS = {"": Verb.SAVEPOINT, "RELEASE ": Verb.RELEASE, "ROLLBACK TO ": Verb.ROLLBACK_TO}
 _LONGEST_CACHED = 2_000
@@ -112,16 +118,34 @@ def words(sql: str, *, mysql: bool = False) -> list[str]:
     ]
 
 
+class Parsed(dict[str, tuple[Command, ...]]):
+    """`parsed[sql]` gives its commands. An ORM sends the same few strings again and again."""
+
+    def __init__(self, *, mysql: bool) -> None:
+        self._mysql = mysql
+
+    def __missing__(self, sql: str) -> tuple[Command, ...]:
+        # A savepoint's name never repeats, so it would only push others out.
+        if match := _SAVEPOINT.fullmatch(sql):
+            return (Command(_SAVEPOINT_VERBS[match[1]], match[2]),)
+        found = _parse(sql, self._mysql)
+        if len(sql) <= _LONGEST_CACHED:
+            if len(self) >= _MOST_CACHED:
+                self.clear()
+            self[sql] = found
+        return found
+
+
+STANDARD_SQL, MYSQL_SQL = Parsed(mysql=False), Parsed(mysql=True)
+
+
 def commands(sql: str, mysql: bool = False) -> tuple[Command, ...]:
-    return _parse(sql, mysql) if len(sql) > _LONGEST_CACHED else _parse_cached(sql, mysql)
+    return (MYSQL_SQL if mysql else STANDARD_SQL)[sql]
 
 
 def _parse(sql: str, mysql: bool) -> tuple[Command, ...]:
     if ";" not in sql and _PLAIN_SELECT.match(sql):
         return (_select(sql),)
-    # Savepoints have names that never repeat, so the cache is no help.
-    if match := _SAVEPOINT.fullmatch(sql):
-        return (Command(_SAVEPOINT_VERBS[match[1]], match[2]),)
     tokens = words(sql, mysql=mysql)
     if tokens[:3] == ["begin", "not", "atomic"]:
         # MariaDB's anonymous block, like a procedure, may do anything.
@@ -132,9 +156,6 @@ def _parse(sql: str, mysql: bool) -> tuple[Command, ...]:
         if found[-1].verb in (Verb.COMMIT, Verb.ROLLBACK) and statement[-2:] == ["and", "chain"]:
             found.append(Command(Verb.BEGIN))
     return tuple(found)
-
-
-_parse_cached = lru_cache(maxsize=2048)(_parse)
 
 
 def _mysql_commands(tokens: list[str]) -> list[Command]:

@@ -15,14 +15,15 @@ Stack = list[Call]
 """Innermost first."""
 
 # Above these there is only the test runner.
-_RUNNER_ENTRIES = frozenset({"pytest_pyfunc_call", "call_fixture_func", "_callTestMethod"})
+RUNNER_ENTRIES = frozenset({"pytest_pyfunc_call", "call_fixture_func", "_callTestMethod"})
 
 
-class _ThisThread(threading.local):
+class _Continuation(threading.local):
     caller: Stack | None = None
+    """On a pool's thread: the stack of the task that is waiting for it."""
 
 
-_thread = _ThisThread()
+_thread = _Continuation()
 _scheduled: ContextVar[tuple[CodeType, Stack] | None] = ContextVar("racekit_stack", default=None)
 
 
@@ -33,7 +34,7 @@ def frames() -> Iterator[FrameType]:
     greenlet = module.getcurrent() if hasattr(module, "getcurrent") else None  # type: ignore[union-attr]
     while True:
         while frame:
-            if frame.f_code.co_name in _RUNNER_ENTRIES:
+            if frame.f_code.co_name in RUNNER_ENTRIES:
                 return
             yield frame
             frame = frame.f_back
@@ -71,6 +72,11 @@ def continuing(caller: Stack) -> Iterator[None]:
         yield
     finally:
         _thread.caller = outer
+
+
+def identity(stack: Stack) -> tuple[tuple[int, int], ...]:
+    """A key for a stack, for as long as it is kept. A code object itself is slow to hash."""
+    return tuple([(id(code), offset) for code, offset in stack])
 
 
 def line_of(call: Call) -> int:

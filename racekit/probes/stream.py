@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from racekit.events import EventKind
 
 if TYPE_CHECKING:
-    from racekit.probes.hooks import CommitHook
+    from racekit.probes.callbacks import CommitHook
     from racekit.probes.links import Link, Statement
     from racekit.probes.publications import Publication
+    from racekit.probes.transactions import Level
     from racekit.probes.units import Unit
 
 
 class Listener:
-    needs_reads = True
-    """If no listener does, a probe may take shortcuts outside an enqueue: a plain statement
-    then brings its events, but no `before_statement` or `after_statement`."""
+    """Hears the events whose methods it overrides. The others cost it nothing."""
 
     def before_statement(self, statement: Statement) -> None:
         """The statement is about to be sent. A listener may block here, or raise."""
@@ -28,6 +27,9 @@ class Listener:
 
     def on_write(self, statement: Statement, table: str | None) -> None:
         """The statement changed rows of `table`, or of tables that its text does not name."""
+
+    def on_open(self, level: Level) -> None:
+        """A transaction or savepoint began. `on_boundary` follows."""
 
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
         """A transaction or savepoint began or ended. `link.transaction` is still set."""
@@ -45,7 +47,7 @@ class Listener:
         """A request or a job began."""
 
     def on_finish(self, unit: Unit) -> None:
-        pass
+        """A request or a job ended."""
 
     def on_commit_hook(self, hook: CommitHook) -> None:
         """A callback was registered to run after a commit."""
@@ -69,7 +71,12 @@ def blind_spot(what: str) -> None:
 
 # Replaced, never changed, so that other threads can loop over it without a lock.
 listeners: tuple[Listener, ...] = ()
-reads_needed = False
+# The methods that hear each of a statement's events.
+before_statement: tuple[Callable[[Statement], None], ...] = ()
+after_statement: tuple[Callable[[Statement], None], ...] = ()
+on_write: tuple[Callable[[Statement, str | None], None], ...] = ()
+on_open: tuple[Callable[[Level], None], ...] = ()
+on_boundary: tuple[Callable[[EventKind, Link, str | None], None], ...] = ()
 _subscriptions: list[Listener] = []
 
 
@@ -86,6 +93,15 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def _publish_subscriptions() -> None:
-    global listeners, reads_needed
+    global listeners, before_statement, after_statement, on_write, on_open, on_boundary
     listeners = tuple(dict.fromkeys(_subscriptions))
-    reads_needed = any(listener.needs_reads for listener in listeners)
+    before_statement = _overrides_of(Listener.before_statement)
+    after_statement = _overrides_of(Listener.after_statement)
+    on_write = _overrides_of(Listener.on_write)
+    on_open = _overrides_of(Listener.on_open)
+    on_boundary = _overrides_of(Listener.on_boundary)
+
+
+def _overrides_of(default: Callable[..., None]) -> tuple[Any, ...]:
+    methods = (getattr(listener, default.__name__) for listener in listeners)
+    return tuple(method for method in methods if method.__func__ is not default)

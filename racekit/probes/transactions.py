@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from racekit.events import EventKind
+
 if TYPE_CHECKING:
     from racekit.probes.links import Link
     from racekit.probes.questions import Receipt
+    from racekit.probes.stacks import Stack
+    from racekit.probes.units import Unit
 
 numbers = itertools.count(1)
-"""Numbers transactions in the order in which they began."""
+"""One sequence for levels, writes and enqueues, so that any two can be put in order."""
 
 
 class Outcome(Enum):
@@ -20,6 +24,10 @@ class Outcome(Enum):
     ROLLED_BACK = auto()
     UNKNOWN = auto()
     """It is over, but the client never learnt how: a COMMIT was cancelled or cut off, say."""
+
+
+COMMITTED, ROLLED_BACK = Outcome.COMMITTED, Outcome.ROLLED_BACK
+"""For the path that every statement takes: before Python 3.12, an enum's members are slow."""
 
 
 class Origin(NamedTuple):
@@ -61,19 +69,20 @@ class PossibleWrite:
 class Level:
     """The stretch of a transaction that one rollback would undo: all of it, or a savepoint."""
 
-    __slots__ = (
-        "changed",
-        "closed",
-        "name",
-        "note",
-        "on_close",
-        "origin",
-        "parent",
-        "possible_writes",
-        "rolled_back",
-        "transaction",
-        "written",
-    )
+    written = False
+    """Whether it has run a statement that is a write by its text."""
+    changed = False
+    """Whether it has certainly written. A CALL or a DROP IF EXISTS, say, need not have."""
+    possible_writes: tuple[PossibleWrite, ...] = ()
+    rolled_back = False
+    closed_at = 0
+    """Its place in `numbers` when it was released, rolled back or committed."""
+
+    # A listener that wants to know where levels come from fills these in.
+    unit: Unit | None = None
+    """The request, job or test that opened it."""
+    stack: Stack = []  # noqa: RUF012
+    time = 0.0
 
     def __init__(
         self, transaction: Transaction, parent: Level | None, name: str | None, origin: Origin
@@ -81,18 +90,14 @@ class Level:
         self.transaction = transaction
         self.parent = parent
         self.name = name
-        self.written: dict[str | None, None] = {}
-        """The tables that its statements named as targets. None stands for unnamed ones."""
-        self.changed = False
-        """Whether it has certainly written."""
-        self.possible_writes: tuple[PossibleWrite, ...] = ()
-        self.rolled_back = False
-        self.closed = False
+        self.origin = origin
+        self.opened_at = next(numbers)
         self.on_close: dict[object, Callable[[], None]] = {}
         """What to call once the level has closed, by whom it is for."""
-        self.origin = origin
-        self.note: Any = None
-        """What the guard saw when the level was opened."""
+
+    @property
+    def closed(self) -> bool:
+        return self.closed_at > 0
 
     def chain(self) -> list[Level]:
         """From the transaction's root down to this level."""
@@ -124,8 +129,8 @@ class Level:
         """Close a savepoint whose work now shares its parent's fate. Returns the parent."""
         parent = self.parent
         assert parent is not None
-        self.closed = True
-        parent.written.update(self.written)
+        self.closed_at = next(numbers)
+        parent.written |= self.written
         parent.changed |= self.changed
         if self.possible_writes:
             kept = parent.possible_writes + self.possible_writes
@@ -134,57 +139,42 @@ class Level:
 
 
 class Transaction:
-    __slots__ = (
-        "awaited",
-        "doomed",
-        "ended",
-        "last_closed",
-        "ledger",
-        "level",
-        "link",
-        "may_have_ended",
-        "may_have_rolled_back",
-        "maybe_written",
-        "number",
-        "outcome",
-        "prepared",
-        "process",
-        "question_due",
-        "receipt",
-        "root",
-        "task",
-    )
+    ended = False
+    outcome: Outcome | None = None
+    last_closed: Level | None = None
+    """The level that the latest release, rollback or commit closed."""
+    prepared = False
+    maybe_written = False
+    """Whether something may have written that no statement's text showed, such as a function."""
+    followers: tuple[Callable[[EventKind, str | None], None], ...] = ()
+    """What to call at each of its later boundaries, with the savepoint's name if there is one."""
+
+    process: object = None
+    """Stands for the process that used it last, so that a forked child can disown it."""
+    task: Any = None
+    """The asyncio task that used it last."""
+
+    awaited = 0
+    """How many callbacks wait for it. The server is asked about it only while some do."""
+    question_due = False
+    """Whether the server could say something new about its possible writes."""
+    doomed = False
+    """It is known that it cannot commit, as when its connection was found dead."""
+    may_have_ended = False
+    """It has called a MySQL procedure, which may have committed for it."""
+    may_have_rolled_back = False
+    """MySQL gave an error that undoes either one statement or all, as its settings say."""
+    receipt: Receipt | None = None
+    """How to learn its outcome, should the answer to its COMMIT never come."""
 
     def __init__(self, link: Link, origin: Origin) -> None:
         self.link = link
-        self.number = next(numbers)
-        self.root = self.level = Level(self, None, None, origin)
-        self.ended = False
-        self.outcome: Outcome | None = None
-        self.prepared = False
-        self.last_closed: Level | None = None
-        self.maybe_written = origin.unseen
-        """By something that no statement's text showed, such as a function."""
-        self.question_due = origin.unseen
-        """Whether the server could say something new about its possible writes."""
-        if origin.unseen and link.physical:
-            self.root.possible_writes = (PossibleWrite([ANY_STATEMENT]),)
-        self.awaited = 0
-        """How many callbacks wait for it. The server is asked about it only while some do."""
-        self.doomed = False
-        """It is known that it cannot commit, as when its connection was found dead."""
-        self.may_have_ended = False
-        """It has called a MySQL procedure, which may have committed for it."""
-        self.may_have_rolled_back = False
-        """MySQL gave an error that undoes either one statement or all, as its settings say."""
-        self.receipt: Receipt | None = None
-        """How to learn its outcome, should the answer to its COMMIT never come."""
-        self.process: object = None
-        """Stands for the process that used it last, so that a forked child can disown it."""
-        self.task: Any = None
-        """The asyncio task that used it last."""
-        self.ledger: Any = None
-        """What the recorder keeps about it."""
+        self.root = self.level = root = Level(self, None, None, origin)
+        self.number = root.opened_at
+        if origin.unseen:
+            self.maybe_written = self.question_due = True
+            if link.physical:
+                root.possible_writes = (PossibleWrite([ANY_STATEMENT]),)
 
     @property
     def has_written(self) -> bool:
@@ -204,22 +194,24 @@ class Transaction:
         level = self.level
         while level.parent and level.name != name:
             level = level.close_into_parent()
-        level.rolled_back = level.closed = self.question_due = True
-        self.last_closed = level
+        level.rolled_back = self.question_due = True
+        level.closed_at, self.last_closed = next(numbers), level
         if level.parent is None:
             # The savepoint is older than the tracking, so it encloses all that was seen.
             # What was taken for the root was really that savepoint.
             self.root = level.parent = Level(self, None, None, UNSEEN)
+            self.root.opened_at = level.opened_at
             self.root.on_close, level.on_close = level.on_close, {}
             if self.link.physical:
                 self.root.possible_writes = (PossibleWrite([ANY_STATEMENT]),)
-        self.level = Level(self, level.parent, name, level.origin)
-        self.level.note = level.note
+        # The savepoint itself stays, and what follows is in a fresh level of the same block.
+        self.level = fresh = Level(self, level.parent, name, level.origin)
+        fresh.unit, fresh.stack, fresh.time = level.unit, level.stack, level.time
 
     def end(self, outcome: Outcome) -> None:
         self.ended, self.outcome, self.task, self.last_closed = True, outcome, None, self.root
-        self.root.rolled_back = outcome is Outcome.ROLLED_BACK
+        self.root.rolled_back = outcome is ROLLED_BACK
         level = self.level
         while level.parent:
             level = level.close_into_parent()
-        level.closed = True
+        level.closed_at = next(numbers)

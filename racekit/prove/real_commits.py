@@ -8,6 +8,7 @@ block ends. The open savepoints are then set again, so that the wrapper can stil
 from __future__ import annotations
 
 from racekit.events import EventKind
+from racekit.guard.watcher import GuardWatcher
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
@@ -21,15 +22,13 @@ from racekit.prove.databases import (
     quoted,
     unobserved,
 )
-from racekit.rule.judging import application_level
-from racekit.rule.watcher import Watcher
 
 _LAYERS = ("Django", "SQLAlchemy")
 
 
 class RealCommits:
     def __init__(
-        self, watcher: Watcher, privacy: Privacy, *, test_is_the_application: bool
+        self, watcher: GuardWatcher, privacy: Privacy, *, test_is_the_application: bool
     ) -> None:
         self._privacy = privacy
         self.databases: dict[Link, Database] = {}
@@ -104,7 +103,7 @@ class RealCommits:
         innermost = (link.session or link).level
         if journal is None or journal.unit.kind == "fixture" or innermost is None:
             return None
-        level = application_level(innermost.chain(), journal)
+        level = journal.application_level(innermost.chain())
         tables = [table for command in statement.commands for table in command.tables]
         if level is None or level.origin.explicit or self._test_is_the_application or not tables:
             return level

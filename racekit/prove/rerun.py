@@ -18,7 +18,6 @@ from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import CannotProve
 from racekit.prove.job_runs import JobRun, JobRunner
 from racekit.prove.real_commits import RealCommits
-from racekit.rule.judging import application_level
 from racekit.rule.project import Role
 
 
@@ -84,16 +83,16 @@ class Rerun(stream.Listener):
 
     def _flagged(self, publication: Publication) -> Level | None:
         watcher, project = self._guard.watcher, self._guard.project
-        sighting, journal = watcher.sighting_of(publication), watcher.journal()
-        if sighting is None or journal is None:
+        enqueue, journal = watcher.publishing.get(publication), watcher.journal()
+        if enqueue is None or journal is None:
             return None
-        calls = explain.calls_of(sighting, journal, project)
+        calls = explain.calls_of(enqueue, journal, project)
         if list(map(project.place, calls[:2])) != self._finding.evidence.calls[:2]:
             return None
         if publication.job != self._finding.job:
             return None
-        levels = list(filter(None, (application_level(c, journal) for c in sighting.chains)))
-        writing = [level for level in levels if level in journal.writes_under]
+        levels = list(filter(None, (journal.application_level(c) for c in enqueue.chains)))
+        writing = [level for level in levels if journal.writes_in(level)]
         return next(iter(writing or levels), None)
 
     @contextmanager

@@ -31,8 +31,6 @@ def flushes(item: Any) -> bool:
 
 
 class SeedRows(stream.Listener):
-    needs_reads = False
-
     def __init__(self) -> None:
         self._databases: dict[str, Database | None] = {}
 

@@ -1,163 +1,239 @@
-"""Listens to the probes on the recorder's behalf, and lets no error of its own out."""
+"""Logs each enqueue in the transaction that the rule judges it by, and each job's run."""
 
 from __future__ import annotations
 
-import functools
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from time import time
 
-from racekit.events import EventKind
-from racekit.probes.hooks import CommitHook
-from racekit.probes.links import Link, Statement
+from racekit.events import EventKind, Site
+from racekit.probes import context
+from racekit.probes.links import Statement
 from racekit.probes.publications import Publication, in_progress
-from racekit.probes.stream import Listener
+from racekit.probes.stacks import Stack
+from racekit.probes.transactions import numbers
 from racekit.probes.units import Unit
-from racekit.recorder.enqueues import Call, Enqueues, open_ledgers
-from racekit.recorder.jobs import ending_of, entity_of
-from racekit.recorder.ledger import Ledger
+from racekit.recorder.jobs import ending_of, entity_of, single_jobs
+from racekit.recorder.journal import DeclaredWrite, RecorderJournal, current_journal
 from racekit.recorder.limit import Limit
-from racekit.recorder.log import Line, Log, this_thread, warn
-from racekit.recorder.work import Work, current_work
-from racekit.rule.judging import carriers_of
+from racekit.recorder.log import Line, Log, contained, this_thread, warn_once
+from racekit.recorder.transactions import LoggedTransaction, PendingEnqueue
+from racekit.rule.call_paths import CallPath, calls_in, function_and_caller
+from racekit.rule.journal import ObservedEnqueue, Write
+from racekit.rule.judging import Exposure, exposures
+from racekit.rule.openers import opener_at
 from racekit.rule.project import Project
 from racekit.rule.settings import Settings
+from racekit.rule.watcher import Watcher
 
-# Those that always lie between a probe and the look at the stack.
-_OWN_FRAMES = 4
-_BEGIN = EventKind.BEGIN
-
-Method = TypeVar("Method", bound=Callable[..., None])
+# Every later write is checked against each job that precedes the first, so their number is bounded.
+_MOST_WAITING = 16
 
 
-def _contained(method: Method) -> Method:
-    failures: set[type] = set()
-
-    @functools.wraps(method)
-    def call(*args: Any) -> None:
-        try:
-            if not this_thread.logging:
-                method(*args)
-        except Exception as error:
-            if type(error) not in failures:
-                failures.add(type(error))
-                warn(
-                    f"racekit could not record an event: {type(error).__name__} in {call.__name__}"
-                )
-
-    return cast(Method, call)
-
-
-class Recorder(Listener):
-    needs_reads = False
-
+class Recorder(Watcher):
     def __init__(self, log: Log, project: Project, settings: Settings, limit: Limit | None) -> None:
-        self._log, self._project, self._settings, self._limit = log, project, settings, limit
-        self._enqueues = Enqueues(log, project, settings, limit)
-        self._calls: dict[Publication | None, Call] = {}
+        """With a limit, only unsafe enqueues are logged."""
+        super().__init__(project, settings)
+        self._log, self._limit = log, limit
 
-    @_contained
-    def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
-        if (transaction := link.transaction) is None:
-            return
-        if (ledger := transaction.ledger) is None:
-            origin = transaction.root.origin
-            if kind is _BEGIN and not origin.test_case:
-                known = origin.name or link.subordinate
-                transaction.ledger = Ledger(
-                    transaction, [] if known else self._project.stack_to_own_call(_OWN_FRAMES)
-                )
-        elif transaction.ended:
-            ledger.end(kind, log_safe_jobs=self._limit is None)
-        elif kind is EventKind.SAVEPOINT:
-            ledger.savepoint(savepoint)
-        else:
-            ledger.leave(kind, savepoint)
-
-    @_contained
     def on_write(self, statement: Statement, table: str | None) -> None:
-        # What the enqueue call itself writes is the job's own row.
-        if self._calls and in_progress():
+        # What an enqueue call writes is the job's own row.
+        if this_thread.logging or (self.publishing and in_progress()):
             return
-        work, link = current_work(), statement.link
-        own = link.transaction
-        above = own and link.session and link.session.transaction
-        if len(work.wrote_in) < 2:
-            whole = above or own
-            work.wrote_in.add(whole.number if whole else 0)
-        if own and own.ledger:
-            own.ledger.wrote({"table": table}, work, statement)
-        if above and above.ledger:
-            above.ledger.wrote({"table": table}, work, statement)
+        # This runs for every write, so it does without the cost of `contained`.
+        try:
+            link, journal = statement.link, current_journal()
+            write = Write(next(numbers), link, link.levels(), table, time())
+            journal.keep(write, table)
+            if journal.logged:
+                write.sql, write.params = statement.sql, statement.params
+                self._log_later_write(write, journal)
+                write.sql, write.params = "", None
+        except Exception as error:
+            warn_once(error, "on_write")
 
-    @_contained
+    @contained
     def before_publish(self, publication: Publication) -> None:
         if publication.category == "job" and not publication.mocked:
-            work = current_work()
-            for ledger in open_ledgers():
-                for table, _ in ledger.transaction.link.unflushed():
-                    ledger.staged({"table": table}, work)
-            self._calls[publication] = Call()
+            super().before_publish(publication)
 
-    def after_statement(self, statement: Statement) -> None:
-        if self._calls and (job := in_progress()) and (call := self._calls.get(job)):
-            call.carriers.update(carriers_of(job, statement))
+    @contained
+    def on_enqueue(self, enqueue: ObservedEnqueue) -> None:
+        journal = current_journal()
+        exposed = [e for e in exposures(enqueue, journal, self.project) if not e.level.closed]
+        if (self._limit and not exposed) or not single_jobs(enqueue.publication):
+            return
+        calls = calls_in(enqueue.stack, journal.unit, self.project)
+        pending = PendingEnqueue(self._lines(enqueue, calls, journal), self._limit)
+        if self._limit:
+            exposed = [each for each in exposed if not self._is_allowed(each, calls)]
+        elif not exposed:
+            for line in pending.lines:
+                self._log.write(line)
+        if writing := next((each for each in exposed if each.writes() or each.unflushed()), None):
+            self._log_after_a_write(pending, writing, calls, journal)
+        elif exposed:
+            self._log_before_any_write(pending, exposed, calls, journal)
 
-    def on_commit_hook(self, hook: CommitHook) -> None:
-        if call := self._calls.get(in_progress()):
-            call.hook = hook
-
-    @_contained
-    def after_publish(self, publication: Publication) -> None:
-        if call := self._calls.pop(publication, None):
-            # A project's own enqueue function that only registers a callback publishes nothing.
-            postponed = call.hook and not call.hook.ran and not publication.parts
-            if not (postponed or publication.postponed):
-                self._enqueues.add(publication, call)
-
-    @_contained
+    @contained
     def on_start(self, unit: Unit) -> None:
         if unit.job and not self._limit:
-            work = current_work()
-            work.entity = entity_of(unit.job, self._settings.entities)
-            self._tell(EventKind.START, work)
+            journal = unit.state(RecorderJournal)
+            journal.entity = entity_of(unit.job, self.settings.entities)
+            self._tell(EventKind.START, journal)
 
-    @_contained
+    @contained
     def on_finish(self, unit: Unit) -> None:
         if self._limit:
             self._limit.tick()
-        elif work := unit.work:
-            for ledger in open_ledgers() if work.has_enqueued else ():
-                ledger.release_held(work)
+        elif journal := unit.state_so_far(RecorderJournal):
+            # It has left these open, and may never write in them.
+            for logged in journal.still_logged():
+                if logged.is_open:
+                    logged.release()
             if unit.job:
-                self._tell(EventKind.FINISH, work, **ending_of(unit.job, unit.error))
+                self._tell(EventKind.FINISH, journal, **ending_of(unit.job, unit.error))
 
-    @_contained
+    @contained
     def observe(
         self, entity: str | None, state: str | None, written: bool, skipped: str | None
     ) -> None:
-        work = current_work()
-        fields = {"entity": entity or work.entity, "state": state}
-        if written and (ledgers := open_ledgers()):
-            writing = [ledger for ledger in ledgers if ledger.has_written(work)]
-            for ledger in writing or ledgers[-1:]:
-                ledger.wrote(fields, work, None)
-        elif written:
-            self._tell(EventKind.WRITE, work, **fields)
+        journal = current_journal()
+        entity = entity or journal.entity
+        if written:
+            self._declare_write(entity, state, journal)
         elif state is not None or skipped is None:
-            self._tell(EventKind.OBSERVED, work, **fields)
+            self._tell(EventKind.OBSERVED, journal, entity=entity, state=state)
         if skipped is not None:
-            self._tell(EventKind.SKIP, work, entity=fields["entity"], detail=skipped)
+            self._tell(EventKind.SKIP, journal, entity=entity, detail=skipped)
 
-    @_contained
+    @contained
     def close(self) -> None:
         if self._limit:
             self._limit.report()
 
-    def _tell(self, kind: EventKind, work: Work, **fields: object) -> None:
+    def _declare_write(
+        self, entity: str | None, state: str | None, journal: RecorderJournal
+    ) -> None:
+        levels = [t.level for t in context.open_transactions() if not t.link.subordinate]
+        levels = [level for level in levels if not journal.is_wrapper(level)]
+        if not levels:
+            self._tell(EventKind.WRITE, journal, entity=entity, state=state)
+        # It belongs to the transactions that have written, or else to the newest.
+        for level in [at for at in levels if journal.writes_in(at.chain()[0])] or levels[-1:]:
+            link = level.transaction.link
+            write = DeclaredWrite(next(numbers), link, (level,), None, time())
+            write.entity, write.state = entity, state
+            journal.keep(write, (entity, state))
+            self._log_later_write(write, journal)
+
+    def _log_later_write(self, write: Write, journal: RecorderJournal) -> None:
+        for logged in journal.still_logged():
+            chain = write.chain_in(logged.transaction)
+            if not (chain and logged.is_open):
+                continue
+            if (
+                logged.has_writes
+                or isinstance(write, DeclaredWrite)
+                or logged.exposure.counts(write)
+            ):
+                logged.write(chain[-1], _line_of(write))
+                logged.release()
+            else:
+                logged.is_whole = False
+
+    def _log_after_a_write(
+        self, pending: PendingEnqueue, exposure: Exposure, calls: Stack, journal: RecorderJournal
+    ) -> None:
+        if not (lines := pending.admitted()):
+            return
+        transaction = exposure.level.transaction
+        own = (each for each in journal.still_logged() if each.transaction is transaction)
+        logged = next((each for each in own if each.is_whole and each.has_writes), None)
+        logged = logged or self._begin(exposure, pending, calls, journal, held=False)
+        for table, _ in exposure.unflushed():
+            line = Line(EventKind.WRITE, exposure.enqueue.time, {"table": table})
+            logged.write(transaction.level, line)
+        logged.tell_in(transaction.level, lines)
+
+    def _log_before_any_write(
+        self,
+        pending: PendingEnqueue,
+        exposed: list[Exposure],
+        calls: Stack,
+        journal: RecorderJournal,
+    ) -> None:
+        oldest = exposed[0].level.transaction
+        waiting = [
+            t for t in journal.still_logged() if t.transaction is oldest and not t.has_writes
+        ]
+        if len(waiting) < _MOST_WAITING:
+            # Only a write will show whether it is unsafe, and which transaction makes it so.
+            held = self._limit is not None or len(exposed) > 1
+            for exposure in exposed:
+                logged = self._begin(exposure, pending, calls, journal, held=held)
+                logged.tell_in(logged.transaction.level, pending.lines)
+        elif self._limit:
+            waiting[-1].first.unlogged += len(pending.lines)
+        else:
+            waiting[-1].release()
+            waiting[-1].tell_in(oldest.level, pending.lines)
+
+    def _begin(
+        self,
+        exposure: Exposure,
+        pending: PendingEnqueue,
+        calls: Stack,
+        journal: RecorderJournal,
+        *,
+        held: bool,
+    ) -> LoggedTransaction:
+        """Tell the transaction so far, with the times at which things really happened."""
+        fields: dict[str, object] = {"actor": journal.actor}
+        if calls:
+            place, words, _ = opener_at(exposure.level, self.project, calls)
+            fields |= {"site": Site(place.file, place.line), "detail": words}
+        journal.logged.append(logged := LoggedTransaction(self._log, exposure, pending, held=held))
+        logged.begin(fields)
+        for write in exposure.writes():
+            logged.write(write.chain_in(logged.transaction)[-1], _line_of(write))
+        return logged
+
+    def _lines(
+        self, enqueue: ObservedEnqueue, calls: Stack, journal: RecorderJournal
+    ) -> list[Line]:
+        kind, shared = EventKind.PUBLISHED, dict[str, object](actor=journal.actor)
+        if calls:
+            place = self.project.place(calls[0])
+            shared["site"] = Site(place.file, place.line)
+        if (error := enqueue.publication.error) is not None:
+            kind = EventKind.ENQUEUE_REQUESTED
+            shared |= {"outcome": "raised", "detail": type(error).__qualname__}
+        lines = []
+        for job in single_jobs(enqueue.publication):
+            entity = entity_of(job, self.settings.entities)
+            own = {"job": job.job, "job_id": job.job_id, "entity": entity}
+            lines.append(Line(kind, enqueue.time, shared | own))
+        return lines
+
+    def _is_allowed(self, exposure: Exposure, calls: Stack) -> bool:
+        enqueue = exposure.enqueue
+        allowed = (*enqueue.allowances, *self.settings.allow)
+        if not allowed or not calls:
+            return False
+        function, caller = function_and_caller(calls, self.project)
+        opener = opener_at(exposure.level, self.project, calls)
+        path = CallPath(enqueue.publication.job, function, caller, opener.name)
+        return any(allowance.covers(path) for allowance in allowed)
+
+    def _tell(self, kind: EventKind, journal: RecorderJournal, **fields: object) -> None:
         if self._limit:
             return
-        known: dict[str, object] = {"actor": work.name, "entity": work.entity}
-        if (unit := work.unit) and (job := unit.job):
+        known: dict[str, object] = {"actor": journal.actor, "entity": journal.entity}
+        if (unit := journal.unit) and (job := unit.job):
             known |= {"job": job.job, "job_id": job.job_id, "attempt": unit.attempt}
-        self._log.write(Line(kind, time.time(), known | fields))
+        self._log.write(Line(kind, time(), known | fields))
+
+
+def _line_of(write: Write) -> Line:
+    if isinstance(write, DeclaredWrite):
+        return Line(EventKind.WRITE, write.time, {"entity": write.entity, "state": write.state})
+    return Line(EventKind.WRITE, write.time, {"table": write.table})

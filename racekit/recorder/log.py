@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import logging
@@ -13,9 +14,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from racekit.events import TRACE_VERSION, Event, EventKind
+
+Method = TypeVar("Method", bound=Callable[..., None])
+_warned: set[str] = set()
 
 
 class Line(NamedTuple):
@@ -34,12 +38,12 @@ class Process:
         self.numbers = itertools.count(1)
 
 
-class _ThisThread(threading.local):
+class _Emitting(threading.local):
     logging = False
     """A handler is running. Its own queries and enqueues would be logged without end."""
 
 
-this_thread = _ThisThread()
+this_thread = _Emitting()
 
 
 class Log:
@@ -71,6 +75,27 @@ class Log:
             _emit(_notice("setup", header, self._setup()))
             seq = next(process.numbers)
         return header | {"seq": seq}
+
+
+def contained(method: Method) -> Method:
+    """Let no error of the recorder's reach the application, and ignore a handler's own work."""
+
+    @functools.wraps(method)
+    def call(*args: Any) -> None:
+        try:
+            if not this_thread.logging:
+                method(*args)
+        except Exception as error:
+            warn_once(error, method.__name__)
+
+    return cast(Method, call)
+
+
+def warn_once(error: Exception, where: str) -> None:
+    message = f"racekit could not record an event: {type(error).__name__} in {where}"
+    if message not in _warned:
+        _warned.add(message)
+        warn(message)
 
 
 def warn(message: str) -> None:

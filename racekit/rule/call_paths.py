@@ -46,9 +46,8 @@ def function_and_caller(calls: Stack, project: Project) -> tuple[str, str]:
 
 def name_of(code: CodeType, project: Project) -> str:
     place = project.place_at(code, 0)
-    in_a_test = project.role(code) is Role.TEST and any(
-        part.startswith(("test", "setUp")) for part in place.function.split(".")[-1:]
-    )
+    is_named_a_test = place.function.rpartition(".")[2].startswith(("test", "setUp"))
+    in_a_test = is_named_a_test and project.role(code) is Role.TEST
     return A_TEST if in_a_test else place.name
 
 

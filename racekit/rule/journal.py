@@ -1,43 +1,43 @@
-"""What one request, job or test did, kept until it ends and can be judged."""
+"""What one request, job or test has written, and the enqueues that the rule judges against it."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
-from types import FrameType
+from bisect import bisect
+from collections.abc import Hashable
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from racekit.probes.hooks import CommitHook
+from racekit.probes.callbacks import CommitHook
 from racekit.probes.links import Link
 from racekit.probes.publications import Publication
-from racekit.probes.stacks import Stack
-from racekit.probes.transactions import Level
+from racekit.probes.stacks import Call, Stack
+from racekit.probes.transactions import Level, Transaction
 from racekit.probes.units import Unit
 from racekit.rule.allowing import Allowance
 
 
-class Opening(NamedTuple):
-    """The note on a level."""
-
-    unit: Unit | None
-    stack: Stack
-    order: int
-
-
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Write:
     order: int
-    call: int
-    """Which call of the test made it. All of a request or a job is one call."""
+    """Its place in `transactions.numbers`."""
     link: Link
-    levels: list[Level]
-    """The innermost level of the connection, and of the session above it."""
+    levels: tuple[Level, ...]
+    """The innermost level of the connection, and of the session above it. None in autocommit."""
     table: str | None
-    arranged: bool
+    time: float = 0.0
+    call: int = 0
+    """Which call in the test function made it. All of a request or a job is one call."""
+    arranged: bool = False
     """The test's own code made it, in a transaction that merely happened to be open."""
+    # Only a write that follows an enqueue has these.
     sql: str = ""
     params: Any = None
-    stack: Stack = field(default_factory=list)
+    stack: Stack | None = None
+
+    def chain_in(self, transaction: Transaction) -> list[Level]:
+        """The levels around it in that transaction. Empty if it was made elsewhere."""
+        return next((at.chain() for at in self.levels if at.transaction is transaction), [])
 
 
 class Skipped(NamedTuple):
@@ -45,63 +45,73 @@ class Skipped(NamedTuple):
 
     name: str
     aliases: frozenset[str]
-    frame: tuple[Any, int]
+    frame: Call
 
 
 @dataclass(eq=False, slots=True)
 class ObservedEnqueue:
+    """An enqueue call, with the state of the code and its transactions just before it."""
+
     publication: Publication
     order: int
-    call: int
+    time: float
     stack: Stack
     chains: list[list[Level]]
     """For each open transaction, its levels from the root down."""
-    allowances: tuple[Allowance, ...]
     unflushed: dict[Link, list[tuple[str, str]]]
-    ended_block: Level | None
+    allowances: tuple[Allowance, ...]
+    hook: CommitHook | None = None
+    """The commit callback that the call registered, if it did."""
+    # Only an enqueue in a test has these.
+    call: int = 0
+    ended_block: Level | None = None
     """The inner block that ended last."""
     skipped: Skipped | None = None
-    carriers: set[Link] = field(default_factory=set)
-    """The connections on which the queue stored the job."""
     hook_alias: str | None = None
     """It is what a commit callback on this alias would have published at once."""
     called_not_passed: bool = False
+    """Its result went to `on_commit`, as in `on_commit(task.delay(7))`."""
 
     @property
     def refused(self) -> bool:
         return self.publication.error is not None
 
 
-@dataclass(eq=False, slots=True)
-class Registration:
-    hook: CommitHook
-    order: int
-    stack: Stack
-    level: Level | None
-    cells: dict[str, tuple[Any, object]]
-    """The callback's closure: each variable's cell, and its value at registration."""
-    saved_instances: list[Any]
-    deleted: str | None = None
-
-
-@dataclass(eq=False)
 class Journal:
-    unit: Unit
-    test_frame: FrameType | None = None
-    writes: list[Write] = field(default_factory=list)
-    writes_under: dict[Level, list[Write]] = field(default_factory=dict)
-    write_keys: set[tuple[object, ...]] = field(default_factory=set)
-    staged: dict[tuple[Link, str], bool] = field(default_factory=dict)
-    """For each table with changes in a session: whether the test's own code made them all."""
-    sightings: list[ObservedEnqueue] = field(default_factory=list)
-    held_by_wrapper: list[ObservedEnqueue] = field(default_factory=list)
-    """What commit callbacks would have published at once, but for the test's wrapper."""
-    repeats: Counter[tuple[object, ...]] = field(default_factory=Counter)
-    registrations: list[Registration] = field(default_factory=list)
-    outstanding: list[Registration] = field(default_factory=list)
-    """Callbacks of the test's requests and jobs, which the test may yet run."""
-    handed_over: bool = False
-    """Whether its callbacks are among a test's outstanding ones."""
-    endings: dict[Level, Stack] = field(default_factory=dict)
-    ended_block: Level | None = None
-    rolled_back: list[Level] = field(default_factory=list)
+    """This class is the journal of production code. The guard's adds what only tests have."""
+
+    def __init__(self, unit: Unit | None) -> None:
+        self.unit = unit
+        self.writes: list[Write] = []
+        """Oldest first. A write is left out if an earlier one tells the rule as much."""
+        self.kept: dict[Hashable, Write] = {}
+        """The same writes, by whatever makes two of them alike."""
+        self.staged: dict[tuple[Link, str], bool] = {}
+        """For each table with changes in a session: whether the test's own code made them all."""
+        self.endings: dict[Level, Stack] = {}
+        """Where each transaction that was open at an enqueue was committed or rolled back."""
+
+    def opened(self, level: Level) -> bool:
+        """Whether this request, job or test opened the level itself."""
+        return True
+
+    def is_wrapper(self, level: Level) -> bool:
+        """Whether the level is there only to undo a test, so that production would not have it."""
+        return level.transaction.root.origin.test_case
+
+    def application_level(self, chain: list[Level]) -> Level | None:
+        """The outermost level that is not a wrapper."""
+        if not chain[0].transaction.link.physical:
+            # A test wraps the connection beneath a session, and never the session itself.
+            return chain[0]
+        for level in chain:
+            if not self.is_wrapper(level):
+                return level
+        return None
+
+    def writes_in(self, level: Level) -> list[Write]:
+        """Those in the level, or in one inside it, whether or not they were undone."""
+        writes, order = self.writes, attrgetter("order")
+        start = bisect(writes, level.opened_at, key=order)
+        end = bisect(writes, level.closed_at, key=order) if level.closed else len(writes)
+        return [each for each in writes[start:end] if level in each.chain_in(level.transaction)]

@@ -1,31 +1,34 @@
-"""The rule.
+"""The rule: a job is unsafe if it is published while a transaction of the same request, job or
+test is open, that transaction writes, and the publication does not commit with it.
 
-A job is unsafe when it is published while a transaction of the same request, job or test is
-open, that transaction writes, and the publication does not commit with it.
+An `Exposure` is one enqueue in one transaction, and says which writes count. The recorder asks it
+as each write happens. The guard asks `judge` once the request, job or test is over.
 """
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType
 
 from racekit.findings import Kind
-from racekit.probes.links import Link, Statement
+from racekit.probes.links import Link
 from racekit.probes.publications import Publication
-from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
 from racekit.rule import rows
 from racekit.rule.journal import Journal, ObservedEnqueue, Write
 from racekit.rule.project import Project, Role, source_of
 
+_DEFERRERS = frozenset({"on_commit", "after_commit"})
+_CALLBACK_RUNNERS = _DEFERRERS | {"run_and_clear_commit_hooks", "captureOnCommitCallbacks"}
 # SQLAlchemy's `dispatch.after_commit(...)` fires an event, and defers nothing.
 _DEFERRING_CALL = re.compile(r"[\w.]*\b(?<!dispatch\.)(on_commit|after_commit)\(")
 
 
 @dataclass
 class UnsafeEnqueue:
-    sighting: ObservedEnqueue
+    enqueue: ObservedEnqueue
     level: Level | None
     """The application's outermost level. None where only production would have opened one."""
     kind: Kind
@@ -37,164 +40,172 @@ class UnsafeEnqueue:
         return self.level.transaction.link if self.level else self.writes[0].link
 
 
-def application_level(chain: list[Level], journal: Journal) -> Level | None:
-    """The outermost level that is not a wrapper around this request, job or test."""
-    root = chain[0]
-    if not root.transaction.link.physical:
-        return root
-    for level in chain:
-        opened_here = level.note is not None and level.note.unit is journal.unit
-        # What a fixture leaves open is there to wrap the test.
-        left_open = journal.unit.kind == "fixture" and journal.unit.finished and not level.closed
-        if opened_here and not (level.origin.test_case or level.origin.unseen or left_open):
-            return level
-    return None
+class Exposure:
+    """An enqueue inside a transaction that it does not commit with."""
+
+    def __init__(
+        self, enqueue: ObservedEnqueue, chain: list[Level], journal: Journal, project: Project
+    ) -> None:
+        """`chain` runs from the application's outermost level down to the enqueue's."""
+        self.enqueue, self.chain, self.level = enqueue, chain, chain[0]
+        self._journal, self._project = journal, project
+        self._deliberate = self.level.origin.explicit and journal.opened(self.level)
+        """It is a block that the code chose to open, and not one that a first statement began."""
+
+    def writes(self) -> list[Write]:
+        return [write for write in self._journal.writes_in(self.level) if self.counts(write)]
+
+    def unflushed(self) -> list[tuple[str, str]]:
+        link, by_test = self.level.transaction.link, self._journal.staged
+        changes = self.enqueue.unflushed.get(link, [])
+        return [c for c in changes if not by_test.get((link, c[0])) or self._test_takes_part]
+
+    def counts(self, write: Write) -> bool:
+        """Whether this write, made inside `level`, may be one that the job depends on."""
+        # A test that adds rows to its session, and then calls the application, is only arranging.
+        if write.arranged and not self._test_takes_part:
+            return False
+        if self._was_undone_alone(write):
+            return False
+        return write.order < self.enqueue.order or self._later_write_counts(write)
+
+    def _was_undone_alone(self, write: Write) -> bool:
+        """By a savepoint that the enqueue was never in, like a failed `get_or_create`'s."""
+        around = write.chain_in(self.level.transaction)
+        inside = around[around.index(self.level) :]
+        return any(level.rolled_back and level not in self.chain for level in inside)
+
+    def _later_write_counts(self, write: Write) -> bool:
+        """In a block, `job.delay(id); order.save()` is the same race as the other way round.
+
+        But a session begins a transaction at any read. After `commit(); job.delay(order.id)`, one
+        is open again, and it runs on into whatever the caller does next.
+        """
+        publication = self.enqueue.publication
+        if rows.stores_only_job_id(write, publication, inserts_too=not self._deliberate):
+            return False
+        if self._deliberate:
+            return True
+        if not self._is_same_call(write):
+            return False
+        return not self._follows_a_commit or rows.names_row(write, publication)
+
+    @cached_property
+    def _follows_a_commit(self) -> bool:
+        """Whether the job may be for a write that was made before this transaction."""
+        return any(
+            write.order < self.enqueue.order
+            and self._is_same_call(write)
+            and self.level not in write.chain_in(self.level.transaction)
+            for write in self._journal.writes
+        )
+
+    def _is_same_call(self, write: Write) -> bool:
+        # A test that enqueues in its own body plays the application, so all its lines are one.
+        plays_the_application = len(self._callers) < 2 and self._enqueued_by_test
+        return write.call == self.enqueue.call or plays_the_application
+
+    @cached_property
+    def _callers(self) -> list[Role]:
+        return [self._project.role(code) for code, _ in self._project.own_calls(self.enqueue.stack)]
+
+    @property
+    def _enqueued_by_test(self) -> bool:
+        return self._callers[:1] != [Role.APPLICATION]
+
+    @cached_property
+    def _test_takes_part(self) -> bool:
+        """Whether the test's writes are part of the work: it opens, enqueues or commits."""
+        if self._deliberate or self._enqueued_by_test:
+            return True
+        ender = self._project.own_call(self._journal.endings.get(self.level))
+        if ender is None or self._project.role(ender[0]) is not Role.TEST:
+            return False
+        return bool(re.search(r"\.(commit|rollback)\(\)", source_of(ender)))
 
 
-def judge(sighting: ObservedEnqueue, journal: Journal, project: Project) -> UnsafeEnqueue | None:
-    if sighting.publication.category == "mail" and sighting.publication.parts:
+def exposures(enqueue: ObservedEnqueue, journal: Journal, project: Project) -> list[Exposure]:
+    found = []
+    for chain in enqueue.chains:
+        was_no_wrapper = _application_committed(chain[0], enqueue, journal, project)
+        level = chain[0] if was_no_wrapper else journal.application_level(chain)
+        if level and not _commits_with(enqueue.publication, level.transaction.link):
+            found.append(Exposure(enqueue, chain[chain.index(level) :], journal, project))
+    return found
+
+
+def judge(enqueue: ObservedEnqueue, journal: Journal, project: Project) -> UnsafeEnqueue | None:
+    if enqueue.publication.category == "mail" and enqueue.publication.parts:
         # The backend handed the message to a job, which is judged in its own right.
         return None
-    for chain in sighting.chains:
-        level = _really_committed(chain[0], sighting, journal, project)
-        level = level or application_level(chain, journal)
-        if level is None or _commits_with(sighting, level.transaction.link):
+    for exposure in exposures(enqueue, journal, project):
+        writes, unflushed = exposure.writes(), exposure.unflushed()
+        if not (writes or unflushed):
             continue
-        if breach := _judge_level(sighting, chain[chain.index(level) :], journal, project):
-            return None if _callback_of_a_stand_in(sighting, project) else breach
-    return _judge_skipped(sighting, journal, project)
+        if _ran_by_a_stand_in(enqueue, project):
+            return None
+        # An enqueue that raised left no job behind for the rollback to orphan.
+        orphaned = any(level.rolled_back for level in exposure.chain) and not enqueue.refused
+        kind = Kind.PHANTOM if orphaned else Kind.LATENT
+        return UnsafeEnqueue(enqueue, exposure.level, kind, writes, unflushed)
+    return _judge_skipped(enqueue, journal, project)
 
 
-def is_deferred(sighting: ObservedEnqueue, project: Project) -> bool:
+def is_deferred(enqueue: ObservedEnqueue, project: Project) -> bool:
     """Whether a commit callback published it."""
-    names = {"on_commit", "after_commit", "run_and_clear_commit_hooks", "captureOnCommitCallbacks"}
-    return any(code.co_name in names for code, _ in sighting.stack) or _callback_of_a_stand_in(
-        sighting, project
-    )
+    by_a_runner = any(code.co_name in _CALLBACK_RUNNERS for code, _ in enqueue.stack)
+    return by_a_runner or _ran_by_a_stand_in(enqueue, project)
 
 
-def later_write_counts(
-    write: Write, publication: Publication, *, deliberate: bool, follows_a_commit: bool
-) -> bool:
-    """For a write after the enqueue. `deliberate` is a block, as opposed to an autobegin."""
-    if rows.stores_only_job_id(write, publication, inserts_too=not deliberate):
-        return False
-    return deliberate or not follows_a_commit or rows.names_row(write, publication)
-
-
-def carriers_of(publication: Publication, statement: Statement) -> list[Link]:
-    """The connection and session on which a statement inside the enqueue stored the job."""
-    verbs = DATA_VERBS if publication.stored_by == "statement" else {Verb.WRITE}
-    if publication.stored_by and any(command.verb in verbs for command in statement.commands):
-        return [link for link in (statement.link, statement.link.session) if link]
-    return []
-
-
-def commits_with(publication: Publication, carriers: set[Link], link: Link) -> bool:
+def _commits_with(publication: Publication, link: Link) -> bool:
+    """Whether the job is a row on this connection, which no worker sees before the commit."""
     if any(part.stored_by is None for part in publication.parts):
         return False
     would_use = publication.would_use
-    return link in carriers or bool(would_use and would_use(link))
-
-
-def _judge_level(
-    sighting: ObservedEnqueue, chain: list[Level], journal: Journal, project: Project
-) -> UnsafeEnqueue | None:
-    level, link = chain[0], chain[0].transaction.link
-    deliberate = level.origin.explicit and bool(level.note) and level.note.unit is journal.unit
-    own_calls = project.own_calls(sighting.stack)
-    by_the_test = not own_calls or project.role(own_calls[0][0]) is Role.TEST
-    test_takes_part = deliberate or by_the_test or _ended_by_test(level, journal, project)
-    straight_from_test = by_the_test and len(own_calls) < 2
-
-    def counts(write: Write) -> bool:
-        if write.arranged and not test_takes_part:
-            return False
-        # Undone by a savepoint that the enqueue was never in.
-        below = (
-            x for at in write.levels if at.transaction is level.transaction for x in at.chain()
-        )
-        if any(x.rolled_back and x not in level.chain() + chain for x in below):
-            return False
-        if write.order < sighting.order:
-            return True
-        # A transaction that a read happened to open runs on into whatever the caller does next.
-        if not deliberate and write.call != sighting.call and not straight_from_test:
-            return False
-        follows_a_commit = not deliberate and any(
-            earlier.order < sighting.order
-            and (earlier.call == sighting.call or straight_from_test)
-            and earlier not in writes
-            for earlier in journal.writes
-        )
-        return later_write_counts(
-            write, sighting.publication, deliberate=deliberate, follows_a_commit=follows_a_commit
-        )
-
-    writes = journal.writes_under.get(level, [])
-    counted = [write for write in writes if counts(write)]
-    unflushed = [
-        change
-        for change in sighting.unflushed.get(link, ())
-        if test_takes_part or not journal.staged[link, change[0]]
-    ]
-    if not counted and not unflushed:
-        return None
-    # An enqueue that raised left no job behind for the rollback to orphan.
-    orphaned = any(x.rolled_back for x in chain) and not sighting.refused
-    kind = Kind.PHANTOM if orphaned else Kind.LATENT
-    return UnsafeEnqueue(sighting, level, kind, counted, unflushed)
+    return link in publication.carriers or bool(would_use and would_use(link))
 
 
 def _judge_skipped(
-    sighting: ObservedEnqueue, journal: Journal, project: Project
+    enqueue: ObservedEnqueue, journal: Journal, project: Project
 ) -> UnsafeEnqueue | None:
-    if sighting.skipped is None or is_deferred(sighting, project):
+    """A test that calls a view by itself steps around ATOMIC_REQUESTS. Production would not."""
+    if enqueue.skipped is None or is_deferred(enqueue, project):
         return None
     writes = [
         write
         for write in journal.writes
-        if write.call == sighting.call
-        and write.link.alias in sighting.skipped.aliases
-        and not _commits_with(sighting, write.link)
-        and not rows.stores_only_job_id(write, sighting.publication, inserts_too=False)
+        if write.call == enqueue.call
+        and write.link.alias in enqueue.skipped.aliases
+        and not _commits_with(enqueue.publication, write.link)
+        and not rows.stores_only_job_id(write, enqueue.publication, inserts_too=False)
     ]
-    return UnsafeEnqueue(sighting, None, Kind.LATENT, writes, []) if writes else None
+    return UnsafeEnqueue(enqueue, None, Kind.LATENT, writes, []) if writes else None
 
 
-def _commits_with(sighting: ObservedEnqueue, link: Link) -> bool:
-    return commits_with(sighting.publication, sighting.carriers, link)
+def _application_committed(
+    root: Level, enqueue: ObservedEnqueue, journal: Journal, project: Project
+) -> bool:
+    """A fixture may open a connection's transaction that the application goes on to commit.
 
-
-def _really_committed(
-    root: Level, sighting: ObservedEnqueue, journal: Journal, project: Project
-) -> Level | None:
-    """A transaction that a fixture began, but that was no wrapper: the application committed it."""
+    That is no wrapper. If the test commits it, it counts only for the test's own enqueues.
+    """
     if root not in journal.endings or not root.committed or root.origin.test_case:
-        return None
-    callers = [project.own_calls(stack)[:1] for stack in (journal.endings[root], sighting.stack)]
-    ender, enqueuer = ([project.role(code) for code, _ in calls] for calls in callers)
-    return root if ender != [Role.TEST] or enqueuer == [Role.TEST] else None
-
-
-def _ended_by_test(level: Level, journal: Journal, project: Project) -> bool:
-    for call in project.own_calls(journal.endings.get(level, []))[:1]:
-        explicit = re.search(r"\.(commit|rollback)\(\)", source_of(call))
-        return project.role(call[0]) is Role.TEST and bool(explicit)
-    return False
-
-
-def _callback_of_a_stand_in(sighting: ObservedEnqueue, project: Project) -> bool:
-    """Tests often replace on_commit with something that calls at once. Production waits."""
-    if sighting.hook_alias:
         return False
-    for call in sighting.stack:
+    ender, enqueuer = map(project.own_call, (journal.endings[root], enqueue.stack))
+    if ender is None or project.role(ender[0]) is not Role.TEST:
+        return True
+    return enqueuer is not None and project.role(enqueuer[0]) is Role.TEST
+
+
+def _ran_by_a_stand_in(enqueue: ObservedEnqueue, project: Project) -> bool:
+    """Tests often replace on_commit with something that calls at once. Production waits."""
+    if enqueue.hook_alias:
+        return False
+    for call in enqueue.stack:
         code = call[0]
-        if code.co_name in ("on_commit", "after_commit") and _is_the_real_one(code, project):
+        if code.co_name in _DEFERRERS and _is_the_real_one(code, project):
             return False
-        if {"on_commit", "after_commit"} & set(code.co_names) and _DEFERRING_CALL.match(
-            source_of(call)
-        ):
+        if not _DEFERRERS.isdisjoint(code.co_names) and _DEFERRING_CALL.match(source_of(call)):
             return True
     return False
 

@@ -24,19 +24,18 @@ class Opener(NamedTuple):
     """The same through edits that only move lines."""
 
 
-def opener_of(breach: UnsafeEnqueue, project: Project, calls: Stack) -> Opener:
+def opener_of(unsafe: UnsafeEnqueue, project: Project, calls: Stack) -> Opener:
     """`calls` are the project's frames at the enqueue."""
-    if (level := breach.level) is None:
-        assert breach.sighting.skipped is not None
-        name = breach.sighting.skipped.name
+    if (level := unsafe.level) is None:
+        assert unsafe.enqueue.skipped is not None
+        name = unsafe.enqueue.skipped.name
         words = f"{name} in production, though this test skips it"
         return Opener(_entry(calls, project), words, name)
-    return opener_at(level, level.note.stack if level.note else [], project, calls)
+    return opener_at(level, project, calls)
 
 
-def opener_at(level: Level, stack: Stack, project: Project, calls: Stack) -> Opener:
-    """`stack` is the one on which the level was opened."""
-    entry = _entry(calls, project)
+def opener_at(level: Level, project: Project, calls: Stack) -> Opener:
+    entry, stack = _entry(calls, project), level.stack
     if level.origin.name:
         return Opener(entry, level.origin.name, level.origin.name)
     inside = _library_calls_below_the_project(stack, project)
@@ -63,7 +62,7 @@ def _call_that_opened(inside: Stack) -> str | None:
         if file.endswith("django/db/transaction.py"):
             break
         if code.co_name not in _PLUMBING and not file.endswith("/contextlib.py"):
-            many = "many-to-many " * ("ManyRelatedManager" in code.co_qualname)
+            many = "many-to-many " if "ManyRelatedManager" in code.co_qualname else ""
             return f"the {many}call to {code.co_name}()"
     return None
 
@@ -74,8 +73,7 @@ def _entry(calls: Stack, project: Project) -> Place:
 
 
 def _is_left_by_a_fixture(level: Level) -> bool:
-    unit = level.note.unit if level.note else None
-    return unit is not None and unit.kind == "fixture" and not level.origin.explicit
+    return level.unit is not None and level.unit.kind == "fixture" and not level.origin.explicit
 
 
 def _words_without_a_line(level: Level, inside: Stack) -> str:

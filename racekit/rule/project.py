@@ -90,6 +90,10 @@ class Project:
                     break
         return calls
 
+    def own_call(self, stack: Stack | None) -> Call | None:
+        """The project's innermost frame."""
+        return next((call for call in stack or () if self.owns(call[0])), None)
+
     def stack_to_own_call(self, skipped: int) -> Stack:
         """The running stack, as far as the project's first frame: far quicker than all of it."""
         stack, foreign = [], self._foreign
@@ -100,11 +104,19 @@ class Project:
                 if self.owns(code):
                     return stack
                 foreign.add(code.co_filename)
+            elif code.co_name in stacks.RUNNER_ENTRIES:
+                break
             frame = frame.f_back
         return stacks.capture()
 
     def is_test_function(self, code: CodeType) -> bool:
         return self.role(code) is Role.TEST and code.co_name.startswith(("test", "setUp"))
+
+    def test_frame(self) -> FrameType | None:
+        """The running test function's frame, or else the outermost one in a test's file."""
+        tests = [frame for frame in stacks.frames() if self.role(frame.f_code) is Role.TEST]
+        named = [frame for frame in tests if frame.f_code.co_name.startswith("test")]
+        return (named or tests)[-1] if tests else None
 
     def running_role(self) -> Role | None:
         """Whose code the innermost frame of the project is."""

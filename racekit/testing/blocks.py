@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,8 +11,10 @@ from racekit.guard.guard import Guard
 from racekit.guard.results import Results
 from racekit.reports import guard_text
 
-active: list[Guard] = []
-"""The guard of the test run, if there is one: levels can carry only one guard's notes."""
+_guards: list[Guard] = []
+"""The guard of the test run, or the one that the open blocks share. Once for each user."""
+_lock = threading.Lock()
+_attachment = ExitStack()
 
 
 class UnsafeEnqueueError(AssertionError):
@@ -20,24 +23,40 @@ class UnsafeEnqueueError(AssertionError):
 
 @contextmanager
 def activated(guard: Guard) -> Iterator[None]:
-    active.append(guard)
+    """Have blocks use the guard of this test run, with its settings and markers."""
+    _guards.append(guard)
     try:
         yield
     finally:
-        active.remove(guard)
+        _guards.remove(guard)
+
+
+@contextmanager
+def _shared_guard() -> Iterator[Guard]:
+    """Without a test run's guard, the first block attaches one and the last detaches it."""
+    with _lock:
+        if not _guards:
+            guard = Guard(Path.cwd())
+            _attachment.enter_context(guard.attached())
+        else:
+            guard = _guards[-1]
+        _guards.append(guard)
+    try:
+        yield guard
+    finally:
+        with _lock:
+            _guards.remove(guard)
+            if not _guards:
+                _attachment.close()
 
 
 @contextmanager
 def no_enqueue_in_transaction() -> Iterator[Results]:
     """Apply the rule to a block, and raise at its end. Transactions already open are ignored."""
     results = Results()
-    with ExitStack() as stack:
-        guard = active[-1] if active else Guard(Path.cwd())
-        if not active:
-            stack.enter_context(guard.attached())
-            stack.enter_context(activated(guard))
+    with _shared_guard() as guard:
         guard.require_every_enqueue_seen()
-        with guard.diverting(results), guard.watching("test"):
+        with guard.block(results):
             yield results
     if unsafe := results.unallowed:
         raise UnsafeEnqueueError(guard_text.failure(unsafe, guard.project))

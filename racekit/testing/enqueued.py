@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from racekit.guard import advice, explain
 from racekit.guard.guard import Guard
+from racekit.guard.journal import GuardJournal
 from racekit.probes.job_names import names_job
 from racekit.probes.publications import Publication
 from racekit.reports import guard_text
-from racekit.rule.journal import Journal, ObservedEnqueue
-from racekit.rule.judging import application_level
+from racekit.rule.journal import ObservedEnqueue
 
 
 class EnqueuedJobs:
@@ -21,21 +21,21 @@ class EnqueuedJobs:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._seen: list[tuple[Journal, ObservedEnqueue]] = []
-        self._journals: list[Journal] = []
+        self._seen: list[tuple[GuardJournal, ObservedEnqueue]] = []
+        self._journals: list[GuardJournal] = []
 
     def __enter__(self) -> Self:
-        self._guard.watcher.on_sighting.append(self._note)
-        self._guard.watcher.on_journal.append(self._journals.append)
+        self._guard.watcher.enqueue_listeners.append(self._note)
+        self._guard.watcher.journal_listeners.append(self._journals.append)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._guard.watcher.on_sighting.remove(self._note)
-        self._guard.watcher.on_journal.remove(self._journals.append)
+        self._guard.watcher.enqueue_listeners.remove(self._note)
+        self._guard.watcher.journal_listeners.remove(self._journals.append)
 
     def __iter__(self) -> Iterator[Publication]:
         """Each job so far, with `.job`, `.args` and `.kwargs`."""
-        return (job for _, sighting in self._seen for job in _jobs(sighting))
+        return (job for _, enqueue in self._seen for job in _jobs(enqueue))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -59,9 +59,9 @@ class EnqueuedJobs:
         __tracebackhide__ = True
         wanted = _call(job if isinstance(job, str) else _name(job), args, kwargs)
         matches = [
-            (journal, sighting)
-            for journal, sighting in self._seen
-            for candidate in _jobs(sighting)
+            (journal, enqueue)
+            for journal, enqueue in self._seen
+            for candidate in _jobs(enqueue)
             if _is(candidate, job)
             and _bound(candidate, args, kwargs)
             == _bound(candidate, candidate.args, candidate.kwargs)
@@ -72,10 +72,10 @@ class EnqueuedJobs:
                 f"{self._history()}"
             )
         self._require_safe(matches)
-        journal, sighting = matches[0]
-        if not any(write.order < sighting.order for write in journal.writes):
+        journal, enqueue = matches[0]
+        if not any(write.order < enqueue.order for write in journal.writes):
             raise AssertionError(f"{wanted} was queued, but nothing had been written before it.")
-        for item in advice.about_enqueue(sighting, journal, self._guard.project):
+        for item in advice.about_enqueue(enqueue, journal, self._guard.project):
             if item.rule == "write-after-enqueue":
                 raise AssertionError(f"{item.site}: {item.message}")
 
@@ -83,11 +83,11 @@ class EnqueuedJobs:
         """A transaction or savepoint rolled back, and nothing was queued in it or since."""
         __tracebackhide__ = True
         undone = [
-            level.note.order
+            level.opened_at
             for journal in self._all_journals()
             for level in journal.rolled_back
-            if level.note and application_level(level.chain(), journal)
-            if level.origin.explicit or level in journal.writes_under
+            if journal.application_level(level.chain())
+            if level.origin.explicit or journal.writes_in(level)
         ]
         if not undone:
             raise AssertionError("Expected a rollback, but nothing was rolled back in this test.")
@@ -95,25 +95,25 @@ class EnqueuedJobs:
             self._require_safe(late)
             raise AssertionError(f"A job was queued in spite of the rollback. {self._history()}")
 
-    def _note(self, journal: Journal, sighting: ObservedEnqueue) -> None:
-        if sighting.publication.category == "job" and journal.unit.kind != "fixture":
-            self._seen.append((journal, sighting))
+    def _note(self, journal: GuardJournal, enqueue: ObservedEnqueue) -> None:
+        if enqueue.publication.category == "job" and journal.unit.kind != "fixture":
+            self._seen.append((journal, enqueue))
 
-    def _all_journals(self) -> list[Journal]:
+    def _all_journals(self) -> list[GuardJournal]:
         journals = (*self._journals, *self._guard.watcher.journals.values())
         return [journal for journal in journals if journal.unit.kind != "fixture"]
 
-    def _require_safe(self, seen: list[tuple[Journal, ObservedEnqueue]]) -> None:
+    def _require_safe(self, seen: list[tuple[GuardJournal, ObservedEnqueue]]) -> None:
         __tracebackhide__ = True
-        for journal, sighting in seen:
-            if finding := self._guard.finding_of(sighting, journal):
+        for journal, enqueue in seen:
+            if finding := self._guard.finding_of(enqueue, journal):
                 raise AssertionError(guard_text.describe(finding, self._guard.project))
 
     def _history(self) -> str:
         project, lines = self._guard.project, []
-        for journal, sighting in self._seen:
-            place = project.place(explain.calls_of(sighting, journal, project)[0])
-            lines += [f"  {_call(j.job, j.args, j.kwargs)} at {place}" for j in _jobs(sighting)]
+        for journal, enqueue in self._seen:
+            place = project.place(explain.calls_of(enqueue, journal, project)[0])
+            lines += [f"  {_call(j.job, j.args, j.kwargs)} at {place}" for j in _jobs(enqueue)]
         history = "\n".join(["Queued so far:", *lines]) if lines else "No job was queued."
         journals = self._all_journals()
         if any(advice.never_ran(r, journal) for journal in journals for r in journal.registrations):
@@ -125,8 +125,8 @@ class EnqueuedJobs:
         return history
 
 
-def _jobs(sighting: ObservedEnqueue) -> list[Publication]:
-    return sighting.publication.parts or [sighting.publication]
+def _jobs(enqueue: ObservedEnqueue) -> list[Publication]:
+    return enqueue.publication.parts or [enqueue.publication]
 
 
 def _name(job: object) -> str:

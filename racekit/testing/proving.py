@@ -158,7 +158,7 @@ class Proving:
         self.rerun = rerun
         try:
             with (
-                self._guard.diverting(Results(), counted=False),
+                self._guard.discarding(),
                 self._session_fixtures.ending_new_ones(item.session),
                 stream.listening(rerun),
             ):

@@ -6,13 +6,13 @@ import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pytest
 
 from racekit.errors import RacekitError
 from racekit.guard.guard import Guard
-from racekit.guard.results import GuardFinding, Results
+from racekit.guard.results import GuardFinding
 from racekit.probes import units
 from racekit.reports import guard_text
 from racekit.rule.allowing import Allowance
@@ -33,6 +33,7 @@ class Watching:
         self._run: Run | None = None
         self._proving: Proving | None = None
         self._unsafe: list[GuardFinding] = []
+        self._process = os.getpid()
         self.strict = False
         """The current test asked for the rule, whatever the mode and the baseline say."""
         with _as_usage_error():
@@ -71,8 +72,7 @@ class Watching:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self.strict, self._unsafe = False, []
         self._read_markers(item)
-        with self.guard.watching("fixture"):
-            yield
+        yield from self._as_unit("fixture")
         # A fixture may have added one. And other plugins' teardown counts on their set-up.
         if not self._read_markers(item):
             message = 'write @pytest.mark.racekit_allow(reason="...") with an optional job="..."'
@@ -83,8 +83,7 @@ class Watching:
         # A test can ask for a fixture in mid-run.
         if (unit := units.current()) and unit.kind == "fixture":
             return (yield)
-        with self.guard.watching("fixture"):
-            return (yield)
+        return (yield from self._as_unit("fixture"))
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         # xdist does not pass this hook on from its workers.
@@ -93,7 +92,9 @@ class Watching:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        late = self._proving.proven if self._proving else Results()
+        late = self.guard.collect()
+        if self._proving:
+            late.merge(self._proving.proven)
         late.blind_spots |= self.guard.problems()
         if (output := getattr(self._config, "workeroutput", None)) is not None:
             output[ATTACHED_RESULTS] = late.to_plain()
@@ -102,13 +103,11 @@ class Watching:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        with self.guard.watching("test"):
-            return (yield)
+        yield from self._as_unit("test")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
-        with self.guard.watching("fixture"):
-            return (yield)
+        yield from self._as_unit("fixture")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -116,7 +115,9 @@ class Watching:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         rerunning = self._proving and self._proving.rerun
-        if rerunning or not (self.guard.has_news or self._unsafe):
+        # Totals go out at the end of the run, which a test in a fork of its own never reaches.
+        is_due = self.guard.has_news or self._unsafe or os.getpid() != self._process
+        if rerunning or not is_due:
             return report
         results = self.guard.collect()
         if self._proving:
@@ -131,6 +132,13 @@ class Watching:
         if results and self._run:
             setattr(report, ATTACHED_RESULTS, results.to_plain())
         return report
+
+    def _as_unit(self, kind: Literal["test", "fixture"]) -> Generator[None, Any, Any]:
+        unit = self.guard.begin(kind)
+        try:
+            return (yield)
+        finally:
+            self.guard.end(unit)
 
     def _read_markers(self, item: pytest.Item) -> bool:
         """Whether they are all well formed."""

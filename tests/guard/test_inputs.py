@@ -8,7 +8,7 @@ import pytest
 import racekit
 from racekit import RacekitError
 from racekit.guard.guard import Guard
-from racekit.guard.results import Advice
+from racekit.guard.results import Advice, Results
 from racekit.probes.publications import Publication, publishing
 from racekit.rule import judging
 from racekit.rule.allowing import allowances
@@ -88,7 +88,7 @@ def test_allow_decorates_plain_and_async_functions():
 def test_an_enqueue_that_cannot_be_judged_is_a_blind_spot(tmp_path, monkeypatch):
     monkeypatch.setattr(judging, "judge", lambda *_: 1 / 0)
     guard = Guard(tmp_path)
-    with guard.attached(), guard.watching("test"), publishing(Publication("queue", "job")):
+    with guard.attached(), guard.block(Results()), publishing(Publication("queue", "job")):
         pass
     (blind_spot,) = guard.collect().blind_spots
     assert "failed to judge an enqueue: ZeroDivisionError" in blind_spot

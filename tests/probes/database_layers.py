@@ -188,11 +188,10 @@ async def callback(layer, events):
     events.append(f"{len(context.open_transactions())} open")
 
 
-async def main(module, variant, import_first, shortcuts, params):
+async def main(module, variant, import_first, params):
     if import_first:
         importlib.import_module(module)
     recorder, report = Recorder(), {}
-    recorder.needs_reads = not shortcuts
 
     async def record(name, case):
         recorder.events = report[name] = []

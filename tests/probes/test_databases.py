@@ -27,10 +27,7 @@ LAYERS = [
 ]
 # A library's first row is run in both import orders.
 FIRST_ROWS = dict(reversed(LAYERS))
-ROWS = [(*row, False, False) for row in LAYERS]
-ROWS += [(*row, True, False) for row in FIRST_ROWS.items()]
-# These have a quicker path for listeners that want no statements.
-ROWS += [(*row, False, True) for row in LAYERS if row[0] in ("psycopg", "django.db")]
+ROWS = [(*row, False) for row in LAYERS] + [(*row, True) for row in FIRST_ROWS.items()]
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +41,12 @@ def begun_first(events):
     return ["begin", "insert", *events[2:]] if events[:2] == ["insert", "begin"] else events
 
 
-@pytest.mark.parametrize(("module", "variant", "import_first", "shortcuts"), ROWS)
-def test_layer_conforms(params, module, variant, import_first, shortcuts):
+@pytest.mark.parametrize(("module", "variant", "import_first"), ROWS)
+def test_layer_conforms(params, module, variant, import_first):
     request = {"module": module, "variant": variant, "import_first": import_first, "params": params}
     process = subprocess.run(
         [sys.executable, "-P", SCRIPT],
-        input=json.dumps(request | {"shortcuts": shortcuts}),
+        input=json.dumps(request),
         capture_output=True,
         text=True,
         timeout=300,
@@ -57,9 +54,7 @@ def test_layer_conforms(params, module, variant, import_first, shortcuts):
     assert process.returncode == 0, process.stderr
     report = {case: begun_first(events) for case, events in json.loads(process.stdout).items()}
 
-    insert = ["write orders"] if shortcuts else ["insert", "write orders"]
-    if shortcuts:
-        report = {case: [e for e in events if e != "insert"] for case, events in report.items()}
+    insert = ["insert", "write orders"]
 
     # Some layers release the savepoint that they have rolled back to.
     undone = [event for event in report.pop("savepoint_rollback") if event != "release"]

@@ -11,6 +11,7 @@ import threading
 import tracemalloc
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -20,6 +21,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import racekit
 from racekit import recorder
+from racekit.guard.guard import Guard
 from racekit.logs import analyze
 from racekit.probes.publications import Publication, publishing, running_job
 
@@ -207,20 +209,27 @@ SHAPES = {
 
 @pytest.mark.parametrize("mode", ["all", "unsafe"])
 def test_the_log_agrees_with_the_guard(log, db, scratch, mode):
-    """In one log, since an analysis takes longer than all of the shapes."""
+    """Both watch the same run. It is one log, since an analysis takes longer than all shapes."""
     racekit.record(mode=mode)
-    expected = {}
-    for shape, findings in SHAPES.items():
-        first = len(log.lines)
-        with psycopg.connect(scratch.conninfo, autocommit=True) as other, running_job(job("outer")):
-            shape(db, other)
-        db.autocommit = True
-        log.lines[first:] = [
-            line.replace('"job-', f'"{shape.__name__} ') for line in log.lines[first:]
-        ]
-        expected |= {name.replace("job-", f"{shape.__name__} "): k for name, k in findings.items()}
+    guard, expected, guarded = Guard(Path(__file__).parent), {}, {}
 
-    assert log.findings() == expected
+    def judge(journal):
+        for each in journal.enqueues:
+            if finding := guard.finding_of(each, journal):
+                guarded[each.publication.job_id.replace("job-", prefix)] = finding.kind
+
+    guard.watcher.journal_listeners.append(judge)
+    with guard.attached():
+        for shape, findings in SHAPES.items():
+            first, prefix = len(log.lines), f"{shape.__name__} "
+            other = psycopg.connect(scratch.conninfo, autocommit=True)
+            with other, running_job(job("outer")):
+                shape(db, other)
+            db.autocommit = True
+            log.lines[first:] = [line.replace('"job-', f'"{prefix}') for line in log.lines[first:]]
+            expected |= {name.replace("job-", prefix): kind for name, kind in findings.items()}
+
+    assert log.findings() == guarded == expected
     published = [event["job_id"] for event in log.events("published")]
     assert len(published) == len(set(published))
     if mode == "all":

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import itertools
 import sys
-import threading
 import weakref
+from asyncio import _get_running_loop
 from typing import Any
 
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
-from racekit.probes import callbacks, layers, questions, shortcuts, stream
-from racekit.probes.hooks import CommitHook
-from racekit.probes.links import MYSQL, Link, Status
+from racekit.probes import callbacks, layers, questions, stream
+from racekit.probes.callbacks import CommitHook
+from racekit.probes.links import IDLE, OPEN, Link, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.publications import in_progress
-from racekit.probes.shortcuts import READ, WRITE
-from racekit.probes.sql import Verb, commands
-from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin, Outcome
+from racekit.probes.sql import Verb
+from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin
 
 _NO_SAVEPOINT = "atomic block"
+_WRITE = Verb.WRITE
 _blocks = itertools.count()
 
 
@@ -33,8 +32,6 @@ class DjangoLink(Link):
         self._wrapper = weakref.ref(wrapper)
         self.alias, self.dialect = wrapper.alias, wrapper.vendor
         self.hooks: weakref.WeakSet[CommitHook] = weakref.WeakSet()
-        self.blocks: list[str | None] = []
-        """For each open atomic block, its level's name if the database knows nothing of it."""
         self.manual = False
         """Whether the application ends the transaction itself, with autocommit off."""
         if wrapper.connection is not None:
@@ -43,13 +40,13 @@ class DjangoLink(Link):
     def status(self) -> Status:
         wrapper = self._wrapper()
         if wrapper is None or wrapper.connection is None or wrapper.closed_in_transaction:
-            return Status.IDLE
+            return IDLE
         # The driver is idle in an atomic block until the first query.
         status = layers.driver_status(wrapper.connection)
-        if status is not Status.IDLE:
+        if status is not IDLE:
             return status
         is_open = wrapper.in_atomic_block or (self.transaction and not wrapper.autocommit)
-        return Status.OPEN if is_open else Status.IDLE
+        return OPEN if is_open else IDLE
 
     def begin(self, origin: Origin) -> None:
         wrapper = self._wrapper() if origin.unseen else None
@@ -61,9 +58,6 @@ class DjangoLink(Link):
             # Inside a block, a transaction begins anew only after MySQL has ended one by itself.
             self.manual = origin is IMPLICIT and not self.blocks
         Link.begin(self, origin)
-
-    def is_steady(self) -> bool:
-        return bool(self.blocks)
 
     def is_unmoved(self) -> bool:
         return layers.driver_status(self.dbapi_connection()) in (Status.OPEN, Status.ABORTED)
@@ -80,7 +74,8 @@ class DjangoLink(Link):
         return self._wrapper().create_cursor()  # type: ignore[union-attr]
 
     def begin_if_manual(self, wrapper: Any) -> None:
-        manual = wrapper.connection is not None and not wrapper.autocommit
+        """With autocommit off, any statement or block is part of a transaction."""
+        manual = not wrapper.autocommit and wrapper.connection is not None
         if manual and not self.open_transaction():
             self.begin(IMPLICIT)
 
@@ -139,42 +134,26 @@ def _disown_connection(original: Function) -> Function:
 
 def _observe_query(original: Function) -> Function:
     def execute(cursor: Any, sql: Any, params: Any, *context: Any) -> Any:
-        link = link_of(cursor.db)
+        wrapper = cursor.db
+        link = link_of(wrapper)
         if link.running:
             return original(cursor, sql, params, *context)
+        text = sql if isinstance(sql, str) else ""
         if link.transaction is None:
-            link.begin_if_manual(cursor.db)
+            link.begin_if_manual(wrapper)
         elif link.transaction.awaited:
-            link.ask_before(cursor.db, sql if isinstance(sql, str) else "")
-        elif not stream.reads_needed and not in_progress():
-            is_text = type(sql) is str
-            command = shortcuts.plain_command(sql, link.dialect == MYSQL) if is_text else None
-            if command and (command.verb is READ or (command.verb is WRITE and link.blocks)):
-                link.running = 1
-                try:
-                    result = original(cursor, sql, params, *context)
-                except BaseException as error:
-                    link.running = 0
-                    link.failed_on(error, (command,))
-                    link.open_transaction()
-                    raise
-                link.running = 0
-                if command.verb is WRITE:
-                    rows = layers.rows_changed(cursor.cursor, cursor.db.vendor)
-                    shortcuts.wrote(link, command, sql, params, cursor.cursor, rows)
-                return result
-        statement = link.before(sql if isinstance(sql, str) else "", params, cursor.cursor)
-        rows = -1
+            link.ask_before(wrapper, text)
+        statement, rows = link.before(text, params, cursor.cursor), -1
         try:
             result = original(cursor, sql, params, *context)
-            if len(statement.commands) == 1 and statement.commands[0].verb is Verb.WRITE:
-                rows = layers.rows_changed(cursor.cursor, cursor.db.vendor)
+            if statement.keeps_open and statement.commands[0].verb is _WRITE:
+                rows = layers.rows_changed(cursor.cursor, link.dialect)
             return result
         except BaseException as error:
             statement.error = error
             raise
         finally:
-            link.after(statement, rows=rows)
+            link.after(statement, rows)
 
     return execute
 
@@ -182,20 +161,12 @@ def _observe_query(original: Function) -> Function:
 def _observe_end(original: Function, sql: str) -> Function:
     def end(wrapper: Any) -> Any:
         link = link_of(wrapper)
-        open_ = link.transaction
-        plain = link.blocks and open_ and not (open_.prepared or open_.awaited)
-        if plain and not stream.reads_needed and link.status() is Status.OPEN:
-            result = _unreported(link, original, wrapper, sql)
-            link.end(Outcome.COMMITTED if sql == "COMMIT" else Outcome.ROLLED_BACK)
-            return result
-        if link.open_transaction() is None:
+        # Inside a block, Django is about to refuse.
+        if wrapper.in_atomic_block or not (link.transaction or link.open_transaction()):
             return original(wrapper)
         try:
-            # Inside a block, Django is about to refuse.
-            if not wrapper.in_atomic_block:
-                link.ask_before(wrapper, sql)
-            with link.observing(sql):
-                return original(wrapper)
+            link.ask_before(wrapper, sql)
+            return link.report(sql, original, wrapper)
         finally:
             # After an atomic block, callbacks wait until Django has turned autocommit on again.
             if link.manual:
@@ -204,37 +175,16 @@ def _observe_end(original: Function, sql: str) -> Function:
     return end
 
 
-def _unreported(link: Link, original: Function, owner: Any, sql: str) -> Any:
-    """Send a BEGIN, COMMIT or ROLLBACK whose event the caller will report, if it succeeds."""
-    link.running += 1
-    try:
-        result = original(owner)
-    except BaseException as error:
-        link.running -= 1
-        link.failed_on(error, commands(sql))
-        link.open_transaction()
-        raise
-    link.running -= 1
-    return result
-
-
 def _observe_enter(original: Function) -> Function:
     def enter(atomic: Any) -> Any:
-        wrapper = transaction.get_connection(atomic.using)
-        link, origin = link_of(wrapper), _origin(atomic)
-        atomic._racekit_link = link
-        outermost = link.transaction is None and wrapper.autocommit and not wrapper.in_atomic_block
-        if outermost and not stream.reads_needed:
-            result = _unreported(link, original, atomic, "BEGIN")
-            link.begin(origin)
-            link.blocks.append(None)
-            return result
-        link.begin_if_manual(wrapper)
-        link.next_origin, unnamed = origin, None
+        wrapper = _wrapper_for(atomic)
+        link, unnamed = link_of(wrapper), None
+        link.next_origin = origin = _origin(atomic)
         try:
-            if link.open_transaction() is None:
-                with link.observing("BEGIN"):
-                    result = original(atomic)
+            if not (link.transaction or wrapper.autocommit):
+                link.begin_if_manual(wrapper)
+            if not ((link.transaction or wrapper.in_atomic_block) and link.open_transaction()):
+                result = link.report("BEGIN", original, atomic)
             else:
                 result = original(atomic)
                 if wrapper.savepoint_ids and wrapper.savepoint_ids[-1] is None:
@@ -249,32 +199,34 @@ def _observe_enter(original: Function) -> Function:
 
 
 def _observe_exit(original: Function) -> Function:
-    def exit_(atomic: Any, exc_type: Any, *exc_info: Any) -> Any:
-        wrapper, link = _entered_on(atomic)
-        if link.blocks and (unnamed := link.blocks[-1]):
+    def exit_(atomic: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
+        wrapper = _wrapper_for(atomic)
+        link = link_of(wrapper)
+        if link.blocks and (unnamed := link.blocks.pop()):
             if exc_type is not None or wrapper.needs_rollback:
                 link.rollback_to(unnamed)
             link.release(unnamed)
         try:
-            return original(atomic, exc_type, *exc_info)
+            return original(atomic, exc_type, exc_value, traceback)
         finally:
-            del link.blocks[-1:]
             if link.transaction and link.transaction.awaited:
                 link.open_transaction()
-            link.run_callbacks()
+            if link.ready:
+                link.run_callbacks()
 
     return exit_
 
 
-def _entered_on(atomic: Any) -> tuple[Any, DjangoLink]:
-    """Django's own look-up is slow. A decorator is one block that all threads enter."""
-    link: Any = getattr(atomic, "_racekit_link", None)
-    wrapper: Any = link and link._wrapper()
-    mine = wrapper and wrapper._thread_ident == threading.get_ident()
-    if mine and wrapper.atomic_blocks and wrapper.atomic_blocks[-1] is atomic:
-        return wrapper, link
-    wrapper = transaction.get_connection(atomic.using)
-    return wrapper, link_of(wrapper)
+def _wrapper_for(atomic: Any) -> Any:
+    """`get_connection` costs as much as all else that a block does here.
+
+    Outside an event loop it ends in a plain thread-local, so look there first.
+    """
+    storage = getattr(connections._connections, "_storage", None)
+    found = (
+        None if _get_running_loop() else getattr(storage, atomic.using or DEFAULT_DB_ALIAS, None)
+    )
+    return found or transaction.get_connection(atomic.using)
 
 
 def _origin(atomic: Any) -> Origin:
@@ -302,13 +254,12 @@ def _observe_hook(original: Function) -> Function:
 def _observe_hooks_running(original: Function) -> Function:
     def run_and_clear_commit_hooks(wrapper: Any) -> Any:
         link = link_of(wrapper)
-        if link.hooks:
-            for hook in link.hooks:
-                hook.ran = True
-            link.hooks.clear()
+        if not (wrapper.run_on_commit or link.ready):
+            return original(wrapper)
+        for hook in link.hooks:
+            hook.ran = True
+        link.hooks.clear()
         try:
-            if not wrapper.run_on_commit:
-                return original(wrapper)
             with callbacks.releasing():
                 return original(wrapper)
         finally:

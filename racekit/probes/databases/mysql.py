@@ -165,7 +165,7 @@ def _observe_enter(original: Function) -> Function:
 
 def _observe_query(original: Function) -> Function:
     def query(connection: Any, sql: Any, *args: Any, **kwargs: Any) -> Any:
-        if layers.is_silent(connection):
+        if layers.reporter(connection, link_of) is None:
             return original(connection, sql, *args, **kwargs)
         link, was_manual, result = link_of(connection), _is_manual(connection), None
 
@@ -191,7 +191,7 @@ def _observe_control(sql: str) -> Callable[[Function], Function]:
                 original(connection)
                 return -1
 
-            link = None if layers.is_silent(connection) else link_of(connection)
+            link = layers.reporter(connection, link_of)
             if link and (sql == "BEGIN" or link.open_transaction()):
                 factories.report(link, sql, None, None, send)
             else:
@@ -204,7 +204,7 @@ def _observe_control(sql: str) -> Callable[[Function], Function]:
 
 def _observe_autocommit(original: Function) -> Function:
     def autocommit(connection: Any, *args: Any, **kwargs: Any) -> None:
-        if layers.is_silent(connection):
+        if layers.reporter(connection, link_of) is None:
             return original(connection, *args, **kwargs)  # type: ignore[no-any-return]
         link, was_manual = link_of(connection), _is_manual(connection)
         original(connection, *args, **kwargs)

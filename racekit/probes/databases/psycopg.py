@@ -16,18 +16,16 @@ import psycopg
 from psycopg import generators
 from psycopg.pq import ExecStatus, TransactionStatus
 
-from racekit.probes import context, failures, layers, questions, shortcuts, stream
+from racekit.probes import failures, layers, questions
 from racekit.probes.callbacks import await_all
 from racekit.probes.links import Link, Statement, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.publications import in_progress
-from racekit.probes.shortcuts import BEGIN, COMMIT, READ, WRITE
-from racekit.probes.sql import DATA_VERBS, Command, Verb, commands
+from racekit.probes.sql import DATA_VERBS, STANDARD_SQL, Verb
 from racekit.probes.transactions import IMPLICIT, Outcome
 
 Steps = Generator[Any, Any, Any]
 
-_IDLE, _OPEN = int(TransactionStatus.IDLE), int(TransactionStatus.INTRANS)
+_OPEN = int(TransactionStatus.INTRANS)
 _STATUSES = {
     TransactionStatus.IDLE: Status.IDLE,
     TransactionStatus.UNKNOWN: Status.IDLE,
@@ -256,20 +254,12 @@ def _observe_async_close(original: Function) -> Function:
 
 
 def _observe_query(original: Function) -> Function:
-    def observed(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Steps:
+    def observed(cursor: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
         steps = original(cursor, query, *args, **kwargs)
-        if layers.is_silent(connection := cursor._conn):
-            return steps  # type: ignore[no-any-return]
-        params = args[0] if args else None
-        link = None if layers.owner_of(connection) else _settled_link(connection)
-        if link and link.transaction:
-            command = shortcuts.plain_command(query) if type(query) is str else None
-            if command and command.verb is READ:
-                context.claim(link.transaction)
-                return steps  # type: ignore[no-any-return]
-            if command and command.verb is WRITE:
-                return _observe_plain(link, steps, command, query, params, cursor)
-        return _observe(connection, steps, _text(query, cursor), params, cursor)
+        if (link := layers.reporter(cursor._conn, link_of)) is None:
+            return steps
+        sql = query if type(query) is str else _text(query, cursor)
+        return _observe(link, cursor._conn, steps, sql, args[0] if args else None, cursor)
 
     return observed
 
@@ -277,58 +267,28 @@ def _observe_query(original: Function) -> Function:
 def _observe_control(original: Function) -> Function:
     def observed(connection: Any, command: Any, *args: Any, **kwargs: Any) -> Any:
         steps = original(connection, command, *args, **kwargs)
-        owner = layers.owner_of(connection)
+        link = layers.reporter(connection, link_of)
         # An upper layer reports its own commands, but not a `commit()` that goes behind its back.
-        if layers.is_silent(connection) or (owner and owner.transaction is None):
+        if link is None or not (link.transaction or type(link) is PsycopgLink):
             return steps
-        link = None if owner else _settled_link(connection)
-        plain = shortcuts.plain_command(command)
-        if link and plain and plain.verb is (COMMIT if link.transaction else BEGIN):
-            return _observe_plain(link, steps, plain, "", None, None)
         sql = _text(command, connection)
-        if all(part.verb in DATA_VERBS for part in commands(sql)):
+        # Such as the DEALLOCATE with which psycopg drops a prepared statement.
+        if (parts := STANDARD_SQL[sql]) and parts[0].verb in DATA_VERBS:
             return steps
-        return _observe(connection, steps, sql, None, None)
+        return _observe(link, connection, steps, sql, None, None)
 
     return observed
 
 
-def _settled_link(connection: Any) -> PsycopgLink | None:
-    """The link, if a shortcut may be taken on it."""
-    if stream.reads_needed or connection._pipeline or in_progress():
-        return None
-    link = link_of(connection)
-    if link.transaction and link.transaction.awaited:
-        return None
-    agreed = connection.pgconn.transaction_status == (_OPEN if link.transaction else _IDLE)
-    return link if agreed else None
-
-
-def _observe_plain(
-    link: Link, steps: Steps, command: Command, sql: str, params: Any, cursor: Any
+def _observe(
+    link: Link, connection: Any, steps: Steps, sql: str, params: Any, cursor: Any
 ) -> Steps:
-    try:
-        result = yield from steps
-    except BaseException as error:
-        link.failed_on(error, (command,))
-        link.open_transaction()
-        raise
-    if command.verb is WRITE:
-        shortcuts.wrote(link, command, sql, params, cursor, cursor.rowcount)
-    elif command.verb is BEGIN:
-        link.begin(IMPLICIT if link.running else link.next_origin)
-    else:
-        link.end(Outcome.COMMITTED)
-    return result
-
-
-def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) -> Steps:
-    link = layers.owner_of(connection) or link_of(connection)
-    if asked := questions.before(link, sql):
+    may_be_awaited = link.transaction and (link.transaction.awaited or link.session)
+    if may_be_awaited and (asked := questions.before(link, sql)):
         yield from asked[1].__await__()
     statement = link.before(sql, params, cursor)
     try:
-        result = yield from steps
+        return (yield from steps)
     except BaseException as error:
         statement.error = error
         raise
@@ -336,8 +296,7 @@ def _observe(connection: Any, steps: Steps, sql: str, params: Any, cursor: Any) 
         if connection._pipeline and isinstance(link, PsycopgLink):
             _hold_until_sync(link, statement)
         else:
-            link.after(statement, rows=cursor.rowcount if cursor else -1)
-    return result
+            link.after(statement, cursor._rowcount if cursor else -1)
 
 
 def _hold_until_sync(link: PsycopgLink, statement: Statement) -> None:
@@ -381,10 +340,10 @@ def _settle(link: PsycopgLink, failure: BaseException | None) -> None:
 
 
 def _text(query: Any, adapt_context: Any) -> str:
-    if isinstance(query, str):
-        return query
     if isinstance(query, bytes):
         return query.decode(errors="replace")
+    if isinstance(query, str):
+        return query
     try:
         if isinstance(query, psycopg.sql.Composable):
             return query.as_string(adapt_context)

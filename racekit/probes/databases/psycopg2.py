@@ -140,7 +140,7 @@ def _observe_control(sql: str) -> Callable[[Function], Function]:
                 original(connection, *args)
                 return -1
 
-            link = None if layers.is_silent(connection) else link_of(connection)
+            link = layers.reporter(connection, link_of)
             if link and (sql == "BEGIN" or link.open_transaction()):
                 factories.report(link, sql, None, None, send)
             else:
@@ -161,8 +161,7 @@ def _observe_query(describe: Callable[..., tuple[Any, Any]]) -> Callable[[Functi
                 result = original(cursor, *args, **kwargs)
                 return cursor.rowcount  # type: ignore[no-any-return]
 
-            connection = cursor.connection
-            if layers.is_silent(connection) or (link := link_of(connection)) is None:
+            if (link := layers.reporter(cursor.connection, link_of)) is None:
                 return original(cursor, *args, **kwargs)
             try:
                 query, params = describe(*args, **kwargs)

@@ -59,8 +59,8 @@ class CoreLink(Link):
     def is_unmoved(self) -> bool:
         return layers.driver_status(self.driver_connection()) in (Status.OPEN, Status.ABORTED)
 
-    def after(self, statement: Statement, *, rows: int = -1) -> None:
-        super().after(statement, rows=rows)
+    def after(self, statement: Statement, rows: int = -1) -> None:
+        super().after(statement, rows)
         if self.dialect == SQLITE and self.transaction and not self.joined:
             self._follow_sqlite(statement)
 
@@ -251,8 +251,7 @@ def _observe_begin(original: Function) -> Function:
         if link.autocommit or layers.connecting.get():
             link.autocommit = True
             return original(root, connection)
-        with link.observing("BEGIN"):
-            return original(root, connection)
+        return link.report("BEGIN", original, root, connection)
 
     return begin
 
@@ -262,11 +261,14 @@ def _observe_end(original: Function, sql: str) -> Function:
         link = link_of(connection)
         if link.transaction is None:
             return original(connection, *args)
+
+        def send() -> Any:
+            link.ending = True
+            return original(connection, *args)
+
         try:
             link.ask_before(connection, sql)
-            with link.observing(sql):
-                link.ending = True
-                return original(connection, *args)
+            return link.report(sql, send)
         finally:
             # SQLAlchemy gives the transaction up, whatever the error.
             link.end(Outcome.ROLLED_BACK)
@@ -337,4 +339,4 @@ def _is_from_server(error: BaseException) -> bool:
 def _finish(link: CoreLink, rows: int) -> None:
     statement, link.sending = link.sending, None
     if statement:
-        link.after(statement, rows=rows)
+        link.after(statement, rows)

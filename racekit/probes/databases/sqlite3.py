@@ -91,7 +91,7 @@ def _through_observed_cursor(shortcut: Function) -> Function:
 def _observe_query(original: Function) -> Function:
     def observed(cursor: Any, sql: Any, /, *params: Any) -> Any:
         connection = cursor.connection
-        link = None if layers.is_silent(connection) else link_of(connection)
+        link = layers.reporter(connection, link_of)
         if link is None or not isinstance(sql, str):
             return original(cursor, sql, *params)
 
@@ -141,7 +141,7 @@ def _observe_ending(ending: Callable[..., str | None]) -> Callable[[Function], F
     def decorate(original: Function) -> Function:
         def observed(connection: Any, /, *args: Any) -> Any:
             sql = ending(connection, *args)
-            link = link_of(connection) if sql and not layers.is_silent(connection) else None
+            link = layers.reporter(connection, link_of) if sql else None
             # With autocommit=True these methods do nothing, even after a BEGIN.
             if not (sql and link and link.open_transaction()) or autocommit(connection):
                 return original(connection, *args)

@@ -43,10 +43,10 @@ class SqliteLink(Link):
         if self.runs_callbacks:
             super().run_callbacks()
 
-    def after(self, statement: Statement, *, rows: int = -1) -> None:
+    def after(self, statement: Statement, rows: int = -1) -> None:
         # Only a commit or a rollback comes without a cursor.
         self._used = statement.cursor is not None or statement.error is not None
-        super().after(statement, rows=rows)
+        super().after(statement, rows)
 
     def release(self, name: str) -> None:
         super().release(name)

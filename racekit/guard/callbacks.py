@@ -9,11 +9,10 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from racekit.probes.hooks import CommitHook
+from racekit.guard.journal import GuardJournal, Registration
+from racekit.probes.callbacks import CommitHook
 from racekit.probes.stacks import Stack
 from racekit.probes.transactions import Level
-from racekit.rule.journal import Journal, Registration
-from racekit.rule.judging import application_level
 
 
 def register(hook: CommitHook, order: int, stack: Stack) -> Registration:
@@ -30,12 +29,12 @@ def register(hook: CommitHook, order: int, stack: Stack) -> Registration:
     return Registration(hook, order, stack, hook.link.level, cells, saved)
 
 
-def check_instances(journal: Journal, ended: Level) -> None:
+def check_instances(journal: GuardJournal, ended: Level) -> None:
     """Callbacks are due when the application's outermost level ends, wrapper or no wrapper."""
-    if ended.parent and application_level(ended.chain(), journal) is not ended:
+    if ended.parent and journal.application_level(ended.chain()) is not ended:
         return
     for registration in reversed(journal.registrations):
-        if ended.note and registration.order < ended.note.order:
+        if registration.order < ended.opened_at:
             break
         if registration.level and ended in registration.level.chain():
             gone = (x for x in registration.saved_instances if _key(x) is None)
@@ -43,12 +42,15 @@ def check_instances(journal: Journal, ended: Level) -> None:
             registration.saved_instances = []
 
 
-def shared_loop_variables(journal: Journal) -> Iterator[tuple[Registration, str]]:
+def shared_loop_variables(journal: GuardJournal) -> Iterator[tuple[Registration, str]]:
+    """As in `for pk in ids: on_commit(lambda: job.delay(pk))`, where all see the last `pk`."""
     first_seen: dict[tuple[object, int, int], object] = {}
     for registration in journal.registrations:
-        # With no transaction open, each one ran before the variable changed.
-        outermost = registration.level and application_level(registration.level.chain(), journal)
-        for name, (cell, value) in registration.cells.items() if outermost else ():
+        outermost = registration.level and journal.application_level(registration.level.chain())
+        if not outermost:
+            # With no transaction open, each callback ran before the variable changed.
+            continue
+        for name, (cell, value) in registration.cells.items():
             code = getattr(registration.hook.callback, "__code__", None)
             if first_seen.setdefault((code, id(cell), id(outermost)), value) is not value:
                 yield registration, name

@@ -1,0 +1,171 @@
+"""Keeps a journal for each request, job, fixture and test, until it ends and can be judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from racekit.events import EventKind
+from racekit.guard import callbacks
+from racekit.guard.journal import GuardJournal
+from racekit.probes import context, stacks, units
+from racekit.probes.callbacks import CommitHook
+from racekit.probes.links import Link, Statement
+from racekit.probes.publications import Publication, in_progress
+from racekit.probes.queues import enqueued_by
+from racekit.probes.transactions import numbers
+from racekit.probes.units import Unit
+from racekit.rule import django_shapes
+from racekit.rule.journal import ObservedEnqueue, Write
+from racekit.rule.project import Project, Role
+from racekit.rule.settings import Settings
+from racekit.rule.watcher import Watcher
+
+# A loop that enqueues from one line in one transaction teaches nothing after its first turns.
+_TURNS_KEPT = 5
+_MOST_DETAILED_WRITES = 2_000
+_OPENINGS = (EventKind.BEGIN, EventKind.SAVEPOINT)
+_REPLACED_COMMIT = (
+    "A test replaces Session.commit, so the order of commits and enqueues on that session is "
+    "unknown. Instead, join the session to an outer transaction that the test rolls back."
+)
+
+
+class GuardWatcher(Watcher):
+    def __init__(self, project: Project, settings: Settings) -> None:
+        super().__init__(project, settings)
+        self.journals: dict[Unit, GuardJournal] = {}
+        self.blind_spots: set[str] = set()
+        self.postponing_lines: set[tuple[str, int]] = set()
+        self.enqueue_listeners: list[Callable[[GuardJournal, ObservedEnqueue], None]] = []
+        self.journal_listeners: list[Callable[[GuardJournal], None]] = []
+        """Each is given a journal when its unit has ended."""
+
+    def journal(self) -> GuardJournal | None:
+        if (unit := units.current()) is None:
+            return None
+        return self.journals.get(unit) or self.journals.setdefault(unit, GuardJournal(unit))
+
+    def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
+        if kind in _OPENINGS or link.subordinate or link.transaction is None:
+            return
+        ended = link.transaction.last_closed
+        if ended is None or ended.origin.test_case or (journal := self.journal()) is None:
+            return
+        if kind is not EventKind.RELEASE:
+            if ended.rolled_back:
+                journal.rolled_back.append(ended)
+        elif ended.written:
+            journal.ended_block = ended
+        if journal.enqueues and ended.parent is None:
+            journal.endings[ended] = stacks.capture()
+        if journal.registrations:
+            callbacks.check_instances(journal, ended)
+
+    def on_staged(self, link: Link, table: str) -> None:
+        if (journal := self.journal()) and journal.staged.get((link, table), True):
+            journal.staged[link, table] = self.project.running_role() is Role.TEST
+
+    def on_write(self, statement: Statement, table: str | None) -> None:
+        # What an enqueue call writes is the job's own row. But the row that a mail backend
+        # stores may be the one that its job will look for.
+        if (publication := in_progress()) and publication.category == "job":
+            return
+        if (journal := self.journal()) is None:
+            return
+        link = statement.link
+        levels, call = link.levels(), self._call(journal)
+        arranged = self.is_arranged(journal, link, table)
+        key: Hashable = link, levels, table, call, arranged, len(journal.enqueues)
+        follows_a_job = journal.enqueues or journal.held_by_wrapper
+        detailed = follows_a_job and len(journal.writes) < _MOST_DETAILED_WRITES
+        if key in journal.kept and not detailed:
+            return
+        journal.kept[key] = write = Write(next(numbers), link, levels, table, 0.0, call, arranged)
+        journal.writes.append(write)
+        if detailed:
+            write.sql, write.params = statement.sql, statement.params
+            write.stack = self.project.stack_to_own_call(2)
+
+    def observed(self, publication: Publication) -> ObservedEnqueue:
+        enqueue = super().observed(publication)
+        for link in [link for link in enqueue.unflushed if link.commit_replaced]:
+            self.blind_spots.add(_REPLACED_COMMIT)
+            enqueue.chains = [c for c in enqueue.chains if c[0].transaction.link is not link]
+        if journal := self.journal():
+            enqueue.call, enqueue.ended_block = self._call(journal), journal.ended_block
+            enqueue.skipped = django_shapes.skipped_transaction(journal.unit, self.settings)
+            for link, changes in enqueue.unflushed.items():
+                # A fixture's changes are not in this journal.
+                changes[:] = [each for each in changes if (link, each[0]) in journal.staged]
+        return enqueue
+
+    def on_enqueue(self, enqueue: ObservedEnqueue) -> None:
+        if (journal := self.journal()) is None:
+            return
+        for listener in self.enqueue_listeners:
+            listener(journal, enqueue)
+        levels = [chain[-1] for chain in enqueue.chains]
+        key = (enqueue.publication.job, stacks.identity(enqueue.stack), enqueue.allowances, *levels)
+        journal.repeats[key] = turns = journal.repeats.get(key, 0) + 1
+        if turns <= _TURNS_KEPT:
+            journal.enqueues.append(enqueue)
+
+    def on_commit_hook(self, hook: CommitHook) -> None:
+        if (journal := self.journal()) is None:
+            return
+        if journal.enqueues and journal.enqueues[-1].publication.result is hook.callback:
+            journal.enqueues[-1].called_not_passed = True
+            return
+        super().on_commit_hook(hook)
+        registration = callbacks.register(hook, next(numbers), stacks.capture())
+        journal.registrations.append(registration)
+        level = hook.link.level
+        if level is None or journal.application_level(level.chain()):
+            return
+        # Only the test's wrapper holds the callback back. In production it runs now, which is
+        # unsafe if the application has a transaction open on another alias.
+        if publication := enqueued_by(hook.callback):
+            enqueue = self.observed(publication)
+            others = (t for t in context.open_transactions() if t.link is not hook.link)
+            if any(journal.application_level(other.level.chain()) for other in others):
+                enqueue.hook_alias, registration.level = hook.link.alias, None
+                journal.enqueues.append(enqueue)
+            else:
+                journal.held_by_wrapper.append(enqueue)
+
+    def on_finish(self, unit: Unit) -> None:
+        if (journal := self.journals.pop(unit, None)) is None:
+            return
+        if journal.registrations and unit.kind in ("request", "job") and (test := unit.test):
+            outer = self.journals.setdefault(test, GuardJournal(test))
+            outer.outstanding += journal.registrations
+            journal.handed_over = True
+        for listener in self.journal_listeners:
+            listener(journal)
+
+    def on_postponed(self) -> None:
+        places = map(self.project.place, self.project.own_calls(stacks.capture()))
+        self.postponing_lines.update((place.file, place.line) for place in places)
+
+    def on_blind_spot(self, what: str) -> None:
+        self.blind_spots.add(what)
+
+    def _call(self, journal: GuardJournal) -> int:
+        """Where the test function has got to, which tells one of its calls from the next."""
+        if journal.test_frame is None and journal.unit.kind == "test":
+            journal.test_frame = self.project.test_frame()
+        return journal.test_frame.f_lasti if journal.test_frame else 0
+
+    def is_arranged(self, journal: GuardJournal, link: Link, table: str | None) -> bool:
+        """Whether a write now being made is the test's own, as `Write.arranged` has it."""
+        owner = link.session or link
+        if owner.transaction is None:
+            return False
+        origin = owner.transaction.root.origin
+        if origin.test_case or (origin.explicit and owner.library == "Django"):
+            return False
+        # A flush writes what was staged earlier, whoever's query sets it off.
+        if table and any(frame.f_code.co_name == "_flush" for frame in stacks.frames()):
+            staged = [by_test for (at, _), by_test in journal.staged.items() if at is owner]
+            return journal.staged.get((owner, table), all(staged))
+        return self.project.running_role() is Role.TEST

@@ -1,0 +1,76 @@
+"""The journal of a request, a job, or a thread or task that is in neither."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from racekit.probes import units
+from racekit.recorder.transactions import LoggedTransaction
+from racekit.rule.journal import Journal, Write
+
+# A daemon's journal lasts as long as its process, and so can one of its transactions.
+_FEWEST_TO_PRUNE, _MOST_WRITES, _MOST_LOGGED = 16, 1_000, 100
+_numbers = itertools.count(1)
+
+
+@dataclass(eq=False, slots=True)
+class DeclaredWrite(Write):
+    """What the application said that it wrote, through `observe(written=True)`."""
+
+    entity: str | None = None
+    state: str | None = None
+
+
+class RecorderJournal(Journal):
+    def __init__(self, unit: units.Unit | None) -> None:
+        super().__init__(unit)
+        if unit and unit.job and unit.job.job_id:
+            self.actor = f"{unit.job.job_id}#{unit.attempt}"
+        else:
+            self.actor = f"{unit.kind if unit else 'thread'}-{next(_numbers)}"
+        self.entity: str | None = None
+        """For a job: the row that it is about."""
+        self.logged: list[LoggedTransaction] = []
+        self._prune_at = _FEWEST_TO_PRUNE
+
+    def keep(self, write: Write, subject: Hashable) -> None:
+        """One write for each subject in a transaction is enough, unless that one was undone."""
+        key = write.levels[0].transaction if write.levels else None, subject
+        like = self.kept.get(key)
+        if like is None or any(level.undone for level in like.levels):
+            self.kept[key] = write
+            self.writes.append(write)
+            if len(self.writes) >= self._prune_at:
+                self._prune()
+
+    def still_logged(self) -> list[LoggedTransaction]:
+        self.logged = [each for each in self.logged[-_MOST_LOGGED:] if each.is_open]
+        return self.logged
+
+    def _prune(self) -> None:
+        alive = [item for item in self.kept.items() if _is_uncommitted(item[1])]
+        self.kept = dict(alive[-_MOST_WRITES:])
+        # The rule also asks whether anything was written before a transaction. The first tells.
+        first, *others = self.writes
+        wanted = set(self.kept.values())
+        self.writes = [first, *[write for write in others if write in wanted]]
+        self._prune_at = _FEWEST_TO_PRUNE + 2 * len(self.writes)
+
+
+def _is_uncommitted(write: Write) -> bool:
+    # The last level is the session's, which a commit of one of its connections need not end.
+    return bool(write.levels) and not write.levels[-1].transaction.ended
+
+
+_outside: ContextVar[RecorderJournal | None] = ContextVar("racekit_journal", default=None)
+
+
+def current_journal() -> RecorderJournal:
+    if unit := units.entered():
+        return unit.state(RecorderJournal)
+    if (journal := _outside.get()) is None:
+        _outside.set(journal := RecorderJournal(None))
+    return journal
