@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
-from racekit.guard.results import GuardFinding, Results
+from racekit.guard.results import Advice, GuardFinding, Results
 from racekit.guard.sources import enqueue_calls
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place, Project
@@ -26,6 +26,11 @@ class Summary:
     @property
     def enqueues_seen(self) -> int:
         return self.results.enqueues.total()
+
+    @property
+    def advice(self) -> list[Advice]:
+        """In the order of its rules, and then of its lines."""
+        return [item for _, item in sorted(self.results.advice.items())]
 
     @property
     def inconclusive(self) -> bool:

@@ -42,7 +42,7 @@ def show(analysis: Analysis, csv: Path | None = None) -> None:
 
 
 def show_notices(analysis: Analysis) -> None:
-    """For a run whose standard output is taken."""
+    """Print the notices on standard error, where standard output carries JSON or CSV."""
     errors = console(stderr=True)
     for notice in analysis.notices:
         errors.print(plain(notice), soft_wrap=True)
@@ -146,16 +146,14 @@ def details(finding: LogFinding) -> str:
 
 
 def meaning(finding: LogFinding) -> str:
-    effect = (
-        " A retry rescued it."
-        if finding.evidence.rescued
-        else _EFFECTS.get(finding.effect_lost, "")
-    )
+    effect = _EFFECTS.get(finding.effect_lost, "")
+    if finding.evidence.rescued:
+        effect = " A retry rescued it."
     return _HEDGES[finding.certainty] + KINDS[finding.kind].meaning + effect
 
 
 def short_names(files: list[str]) -> dict[str, str]:
-    """Directories would crowd out the rest, so they are kept only where names alone clash."""
+    """Each file's name without its folders, unless two files would then have the same name."""
     names = {file: Path(file).name for file in files}
     return names if len(set(names.values())) == len(names) else {file: file for file in files}
 

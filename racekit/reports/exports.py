@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from racekit.findings import JSON_SCHEMA, ExitStatus
@@ -27,18 +28,7 @@ def as_json(analysis: Analysis) -> dict[str, object]:
             "inconclusive": analysis.exit_status is ExitStatus.INCONCLUSIVE,
         },
         "notices": analysis.notices,
-        "files": [
-            {
-                "file": file.file,
-                "lines": file.lines,
-                "lines_understood": file.lines_understood,
-                "lines_cut": file.lines_cut,
-                "formats": file.formats,
-                "problem": file.problem,
-                "same_as": file.same_as,
-            }
-            for file in analysis.files
-        ],
+        "files": [asdict(file) for file in analysis.files],
         "findings": [
             finding.as_json()
             | {

@@ -47,15 +47,7 @@ def as_json(summary: Summary) -> dict[str, object]:
         "findings": [describe(finding, "new") for finding in summary.new]
         + [describe(finding, "baseline") for finding in summary.known],
         "allowed": [describe(finding, "allowed") for finding in summary.allowed],
-        "advice": [
-            {
-                "rule": item.rule,
-                "site": item.site.as_json(),
-                "tests": item.tests,
-                "message": item.message,
-            }
-            for _, item in sorted(results.advice.items())
-        ],
+        "advice": [asdict(item) | {"site": item.site.as_json()} for item in summary.advice],
         "not_reached": [place.as_json() for place in summary.not_reached],
         "baseline_gone": [entry._asdict() | {"status": s} for entry, s in summary.gone.items()],
         "blind_spots": sorted(results.blind_spots),
@@ -76,34 +68,19 @@ def as_sarif(summary: Summary) -> dict[str, object]:
         region = {"startLine": place.line}
         return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
 
-    results: list[dict[str, object]] = [
-        {
-            "ruleId": _RULE,
-            "level": "error",
-            "message": _message(guard_text.describe(finding, summary.project)),
-            "locations": [location(finding.evidence.calls[0])],
-            "relatedLocations": [
-                location(finding.evidence.opener)
-                | {"id": 1, "message": _message(finding.evidence.opened_by)}
-            ],
-            "partialFingerprints": {
-                "racekitPath/v1": hashlib.sha256(
-                    "\n".join(finding.evidence.path).encode()
-                ).hexdigest()
-            },
-        }
-        for finding in summary.new
-    ]
-    results += [
-        {
-            "ruleId": item.rule,
-            "level": "note",
-            "message": _message(item.message),
-            "locations": [location(item.site)],
-        }
-        for _, item in sorted(summary.results.advice.items())
-    ]
-    rules = [{"id": rule} for rule in dict.fromkeys(result["ruleId"] for result in results)]
+    def result(rule: str, level: str, words: str, place: Place) -> dict[str, object]:
+        where = [location(place)]
+        return {"ruleId": rule, "level": level, "message": _message(words), "locations": where}
+
+    results = []
+    for finding in summary.new:
+        seen = finding.evidence
+        error = result(_RULE, "error", guard_text.describe(finding, summary.project), seen.calls[0])
+        opener = location(seen.opener) | {"id": 1, "message": _message(seen.opened_by)}
+        prints = {"racekitPath/v1": hashlib.sha256("\n".join(seen.path).encode()).hexdigest()}
+        results.append(error | {"relatedLocations": [opener], "partialFingerprints": prints})
+    results += [result(item.rule, "note", item.message, item.site) for item in summary.advice]
+    rules = [{"id": rule} for rule in dict.fromkeys(one["ruleId"] for one in results)]
     invocation = {
         "executionSuccessful": not summary.inconclusive,
         "toolExecutionNotifications": [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from racekit.findings import Certainty, Kind, timeline_lines
 from racekit.guard.results import GuardFinding, Proof
@@ -63,7 +64,6 @@ def failure(findings: Sequence[GuardFinding], project: Project) -> str:
 
 def report(summary: Summary, *, everything: bool) -> Iterator[str]:
     """The end of a run. Long lists are cut unless `everything` is asked for."""
-    project, results = summary.project, summary.results
 
     def section(title: str, entries: list[str]) -> Iterator[str]:
         if entries:
@@ -74,14 +74,13 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
             yield ""
 
     for finding in summary.new:
-        yield describe(finding, project)
+        yield describe(finding, summary.project)
         if tests := finding.evidence.tests:
             more = f" and {count(len(tests) - 1, 'more test')}" if len(tests) > 1 else ""
             yield printable(f"  Reached by {tests[0]}{more}")
         yield ""
-    advice = sorted(results.advice.values(), key=lambda item: (item.rule, item.site))
-    for rule in dict.fromkeys(item.rule for item in advice):
-        items = [item for item in advice if item.rule == rule]
+    for rule, group in groupby(summary.advice, key=lambda item: item.rule):
+        items = list(group)
         if len({item.message for item in items}) == 1:
             title = textwrap.fill(f"Advice, {rule}: {items[0].message} At", _WIDTH)
             yield from section(title, [f"  {item.site}" for item in items])

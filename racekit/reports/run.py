@@ -14,12 +14,7 @@ from racekit.events import Site
 from racekit.findings import JSON_SCHEMA, Kind
 from racekit.lab.faults import NONE, Fault
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import (
-    LabFinding,
-    SearchResult,
-    Story,
-    is_unexplained,
-)
+from racekit.lab.outcomes import LabFinding, SearchResult, Story, is_unexplained
 from racekit.lab.plan import Mode
 from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.strategies import Strategy

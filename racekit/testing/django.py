@@ -23,7 +23,7 @@ from racekit.probes.patches import Function, Patches
 from racekit.reports import guard_text
 from racekit.testing import blocks
 from racekit.testing.options import OPTIONS
-from racekit.testing.run import Options, Run
+from racekit.testing.run import GuardedRun, GuardOptions
 
 # Under --parallel, workers learn the options from this, and leave their results beside them.
 _FOLDER_VARIABLE = "RACEKIT_RUN_FOLDER"
@@ -46,7 +46,7 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
     parallel_test_suite = _ParallelSuite
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._racekit_options = Options.among(kwargs)
+        self._racekit_options = GuardOptions.among(kwargs)
         self._ran_to_the_end = self._skipped_some = False
         super().__init__(*args, **kwargs)
 
@@ -88,7 +88,7 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
 
 
 @contextmanager
-def _run_folder(options: Options) -> Iterator[Path]:
+def _run_folder(options: GuardOptions) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="racekit_results") as folder:
         Path(folder, "options.json").write_text(json.dumps(asdict(options)), "utf-8")
         os.environ[_FOLDER_VARIABLE] = folder
@@ -99,9 +99,9 @@ def _run_folder(options: Options) -> Iterator[Path]:
 
 
 @contextmanager
-def _guarding(folder: Path) -> Iterator[Run]:
+def _guarding(folder: Path) -> Iterator[GuardedRun]:
     guard = Guard(Path.cwd())
-    run = Run(guard, Options(**json.loads((folder / "options.json").read_bytes())))
+    run = GuardedRun(guard, GuardOptions(**json.loads((folder / "options.json").read_bytes())))
 
     def check(case: Any) -> None:
         if not (results := guard.collect()):

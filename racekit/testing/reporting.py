@@ -12,7 +12,7 @@ from racekit.errors import RacekitError
 from racekit.guard.results import Results
 from racekit.guard.summary import Summary
 from racekit.reports import guard_text
-from racekit.testing.run import Run
+from racekit.testing.run import GuardedRun
 
 ATTACHED_RESULTS, DESELECTED = "racekit_results", "racekit_deselected"
 # These leave tests out without deselecting them.
@@ -20,7 +20,7 @@ _NARROWING_OPTIONS = ("ignore", "ignore_glob", "lf", "setuponly")
 
 
 class Reporting:
-    def __init__(self, config: pytest.Config, run: Run) -> None:
+    def __init__(self, config: pytest.Config, run: GuardedRun) -> None:
         self._config, self._run = config, run
         self._summary: Summary | None = None
         self._error: RacekitError | None = None

@@ -19,7 +19,7 @@ from racekit.reports.html.guard import as_html
 
 
 @dataclass(frozen=True)
-class Options:
+class GuardOptions:
     mode: str = "fail"
     baseline: str | None = None
     update_baseline: bool = False
@@ -28,14 +28,14 @@ class Options:
     html: str | None = None
 
     @classmethod
-    def among(cls, parsed: Mapping[str, Any]) -> Options:
+    def among(cls, parsed: Mapping[str, Any]) -> GuardOptions:
         """From a runner's parsed command line."""
         given = {field.name: parsed.get(f"racekit_{field.name}") for field in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value})
 
 
-class Run:
-    def __init__(self, guard: Guard, options: Options) -> None:
+class GuardedRun:
+    def __init__(self, guard: Guard, options: GuardOptions) -> None:
         self.guard, self.options = guard, options
         self.results = Results()
         self._baseline = guard.project.root / guard.settings.baseline

@@ -19,7 +19,7 @@ from racekit.rule.allowing import Allowance
 from racekit.testing import blocks
 from racekit.testing.options import MODES
 from racekit.testing.reporting import ATTACHED_RESULTS, DESELECTED, Reporting
-from racekit.testing.run import Options, Run
+from racekit.testing.run import GuardedRun, GuardOptions
 
 if TYPE_CHECKING:
     from racekit.testing.proving import Proving
@@ -30,7 +30,7 @@ _NAME = "racekit-watching"
 class Watching:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._run: Run | None = None
+        self._run: GuardedRun | None = None
         self._proving: Proving | None = None
         self._unsafe: list[GuardFinding] = []
         self._process = os.getpid()
@@ -56,9 +56,9 @@ class Watching:
         mode = option.racekit_mode or config.getini("racekit_mode").lower()
         if mode not in MODES:
             raise pytest.UsageError(f"racekit_mode is fail or report, not {mode!r}.")
-        options = Options.among(vars(option) | {"racekit_mode": mode})
+        options = GuardOptions.among(vars(option) | {"racekit_mode": mode})
         with _as_usage_error():
-            self._run = Run(self.guard, options)
+            self._run = GuardedRun(self.guard, options)
             _check_root_directory(config, options)
         if option.racekit_prove:
             from racekit.testing import proving
@@ -159,7 +159,7 @@ class Watching:
             report.sections.append(("racekit", message))
 
 
-def _check_root_directory(config: pytest.Config, options: Options) -> None:
+def _check_root_directory(config: pytest.Config, options: GuardOptions) -> None:
     """pytest chooses it before it knows a plugin's options, and takes their files for tests."""
     given = config.invocation_params
     for option, name in vars(options).items():

@@ -13,13 +13,13 @@ from racekit.probes.publications import Publication, publishing
 from racekit.rule import judging
 from racekit.rule.allowing import allowances
 from racekit.rule.project import Place, Project
-from racekit.testing.run import Options, Run
+from racekit.testing.run import GuardedRun, GuardOptions
 
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda **options: Run(Guard(tmp_path), Options(**options))
+    return lambda **options: GuardedRun(Guard(tmp_path), GuardOptions(**options))
 
 
 @pytest.mark.parametrize(

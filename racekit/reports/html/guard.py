@@ -19,7 +19,6 @@ def as_html(summary: Summary) -> str:
 
 
 def _parts(summary: Summary) -> Iterator[Content]:
-    project, results = summary.project, summary.results
     tone = Tone.BAD if summary.new else Tone.DOUBT if summary.inconclusive else Tone.GOOD
     yield banner(tone, guard_text.verdict(summary))
     groups = {"Findings": summary.new, "In the baseline": summary.known, "Allowed": summary.allowed}
@@ -28,12 +27,14 @@ def _parts(summary: Summary) -> Iterator[Content]:
             yield tag("h2", title)
         for finding in findings:
             heading = tag("summary", guard_text.headline(finding))
-            yield tag("details", heading, _finding(finding, project), open=title == "Findings")
+            yield tag(
+                "details", heading, _finding(finding, summary.project), open=title == "Findings"
+            )
     yield _list(
         "Advice",
         [
             (tag("code", str(item.site)), " ", tag("b", item.rule), f": {item.message}")
-            for _, item in sorted(results.advice.items())
+            for item in summary.advice
         ],
     )
     yield (_list(title, entries) for title, entries in guard_text.lists(summary).items())
