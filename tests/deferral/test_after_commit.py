@@ -1,10 +1,10 @@
 import asyncio
 import subprocess
 import sys
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import aiosqlite
 import psycopg
@@ -198,64 +198,27 @@ def test_a_call_in_place_of_a_function_is_explained(db):
         after_commit(None, using=db)
 
 
-def in_new_process(scratch, code):
-    prelude = "import asyncio, sys, racekit\nconnect = lambda: psycopg.connect(sys.argv[1])\n"
-    command = [sys.executable, "-c", prelude + textwrap.dedent(code), scratch.conninfo]
+def in_new_process(scratch, case):
+    script = Path(__file__).parent / "scripts" / "first_use.py"
+    command = [sys.executable, script, case, scratch.conninfo]
     done = subprocess.run(command, capture_output=True, text=True)
     return done.stdout.split() + done.stderr.splitlines()[-1:]
 
 
 def test_using_needs_no_install_even_inside_an_unseen_savepoint(scratch):
-    code = """
-        import psycopg
-        with connect() as db, db.transaction():
-            with db.transaction(force_rollback=True):
-                db.execute("CREATE TABLE t (id int)")
-                racekit.after_commit(print, "dropped", using=db)
-            racekit.after_commit(print, "kept", using=db)
-            print("inside")
-    """
-    assert in_new_process(scratch, code) == ["inside", "kept"]
+    assert in_new_process(scratch, "unseen_savepoint") == ["inside", "kept"]
 
 
 def test_without_using_or_install_it_refuses_to_guess(scratch):
-    (error,) = in_new_process(scratch, "racekit.after_commit(print, 'ran')")
+    (error,) = in_new_process(scratch, "no_install")
     assert "UnknownTransactionError" in error
     assert "racekit.install()" in error
 
 
 def test_a_transaction_older_than_install_is_not_guessed_at(scratch):
-    code = """
-        import psycopg
-        with connect() as db, db.transaction():
-            racekit.install()
-            racekit.after_commit(print, "ran")
-    """
-    (error,) = in_new_process(scratch, code)
+    (error,) = in_new_process(scratch, "older_than_install")
     assert "already open" in error
 
 
 def test_install_waits_for_all_of_this_tasks_transactions_and_no_others(scratch):
-    code = """
-        racekit.install()
-        assert "psycopg" not in sys.modules
-        import psycopg
-
-        async def bystander(opened):
-            await opened.wait()
-            racekit.after_commit(print, "bystander")
-
-        async def main():
-            opened = asyncio.Event()
-            other = asyncio.create_task(bystander(opened))
-            with connect() as first, connect() as second:
-                first.execute("SELECT 1"), second.execute("SELECT 1")
-                racekit.after_commit(print, "both")
-                opened.set()
-                await other
-                first.commit()
-                print("one")
-
-        asyncio.run(main())
-    """
-    assert in_new_process(scratch, code) == ["bystander", "one", "both"]
+    assert in_new_process(scratch, "two_transactions") == ["bystander", "one", "both"]

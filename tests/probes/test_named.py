@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from importlib import import_module
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,19 +11,6 @@ import pytest
 from racekit.probes import registry, stream
 from racekit.probes.mocks import MOCKS
 from racekit.probes.named import named_function
-
-JOBS = """
-LIMIT = 3
-def enqueue(job, *args): return "queued"
-async def enqueue_async(job, *args): return "queued"
-class Queue:
-    def push(self, job, *args): return "queued"
-    @staticmethod
-    def push_static(job, *args): return "queued"
-    @classmethod
-    def push_class(cls, job, *args): return "queued"
-default = Queue()
-"""
 
 
 class Published(stream.Listener):
@@ -34,13 +22,8 @@ class Published(stream.Listener):
 
 
 @pytest.fixture(autouse=True)
-def published(tmp_path, monkeypatch):
-    package = tmp_path / "bakery"
-    package.mkdir()
-    (package / "__init__.py").touch()
-    (package / "jobs.py").write_text(JOBS)
-    (package / "views.py").write_text("from bakery.jobs import enqueue as later")
-    monkeypatch.syspath_prepend(tmp_path)
+def published(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent / "projects")
     listener = Published()
     with stream.listening(listener):
         yield listener.seen

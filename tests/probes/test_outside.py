@@ -11,6 +11,7 @@ import threading
 import urllib.request
 from contextlib import contextmanager
 from email.message import EmailMessage
+from pathlib import Path
 from unittest import mock
 
 import httpx
@@ -136,30 +137,9 @@ def test_smtp(sent):
     assert sent == [("mail", "smtplib", "mail")]
 
 
-DJANGO_MAIL = """
-from racekit.probes import registry, stream
-from racekit.probes.outside import MAIL
-
-class Printer(stream.Listener):
-    def after_publish(self, publication):
-        print(publication.category)
-
-with registry.probing(MAIL), stream.listening(Printer()):
-    from django.conf import settings
-    from django.core import mail
-
-    settings.configure(EMAIL_BACKEND="django.core.mail.backends.locmem.EmailBackend")
-    message = ("Paid", "Thanks", "shop@shop.invalid", ["ann@shop.invalid"])
-    mail.send_mail(*message)
-    mail.send_mass_mail([message, message])
-    mail.send_mail(*message[:3], [])
-mail.send_mail(*message)
-print(len(mail.outbox))
-"""
-
-
 def test_django_mail_is_reported_once_for_each_call():
-    output = subprocess.check_output([sys.executable, "-c", DJANGO_MAIL], text=True)
+    script = Path(__file__).parent / "scripts" / "django_mail.py"
+    output = subprocess.check_output([sys.executable, script], text=True)
     assert output.split() == ["mail", "mail", "4"]
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 
 import psycopg
@@ -15,6 +16,8 @@ from psycopg.conninfo import conninfo_to_dict
 from racekit import RacekitError, after_commit, defer_enqueues, queue
 from racekit.queue import upkeep
 from tests.queue.workers import PATIENCE, drain, record, working
+
+SCRIPTS = Path(__file__).parent / "scripts"
 
 
 def test_a_job_exists_only_if_its_transaction_commits(table, scratch):
@@ -94,23 +97,7 @@ def test_every_client_enqueues_in_its_own_transaction(table, scratch):
         await raw.close()
 
     asyncio.run(main())
-    django = f"""
-from django.conf import settings
-settings.configure(DATABASES={{"default": {{"ENGINE": "django.db.backends.postgresql",
-    "NAME": {params["dbname"]!r}, "OPTIONS": {params!r}}}}})
-from django.db import transaction
-from racekit import RacekitError, queue
-try:
-    raise SystemExit(f"autocommit gave {{queue.first_delivery('default', 'd')}}")
-except RacekitError:
-    pass
-for payload in 0, 1:
-    with transaction.atomic():
-        queue.enqueue("default", "t", payload)
-        assert queue.first_delivery("default", "d")
-        transaction.set_rollback(payload == 0)
-"""
-    subprocess.run([sys.executable, "-c", django], check=True)
+    subprocess.run([sys.executable, SCRIPTS / "on_django.py", scratch.conninfo], check=True)
     assert table.column("SELECT payload FROM racekit_jobs") == [1] * 7
 
 
@@ -163,18 +150,12 @@ def test_retries_end_in_the_dead_letters_and_requeue_keeps_the_message_id(table,
 
 
 def test_a_job_that_kills_its_worker_is_dead_lettered_alone(table, scratch):
-    worker = f"""
-import os, signal
-from racekit import queue
-def handler(job):
-    job.db.execute("INSERT INTO effects VALUES (%s)", [job.payload])
-    if job.payload == 2:
-        os.kill(os.getpid(), signal.SIGKILL)
-queue.Worker({scratch.conninfo!r}, handler, batch_size=10, max_crashes=3).run(until_empty=True)
-"""
     queue.enqueue_many(table, "t", [1, 2, 3])
     deaths = 0
-    while subprocess.run([sys.executable, "-c", worker]).returncode == -9:
+    while (
+        subprocess.run([sys.executable, SCRIPTS / "dying_worker.py", scratch.conninfo]).returncode
+        == -9
+    ):
         deaths += 1
         # Granted once the server has noticed the death, and leaves no mark on the rows.
         with table.transaction():

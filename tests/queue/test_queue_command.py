@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -9,24 +11,10 @@ from typer.testing import CliRunner
 from racekit import queue
 from racekit.cli import app
 
-APPLICATION = """
-import os, sys
-
-def fail(job):
-    raise ValueError("[bold]no such order")
-
-def wait_for_a_line(job):
-    print("started", flush=True)
-    sys.stdin.readline()
-
-handlers = {"fail": fail, "wait": wait_for_a_line}
-misnamed, no_argument = {"fail": "app.fail"}, lambda: None
-"""
-
 
 @pytest.fixture
 def command(scratch, tmp_path):
-    (tmp_path / "app.py").write_text(APPLICATION)
+    shutil.copy(Path(__file__).parent / "scripts" / "app.py", tmp_path)
 
     def run(*arguments, start=subprocess.run, **options):
         return start(

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from unittest.mock import patch
 
 import dramatiq
@@ -69,14 +70,8 @@ def test_odd_arguments_get_the_librarys_own_answer(heard):
 
 @pytest.mark.parametrize("first", ["celery.canvas", "celery.result", "celery.app.task"])
 def test_celery_may_be_entered_by_any_module(first):
-    script = (
-        "from racekit.libraries import QUEUES\n"
-        "for probe in QUEUES: probe.keep()\n"
-        "import sys; assert 'celery' not in sys.modules\n"
-        f"import {first}, celery.app.task\n"
-        "print([probe.attached for probe in QUEUES if probe.library == 'Celery'])"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    script = Path(__file__).parent / "projects" / "enter_celery.py"
+    printed = subprocess.check_output([sys.executable, script, first], text=True)
     assert printed == "[True, True, True, True]\n"
 
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 import rq
@@ -123,22 +124,11 @@ def test_taskiq_requeues_and_retries_are_further_attempts(heard, broker):
     }
 
 
-LATE_JOBS = """
-import racekit
-racekit.record(entities={"receipt": "order_id"})
-
-async def receipt(order_id):
-    racekit.observe(state="missing")
-"""
-
-
-def test_a_plain_rq_worker_meets_the_recorder_inside_the_job(
-    queue, redis_url, tmp_path, pytestconfig
-):
-    (tmp_path / "late_jobs.py").write_text(LATE_JOBS)
+def test_a_plain_rq_worker_meets_the_recorder_inside_the_job(queue, redis_url, pytestconfig):
+    folder = Path(__file__).parent / "projects"
     job = queue.enqueue("late_jobs.receipt", 7)
     worker = f"{Worker.__module__}.Worker"
-    command = ["rq.cli", "worker", "--burst", "-u", redis_url, "-w", worker, "--path", tmp_path]
+    command = ["rq.cli", "worker", "--burst", "-u", redis_url, "-w", worker, "--path", folder]
     done = subprocess.run(
         [sys.executable, "-m", *command], cwd=pytestconfig.rootpath, capture_output=True, text=True
     )

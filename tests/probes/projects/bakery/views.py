@@ -1,0 +1,3 @@
+from bakery.jobs import enqueue as later
+
+__all__ = ["later"]
