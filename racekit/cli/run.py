@@ -68,16 +68,16 @@ def run(
 ) -> None:
     """Run a scenario on PostgreSQL in every order, and show what goes wrong."""
     from racekit.cli.running import carry_out, publish
-    from racekit.lab.holds import Holds
-    from racekit.lab.plan import Plan
+    from racekit.lab.pauses import Pauses
+    from racekit.lab.plan import RunPlan
     from racekit.lab.scheduling.tokens import Token
 
-    plan = Plan(
+    plan = RunPlan(
         strategy=strategy,
         fault=",".join(names_in(fault)) or None,
         isolation=isolation,
         replay=None if replay is None else Token.parse(replay),
-        pause=Holds(pause or ()),
+        pause=Pauses(pause or ()),
         free=free,
         search=search,
         seed=seed,

@@ -10,9 +10,9 @@ from racekit.cli.options import print_json
 from racekit.cli.stepping import stepping
 from racekit.findings import ExitStatus, Kind
 from racekit.lab import scripts
-from racekit.lab.plan import Mode, Plan
+from racekit.lab.plan import Mode, RunPlan
 from racekit.lab.replays import tell_worst
-from racekit.lab.runs import Run, open_scenario_run
+from racekit.lab.runs import PreparedRun, open_scenario_run
 from racekit.output import write_text
 from racekit.postgres import Server, open_server
 from racekit.reports import run as run_report
@@ -24,7 +24,7 @@ from racekit.reports.run import RunReport
 _COUNTED = {Mode.FREE: "unsteered runs", Mode.SEARCH: "cases tried"}
 
 
-def carry_out(scenario: str, plan: Plan, dsn: str | None, postgres: str | None) -> RunReport:
+def carry_out(scenario: str, plan: RunPlan, dsn: str | None, postgres: str | None) -> RunReport:
     # Whatever a script prints must stay out of the JSON.
     with redirect_stdout(sys.stderr):
         script = scripts.load_any(scenario)
@@ -70,8 +70,8 @@ def publish(
 
 
 def _open_run(
-    script: scripts.Script | scripts.AppScript, plan: Plan, server: Server
-) -> AbstractContextManager[Run]:
+    script: scripts.Script | scripts.AppScript, plan: RunPlan, server: Server
+) -> AbstractContextManager[PreparedRun]:
     if isinstance(script, scripts.Script):
         return open_scenario_run(script, plan, server)
     from racekit.prove.app.run import open_app_run

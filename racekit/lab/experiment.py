@@ -10,34 +10,34 @@ from functools import partial
 
 from racekit.lab.exploration import Gate, cannot_strike, every_schedule, one_schedule
 from racekit.lab.faults import NONE, Fault, Injector
-from racekit.lab.holds import Holds
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Schedule, SearchResult, Story
+from racekit.lab.pauses import Pauses
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.tokens import Token
+from racekit.lab.script_trial.narrator import TracingNarrator
+from racekit.lab.script_trial.reference import reference_results
+from racekit.lab.script_trial.steering import Steering
+from racekit.lab.script_trial.summary import schedule_of, story_of
+from racekit.lab.script_trial.trial import Conditions, Results, ScriptTrial
 from racekit.lab.scripts import Script
-from racekit.lab.setup.bench import Bench, open_bench
-from racekit.lab.setup.brokers import Broker
+from racekit.lab.setup.brokers import MemoryBroker
+from racekit.lab.setup.environment import Environment, open_environment
 from racekit.lab.strategies import Strategy, strategy_named
 from racekit.lab.tally import tally
-from racekit.lab.trials.narrator import Narrator
-from racekit.lab.trials.reference import reference_results
-from racekit.lab.trials.steering import Steering
-from racekit.lab.trials.summary import schedule_of, story_of
-from racekit.lab.trials.trial import Conditions, Results, Trial
 from racekit.postgres import Server
 from racekit.probes import stream
 
 DEFAULT_MAX_SCHEDULES = 10_000
 _STEERING = Steering()
 
-Progress = Callable[[Trial], None]
+Progress = Callable[[ScriptTrial], None]
 
 
 class Experiment:
-    def __init__(self, bench: Bench, timeout: float) -> None:
-        self.bench, self._timeout = bench, timeout
+    def __init__(self, env: Environment, timeout: float) -> None:
+        self.env, self._timeout = env, timeout
         self._reference: Results | None = None
 
     def explore(
@@ -64,11 +64,11 @@ class Experiment:
         strategy: Strategy,
         fault: Fault,
         runs: int,
-        holds: Holds,
+        pauses: Pauses,
         progress: Progress = lambda trial: None,
     ) -> SearchResult:
         def schedules() -> Iterator[Schedule]:
-            conditions, applied = replace(self.conditions(strategy), holds=holds), False
+            conditions, applied = replace(self.conditions(strategy), pauses=pauses), False
             for _ in range(runs):
                 progress(trial := self.run(conditions, Injector([fault], lambda *_: True), None))
                 if trial.injector.struck or fault is NONE:
@@ -80,11 +80,11 @@ class Experiment:
         return replace(tally(schedules()), exhausted=False)
 
     def replay(
-        self, token: Token, gate: Gate = lambda moments: None, holds: Holds | None = None
+        self, token: Token, gate: Gate = lambda moments: None, pauses: Pauses | None = None
     ) -> Story:
-        narrator = Narrator(f"run-{uuid.uuid4().hex[:12]}")
-        conditions = self.conditions(strategy_named(token.strategy, self.bench.script))
-        conditions = replace(conditions, holds=holds or Holds(), requests=token.requests)
+        narrator = TracingNarrator(f"run-{uuid.uuid4().hex[:12]}")
+        conditions = self.conditions(strategy_named(token.strategy, self.env.script))
+        conditions = replace(conditions, pauses=pauses or Pauses(), requests=token.requests)
         run = partial(self.run, conditions, narrator=narrator)
         return story_of(one_schedule(run, token, lambda: gate(narrator.moments)), narrator)
 
@@ -93,13 +93,13 @@ class Experiment:
         conditions: Conditions,
         injector: Injector,
         choose: Chooser | None,
-        narrator: Narrator | None = None,
-    ) -> Trial:
-        return Trial(self.bench, conditions, injector, choose, narrator).run()
+        narrator: TracingNarrator | None = None,
+    ) -> ScriptTrial:
+        return ScriptTrial(self.env, conditions, injector, choose, narrator).run()
 
     def conditions(self, strategy: Strategy) -> Conditions:
         if self._reference is None:
-            self._reference = reference_results(self.bench, self._timeout)
+            self._reference = reference_results(self.env, self._timeout)
         return Conditions(strategy, self._timeout, reference=self._reference)
 
 
@@ -109,11 +109,11 @@ def open_experiment(
     server: Server,
     isolation: Isolation = Isolation.READ_COMMITTED,
     timeout: float = DEFAULT_TIMEOUT,
-    broker: Broker | None = None,
+    broker: MemoryBroker | None = None,
 ) -> Iterator[Experiment]:
     with (
         server.scratch() as scratch,
-        open_bench(script, server, scratch, isolation, broker or Broker()) as bench,
+        open_environment(script, server, scratch, isolation, broker or MemoryBroker()) as env,
         stream.listening(_STEERING),
     ):
-        yield Experiment(bench, timeout)
+        yield Experiment(env, timeout)

@@ -57,12 +57,12 @@ def compute(
     *,
     with_stories: bool = False,
 ) -> Iterator[Cell]:
-    bench = experiment.bench
+    env = experiment.env
     for strategy, fault in itertools.product(strategies, chosen):
         outcome, story = experiment.explore(strategy, fault, limit=limit), None
         if with_stories:
             outcome, story = tell_worst(outcome, experiment.replay)
-        yield Cell(bench.script.name, strategy.name, fault, bench.isolation, outcome, story)
+        yield Cell(env.script.name, strategy.name, fault, env.isolation, outcome, story)
 
 
 def harms(outcome: SearchResult) -> list[str]:

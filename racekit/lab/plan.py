@@ -10,7 +10,7 @@ from typing import Literal
 from racekit.errors import RacekitError
 from racekit.findings import Kind
 from racekit.lab.faults import NONE, Fault, faults_named
-from racekit.lab.holds import Holds
+from racekit.lab.pauses import Pauses
 from racekit.lab.scheduling.tokens import Token
 
 
@@ -22,14 +22,14 @@ class Mode(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class RunPlan:
     """Each field is the option of that name. None is for one that was left out."""
 
     strategy: str | None
     fault: str | None
     isolation: str | None
     replay: Token | None
-    pause: Holds
+    pause: Pauses
     free: int | None
     search: bool
     seed: int

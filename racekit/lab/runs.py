@@ -11,7 +11,7 @@ from racekit.lab.experiment import Experiment, open_experiment
 from racekit.lab.exploration import Gate
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import SearchResult, Story
-from racekit.lab.plan import Plan
+from racekit.lab.plan import RunPlan
 from racekit.lab.replays import outcome_of
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import Script
@@ -20,7 +20,7 @@ from racekit.lab.strategies import Strategy, strategy_named
 from racekit.postgres import Scratch, Server
 
 
-class Run(Protocol):
+class PreparedRun(Protocol):
     """A script that is set up on a server. An application has its own strategy and isolation."""
 
     @property
@@ -36,7 +36,7 @@ class Run(Protocol):
 @dataclass(frozen=True)
 class ScenarioRun:
     experiment: Experiment
-    plan: Plan
+    plan: RunPlan
     scratch: Scratch
     strategy: Strategy
     isolation: Isolation
@@ -68,11 +68,11 @@ class ScenarioRun:
 
 
 @contextmanager
-def open_scenario_run(script: Script, plan: Plan, server: Server) -> Iterator[Run]:
+def open_scenario_run(script: Script, plan: RunPlan, server: Server) -> Iterator[PreparedRun]:
     strategy = strategy_named(plan.setting("strategy") or Strategy.name, script)
     isolation = Isolation(plan.setting("isolation") or Isolation.READ_COMMITTED)
     with (
         open_broker(plan.broker) as broker,
         open_experiment(script, server, isolation, plan.timeout, broker) as experiment,
     ):
-        yield ScenarioRun(experiment, plan, experiment.bench.scratch, strategy, isolation)
+        yield ScenarioRun(experiment, plan, experiment.env.scratch, strategy, isolation)

@@ -20,10 +20,10 @@ from racekit.lab.outcomes import Schedule, SearchResult
 from racekit.lab.scheduling.problems import Deadlock, Hang, Nondeterminism
 from racekit.lab.scheduling.search import Ready, one_at_a_time
 from racekit.lab.scheduling.steps import Step
+from racekit.lab.script_trial.summary import schedule_of
+from racekit.lab.script_trial.trial import ScriptTrial
 from racekit.lab.strategies import Strategy
 from racekit.lab.tally import tally
-from racekit.lab.trials.summary import schedule_of
-from racekit.lab.trials.trial import Trial
 
 MOST_REQUESTS = 3
 _LATEST_CHANCE = 8
@@ -61,7 +61,7 @@ def sample(
             raise _Stop(hang) from None
         tried.append(schedule_of(trial))
         progress(trial)
-        kinds = {record.kind for record in trial.ledger.records}
+        kinds = {record.kind for record in trial.judge.records}
         return wanted in kinds if wanted else bool(kinds - {None, Kind.LATENT})
 
     def schedules() -> Iterator[Schedule]:
@@ -108,7 +108,7 @@ def _smallest(
             set_hypothesis_home_dir(None)
 
 
-def _run(experiment: Experiment, strategy: Strategy, case: Case) -> Trial:
+def _run(experiment: Experiment, strategy: Strategy, case: Case) -> ScriptTrial:
     requests, chances, forks = case
     choices, seen = iter(forks), Counter[Fault]()
 

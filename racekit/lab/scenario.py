@@ -57,7 +57,7 @@ class Sent:
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class DeclaredJob:
     function: Callable[..., object]
     change: Change
     effects: tuple[Row | Sent, ...]
@@ -84,7 +84,7 @@ class Scenario:
     def __init__(self, setup: str) -> None:
         self.setup = setup
         self.request_function: Callable[..., object] | None = None
-        self.jobs: dict[object, Job] = {}
+        self.jobs: dict[object, DeclaredJob] = {}
 
     def request(self, function: Function) -> Function:
         """Mark `function(db, enqueue)` as the request."""
@@ -105,7 +105,7 @@ class Scenario:
             raise ScriptError('effects needs a list of Row and Sent, as in [Sent("mail")]')
 
         def register(function: Function) -> Function:
-            self.jobs[function] = Job(_plain(function), depends_on, tuple(effects))
+            self.jobs[function] = DeclaredJob(_plain(function), depends_on, tuple(effects))
             return function
 
         return register

@@ -31,7 +31,7 @@ EXPECTED = {
 
 
 def cells_of(experiment, strategies=STRATEGIES, faults=FAULTS):
-    rows = [strategy_named(name, experiment.bench.script) for name in strategies]
+    rows = [strategy_named(name, experiment.env.script) for name in strategies]
     cells = compute(experiment, rows, [FAULTS[name] for name in faults], 10_000)
     return {(cell.strategy, cell.fault.name): cell for cell in cells}
 
@@ -150,7 +150,7 @@ def test_no_finally_block_helps_a_crashed_request(shop):
 
     def note(trial):
         (point,) = trial.injector.struck.values()
-        started[point] = any(record.started for record in trial.ledger.records)
+        started[point] = any(record.started for record in trial.judge.records)
 
     fault = FAULTS["crash-after-commit"]
     outcome = shop(request).explore(STRATEGIES["direct"], fault, progress=note)
@@ -213,7 +213,7 @@ def test_a_broken_fix_changes_its_cell_and_the_search_shrinks_it(shop, sound, br
     assert kind not in cells[sound, fault].outcome.anomalies
     assert kind in cells[broken, fault].outcome.anomalies
 
-    strategy = strategy_named(broken, experiment.bench.script)
+    strategy = strategy_named(broken, experiment.env.script)
     found = sample(experiment, strategy, [FAULTS[fault]], seed=0, runs=300, wanted=kind)
     token = Token.parse(str(found.witnesses[0].token))
     assert (found.exhausted, token.requests, token.fault) == (False, 1, fault)

@@ -31,7 +31,7 @@ def test_a_mistake_is_named(tmp_path, monkeypatch, body, message):
 def explore_mine(shop, body, **options):
     strategy = "import racekit\nclass Mine(racekit.Strategy):\n    name = 'mine'\n"
     experiment = shop(extra=strategy + textwrap.indent(textwrap.dedent(body), "    "), **options)
-    return experiment.explore(strategies_for(experiment.bench.script)["mine"])
+    return experiment.explore(strategies_for(experiment.env.script)["mine"])
 
 
 JOB_TABLE = """

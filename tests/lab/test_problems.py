@@ -35,7 +35,7 @@ def test_a_deadlock_names_both_sides(shop):
 
 def test_a_deadlock_that_the_server_ends_first_is_no_verdict(shop, monkeypatch):
     experiment = deadlocking(shop)
-    blockers = experiment.bench.blockers
+    blockers = experiment.env.blockers
 
     def too_late(backend):
         """As on a machine so busy that the server's own check comes first."""
@@ -43,7 +43,7 @@ def test_a_deadlock_that_the_server_ends_first_is_no_verdict(shop, monkeypatch):
             pass
         return found
 
-    monkeypatch.setattr(experiment.bench, "blockers", too_late)
+    monkeypatch.setattr(experiment.env, "blockers", too_late)
     assert problem_of(experiment).name == "deadlock"
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from racekit.lab.faults import FAULTS
 from racekit.lab.scheduling.tokens import Token, WrongToken
+from racekit.lab.script_trial.summary import schedule_of
 from racekit.lab.scripts import bundled
 from racekit.lab.strategies import STRATEGIES
-from racekit.lab.trials.summary import schedule_of
 
 
 def fates(experiment, strategy, fault, *, reduce):
@@ -15,7 +15,7 @@ def fates(experiment, strategy, fault, *, reduce):
     seen = set()
 
     def note(trial):
-        records = trial.ledger.records
+        records = trial.judge.records
         seen.add(frozenset((r.id, r.kind, r.saw_old, r.missing, r.repeated) for r in records))
 
     outcome = experiment.explore(STRATEGIES[strategy], FAULTS[fault], reduce=reduce, progress=note)

@@ -105,12 +105,12 @@ def test_a_databases_own_time_limits_do_not_end_a_paused_actor(shop):
     experiment = shop()
     limits = "statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"
     for limit in limits:
-        alter = f"ALTER DATABASE {experiment.bench.scratch.name} SET {limit} = '1min'"
-        experiment.bench.observer.execute(alter)
-    lane = experiment.bench.borrow("worker")
-    assert {lane.connection.execute(f"SHOW {limit}").fetchone() for limit in limits} == {("0",)}
-    lane.connection.rollback()
-    experiment.bench.give_back(lane)
+        alter = f"ALTER DATABASE {experiment.env.scratch.name} SET {limit} = '1min'"
+        experiment.env.observer.execute(alter)
+    session = experiment.env.borrow("worker")
+    assert {session.connection.execute(f"SHOW {limit}").fetchone() for limit in limits} == {("0",)}
+    session.connection.rollback()
+    experiment.env.give_back(session)
 
 
 def test_a_pipeline_is_refused(shop):
@@ -125,7 +125,7 @@ def test_keyword_arguments_to_enqueue_are_explained(shop):
 
 def test_the_main_thread_gets_no_notice_in_which_ctrl_c_would_be_dropped(shop):
     experiment, notices = shop(), []
-    experiment.bench.observer.add_notice_handler(notices.append)
+    experiment.env.observer.add_notice_handler(notices.append)
     experiment.explore(DIRECT)
     assert notices == []
 

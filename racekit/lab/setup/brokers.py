@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 
-class Broker:
+class MemoryBroker:
     """In this process. A message is ready, then taken, until it is acknowledged or given back."""
 
     name = "in-process"

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from racekit.errors import RacekitError
-from racekit.lab.setup.brokers import Broker
+from racekit.lab.setup.brokers import MemoryBroker
 from racekit.postgres.signals import cleanup_stack, uninterrupted
 from racekit.postgres.workspace import workspace
 
@@ -28,7 +28,7 @@ _MOVE = """
 _SUPERVISED = '"$0" --port 0 --unixsocket "$1" --save "" --dir "$2" & read _; kill $!; wait'
 
 
-class RedisBroker(Broker):
+class RedisBroker(MemoryBroker):
     name = "Redis"
 
     def __init__(self, client: Any) -> None:
@@ -54,10 +54,10 @@ class RedisBroker(Broker):
 
 
 @contextmanager
-def open_broker(choice: str | None) -> Iterator[Broker]:
+def open_broker(choice: str | None) -> Iterator[MemoryBroker]:
     """None for the in-process broker, `redis` for a throwaway server, or a Redis URL."""
     if choice is None:
-        yield Broker()
+        yield MemoryBroker()
         return
     try:
         import redis

@@ -23,9 +23,9 @@ from racekit.lab.outcomes import (
 )
 from racekit.lab.scheduling import tokens
 from racekit.lab.scheduling.search import Chooser, one_at_a_time
+from racekit.prove.app.judge import JobHistory
 from racekit.prove.app.stage import Stage
 from racekit.prove.app.trial import AppTrial
-from racekit.prove.app.verdicts import JobHistory
 from racekit.prove.bodies import run_to_end
 from racekit.prove.databases import CannotProve
 from racekit.rule.project import Project

@@ -7,19 +7,19 @@ from types import FrameType
 
 from racekit.events import EventKind, Site
 from racekit.findings import Moment
-from racekit.prove.app.player import Player, playing
+from racekit.prove.app.player import AppPlayer, playing
 from racekit.rule.project import Project
 
 _AFTER_TRANSACTION = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH, EventKind.FINISH)
 
 
-class Narrator:
+class AppNarrator:
     def __init__(self, project: Project) -> None:
         self.moments: list[Moment] = []
         self._project = project
 
     def tell(
-        self, player: Player, text: str, kind: EventKind | None = None, job_id: str | None = None
+        self, player: AppPlayer, text: str, kind: EventKind | None = None, job_id: str | None = None
     ) -> int:
         """Returns the moment's position."""
         site = self.site(sys._getframe()) if playing.get() else None

@@ -10,11 +10,11 @@ from racekit.lab.scheduling.scheduler import Actor
 from racekit.probes.links import Link
 from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
-from racekit.prove.app.verdicts import JobHistory
+from racekit.prove.app.judge import JobHistory
 
 
 @dataclass(eq=False)
-class Player:
+class AppPlayer:
     actor: Actor
     lane: str
     job: JobHistory | None
@@ -41,4 +41,4 @@ class Player:
             job.note_enqueuers_commit(tables)
 
 
-playing: ContextVar[Player | None] = ContextVar("racekit_app_player", default=None)
+playing: ContextVar[AppPlayer | None] = ContextVar("racekit_app_player", default=None)

@@ -12,8 +12,8 @@ from racekit.lab.exploration import Gate
 from racekit.lab.faults import NONE
 from racekit.lab.messages import failure
 from racekit.lab.outcomes import Schedule, SearchResult, Story
-from racekit.lab.plan import Plan
-from racekit.lab.runs import Run
+from racekit.lab.plan import RunPlan
+from racekit.lab.runs import PreparedRun
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import AppScript
@@ -31,7 +31,7 @@ _FOR_SCENARIOS_ONLY = ("strategy", "isolation", "pause", "search", "broker", "fr
 class AppRun:
     script: AppScript
     experiment: AppExperiment
-    plan: Plan
+    plan: RunPlan
     scratch: Scratch
     strategy: None = None
     isolation: None = None
@@ -60,7 +60,7 @@ class AppRun:
 
 
 @contextmanager
-def open_app_run(script: AppScript, plan: Plan, server: Server) -> Iterator[Run]:
+def open_app_run(script: AppScript, plan: RunPlan, server: Server) -> Iterator[PreparedRun]:
     for name in _FOR_SCENARIOS_ONLY:
         if getattr(plan, name):
             raise RacekitError(f"--{name} does not apply to an application. Leave it out.")

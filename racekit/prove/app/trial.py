@@ -21,10 +21,10 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
-from racekit.prove.app.narrator import Narrator, shortened
-from racekit.prove.app.player import Player, playing
+from racekit.prove.app.judge import JobHistory, Use
+from racekit.prove.app.narrator import AppNarrator, shortened
+from racekit.prove.app.player import AppPlayer, playing
 from racekit.prove.app.stage import Stage
-from racekit.prove.app.verdicts import JobHistory, Use
 from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
@@ -40,13 +40,13 @@ class AppTrial(stream.Listener):
         self.injector = injector
         self.actors: list[str] = []
         self.jobs: list[JobHistory] = []
-        self._narrator = Narrator(project)
+        self._narrator = AppNarrator(project)
         self.moments = self._narrator.moments
         self.request_error: BaseException | None = None
         self.met_an_eager_job = False
         self._stage = stage
-        self._players: dict[Actor, Player] = {}
-        self._interrupted: tuple[Player, int] | None = None
+        self._players: dict[Actor, AppPlayer] = {}
+        self._interrupted: tuple[AppPlayer, int] | None = None
         self._obstacle: CannotProve | None = None
         # A used thread would hand its thread-local session or connection to the next actor.
         self.scheduler = Scheduler(self, on_new_thread, choose, timeout)
@@ -186,7 +186,7 @@ class AppTrial(stream.Listener):
             else:
                 deliver()
 
-    def _note_enqueue(self, player: Player, job: Publication) -> JobHistory:
+    def _note_enqueue(self, player: AppPlayer, job: Publication) -> JobHistory:
         job_id = f"{player.actor.name}.{len(player.children) + 1}"
         moment = self._narrator.tell(
             player, f"enqueues {job.job}", EventKind.PUBLISHED, job_id=job_id
@@ -224,7 +224,7 @@ class AppTrial(stream.Listener):
         start = Step(name, f"start {title}")
         actor = Actor(name, title if job else "the request", lambda: self._live(actor, body), start)
         namesakes = sum(other.title == title for other in self._players)
-        self._players[actor] = Player(
+        self._players[actor] = AppPlayer(
             actor, f"{title} {namesakes + 1}" if namesakes else title, job
         )
         self.actors.append(name)
@@ -252,7 +252,7 @@ class AppTrial(stream.Listener):
                 self.scheduler.widen(Footprint(reads=EVERYTHING))
             self._leave(player)
 
-    def _leave(self, player: Player) -> None:
+    def _leave(self, player: AppPlayer) -> None:
         for link, backend in player.backends.items():
             if (transaction := link.open_transaction()) and transaction.has_written:
                 self._stage.end_backend(backend)
@@ -264,7 +264,7 @@ class AppTrial(stream.Listener):
                 django.connections.close_all()
 
     def _pause(
-        self, player: Player, label: str, footprint: Footprint, *, cleanup: bool = False
+        self, player: AppPlayer, label: str, footprint: Footprint, *, cleanup: bool = False
     ) -> None:
         if not cleanup:
             self._risk_crash(player)
@@ -274,7 +274,7 @@ class AppTrial(stream.Listener):
                 player.actor, Step(player.actor.name, label, footprint), cleanup=cleanup
             )
 
-    def _risk_crash(self, player: Player) -> None:
+    def _risk_crash(self, player: AppPlayer) -> None:
         fault = faults.CRASH_AFTER_COMMIT if player.is_request else faults.WORKER_CRASH
         exposed = player.has_committed or not player.is_request
         if not player.dead and exposed and self.injector.strikes(fault, player.actor.name):

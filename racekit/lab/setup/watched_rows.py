@@ -16,7 +16,7 @@ from psycopg import Connection
 from psycopg.pq import ExecStatus
 from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
 
-from racekit.lab.scenario import MISSING, PRESENT, Change, Job, Row, ScriptError
+from racekit.lab.scenario import MISSING, PRESENT, Change, DeclaredJob, Row, ScriptError
 from racekit.lab.scripts import Script
 
 NOTICE_CODE = "RK000"
@@ -146,7 +146,7 @@ class Watch:
         return SQL(name)
 
 
-class Write(NamedTuple):
+class RowWrite(NamedTuple):
     watch: Watch
     key: str
     state: str
@@ -155,7 +155,7 @@ class Write(NamedTuple):
 class Watches:
     def __init__(self, script: Script, connection: Connection[Any]) -> None:
         self._all: list[Watch] = []
-        self.changes: dict[Job, Watch] = {}
+        self.changes: dict[DeclaredJob, Watch] = {}
         self.rows: dict[Row, Watch] = {}
         for job in script.scenario.jobs.values():
             try:
@@ -170,9 +170,9 @@ class Watches:
                     f"tables: {error.diag.message_primary or error}"
                 ) from None
 
-    def read_notice(self, message: str) -> Write:
+    def read_notice(self, message: str) -> RowWrite:
         number, key, state = json.loads(message)
-        return Write(self._all[number], key, state)
+        return RowWrite(self._all[number], key, state)
 
     def _add(self, declared: Change | Row, connection: Connection[Any]) -> Watch:
         self._all.append(Watch(declared, len(self._all), connection))

@@ -21,7 +21,7 @@ POINTS = {
 _LONGEST = 3600
 
 
-class Holds:
+class Pauses:
     def __init__(self, specs: Iterable[str] = ()) -> None:
         self.seconds = dict(map(_parse, specs))
 

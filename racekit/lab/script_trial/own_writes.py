@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from racekit.events import EventKind
-from racekit.lab.setup.watches import Watch, Write
+from racekit.lab.setup.watched_rows import Watch, RowWrite
 
 States = dict[tuple[Watch, str], str]
 
@@ -14,7 +14,7 @@ class OwnWrites:
         """Replaced and never changed, so that a moment can keep the one that it saw."""
         self._savepoints: dict[str | None, States] = {}
 
-    def add(self, write: Write) -> None:
+    def add(self, write: RowWrite) -> None:
         self.states = self.states | {(write.watch, write.key): write.state}
 
     def follow(self, kind: EventKind, savepoint: str | None = None) -> None:

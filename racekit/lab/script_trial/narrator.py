@@ -11,18 +11,18 @@ from racekit.findings import Kind, Moment
 from racekit.lab.messages import describe
 from racekit.lab.scenario import MISSING, PRESENT, Row
 from racekit.lab.scheduling.scheduler import Actor
-from racekit.lab.setup.bench import Bench
-from racekit.lab.setup.watches import Watch, Write
+from racekit.lab.script_trial import phrases
+from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.own_writes import OwnWrites, States
+from racekit.lab.script_trial.runtime import ScriptPlayer
+from racekit.lab.setup.environment import Environment
+from racekit.lab.setup.watched_rows import Watch, RowWrite
 from racekit.lab.strategies.base import Repeat, Retry
-from racekit.lab.trials import phrases
-from racekit.lab.trials.ledger import Record
-from racekit.lab.trials.own_writes import OwnWrites, States
-from racekit.lab.trials.players import Player
 from racekit.probes.links import Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 
 
-class Narrator:
+class TracingNarrator:
     def __init__(self, process: str) -> None:
         self.events: list[Event] = []
         self.moments: list[Moment] = []
@@ -32,14 +32,14 @@ class Narrator:
         self._own: dict[str, OwnWrites] = defaultdict(OwnWrites)
         self._own_at: dict[int, States] = {}
         self._marks: dict[tuple[str, str], int] = {}
-        self._sending: dict[Actor, tuple[Player, Statement]] = {}
+        self._sending: dict[Actor, tuple[ScriptPlayer, Statement]] = {}
         self._transactions: dict[object, str] = {}
         self._ended: set[object] = set()
         self._clock = 0.0
         self._due: dict[tuple[str, int], float] = {}
 
-    def begin(self, bench: Bench) -> None:
-        self._bench = bench
+    def begin(self, env: Environment) -> None:
+        self._env = env
         self._look()
 
     def end(self) -> None:
@@ -62,7 +62,7 @@ class Narrator:
             )
         ]
 
-    def sending(self, player: Player, statement: Statement) -> None:
+    def sending(self, player: ScriptPlayer, statement: Statement) -> None:
         self._sending[player.actor] = player, statement
 
     def blocked(self, actor: Actor, holders: list[Actor]) -> None:
@@ -71,7 +71,7 @@ class Narrator:
             text = f"{phrases.statement(statement)}\nwaits for a lock of {holders[0].title}"
             self._say(player, EventKind.READ, text)
 
-    def returned(self, player: Player, statement: Statement) -> None:
+    def returned(self, player: ScriptPlayer, statement: Statement) -> None:
         waited = self._sending.pop(player.actor, None) is None
         if statement.sql.startswith("SET CONSTRAINTS ALL IMMEDIATE;") and not statement.error:
             return
@@ -84,26 +84,26 @@ class Narrator:
             if phrases.is_read(statement):
                 self._log(player, EventKind.READ, detail=phrases.statement(statement))
 
-    def database_event(self, player: Player, kind: EventKind, name: str | None) -> None:
+    def database_event(self, player: ScriptPlayer, kind: EventKind, name: str | None) -> None:
         if kind is EventKind.WRITE:
             self._log(player, kind, table=name)
             self._look_if_committed(player)
             return
         self._log(player, kind, savepoint=name)
-        self._own[player.lane.name].follow(kind, name)
+        self._own[player.session.name].follow(kind, name)
         if kind in (EventKind.COMMIT, EventKind.ROLLBACK):
             # The link keeps it while its end is heard, which is when a job's row is published.
-            self._ended.add(player.lane.link.transaction)
+            self._ended.add(player.session.link.transaction)
         if kind is EventKind.COMMIT:
             self._look()
         # A worker's implicit BEGIN, and the end of a transaction that only read, are noise.
-        noise = player.record and not player.lane.locks and (player.closing or player.statement)
+        noise = player.record and not player.session.locks and (player.closing or player.statement)
         if not (noise or (player.empty_handed and kind is EventKind.BEGIN)):
             self._say(player, kind, phrases.control(kind, name))
         elif kind in (EventKind.COMMIT, EventKind.ROLLBACK):
             self._end_transaction_at_last_moment(player)
 
-    def wrote(self, player: Player, write: Write) -> None:
+    def wrote(self, player: ScriptPlayer, write: RowWrite) -> None:
         declared, record = write.watch.declared, player.record
         if not isinstance(declared, Row):
             entity = write.watch.entity(write.key)
@@ -115,14 +115,14 @@ class Narrator:
             expected = record and declared in record.job.effects and write.key == record.key
             if expected and write.state == PRESENT:
                 self._log(player, EventKind.EFFECT, record, effect=declared.label)
-        if player.lane.link.transaction:
-            own = self._own[player.lane.name]
+        if player.session.link.transaction:
+            own = self._own[player.session.name]
             own.add(write)
             # The statement that wrote has been told already.
             self._own_at[len(self.moments) - 1] = own.states
         self._look_if_committed(player)
 
-    def requested(self, player: Player, record: Record) -> None:
+    def requested(self, player: ScriptPlayer, record: Record) -> None:
         expects = tuple(effect.label for effect in record.job.effects)
         self._log(
             player,
@@ -135,7 +135,7 @@ class Narrator:
         )
         self._say(player, EventKind.ENQUEUE_REQUESTED, f"enqueue {phrases.call(record)}", record)
 
-    def published(self, player: Player, record: Record, attempt: int, delay: float) -> None:
+    def published(self, player: ScriptPlayer, record: Record, attempt: int, delay: float) -> None:
         self._log(player, EventKind.PUBLISHED, record, attempt=attempt)
         self._due[record.id, attempt] = self._clock + delay
         text = f"publish {phrases.call(record)}" + (f" in {delay:g} s" if delay else "")
@@ -144,7 +144,7 @@ class Narrator:
             self._committed_at.pop()
         self._say(player, EventKind.PUBLISHED, text, record)
 
-    def started(self, player: Player) -> None:
+    def started(self, player: ScriptPlayer) -> None:
         record = player.record
         assert record is not None
         self._log(player, EventKind.START, record)
@@ -155,7 +155,7 @@ class Narrator:
             self._clock, text = due, f"at {due:g} s: {text}"
         self._say(player, EventKind.START, text, record)
 
-    def observed(self, player: Player, state: str, old: bool) -> None:
+    def observed(self, player: ScriptPlayer, state: str, old: bool) -> None:
         record = player.record
         assert record is not None
         self._log(player, EventKind.OBSERVED, record, entity=record.entity, state=state)
@@ -163,7 +163,7 @@ class Narrator:
             self._marks.setdefault((record.id, EventKind.OBSERVED), len(self.moments) - 1)
 
     def sent(
-        self, player: Player, labels: list[str], channel: str, message: dict[str, Any]
+        self, player: ScriptPlayer, labels: list[str], channel: str, message: dict[str, Any]
     ) -> None:
         for label in labels:
             self._log(player, EventKind.EFFECT, player.record, effect=label, transaction=None)
@@ -171,7 +171,7 @@ class Narrator:
             self._marks.setdefault((player.record.id, Kind.DUPLICATE), len(self.moments))
         self._say(player, EventKind.EFFECT, phrases.message(channel, message), player.record)
 
-    def finished(self, player: Player, record: Record, error: BaseException | None) -> None:
+    def finished(self, player: ScriptPlayer, record: Record, error: BaseException | None) -> None:
         outcome, text = "done", "job succeeds"
         if isinstance(error, Retry):
             outcome, text = "retry", "job asks for a retry"
@@ -182,60 +182,60 @@ class Narrator:
         self._log(player, EventKind.FINISH, record, outcome=outcome)
         self._say(player, EventKind.FINISH, text)
 
-    def crashed(self, player: Player) -> None:
+    def crashed(self, player: ScriptPlayer) -> None:
         self._log(player, EventKind.CRASH)
         self._say(player, EventKind.CRASH, f"the {player.role} dies")
-        self._own[player.lane.name].follow(EventKind.CRASH)
+        self._own[player.session.name].follow(EventKind.CRASH)
         self._end_transaction_at_last_moment(player)
 
-    def struck(self, player: Player, what: str) -> None:
+    def struck(self, player: ScriptPlayer, what: str) -> None:
         self._say(player, EventKind.CRASH, what)
 
     def replayed(self) -> None:
         self.moments.append(Moment("replica 1", EventKind.COMMIT, "replays the commit"))
         self._committed_at.append(self._committed)
 
-    def request_failed(self, player: Player, error: BaseException) -> None:
+    def request_failed(self, player: ScriptPlayer, error: BaseException) -> None:
         self._say(player, None, f"request raises {describe(error)}")
 
-    def _end_transaction_at_last_moment(self, player: Player) -> None:
-        own = [i for i, moment in enumerate(self.moments) if moment.lane == player.lane.name]
+    def _end_transaction_at_last_moment(self, player: ScriptPlayer) -> None:
+        own = [i for i, moment in enumerate(self.moments) if moment.lane == player.session.name]
         if own:
             self.moments[own[-1]] = replace(self.moments[own[-1]], in_transaction=False)
 
     def _look(self) -> None:
-        watches = set(self._bench.watches.changes.values())
-        self._committed = {watch: watch.snapshot(self._bench.observer) for watch in watches}
+        watches = set(self._env.watches.changes.values())
+        self._committed = {watch: watch.snapshot(self._env.observer) for watch in watches}
 
-    def _look_if_committed(self, player: Player) -> None:
-        if player.lane.link.transaction is None and self._committed_at:
+    def _look_if_committed(self, player: ScriptPlayer) -> None:
+        if player.session.link.transaction is None and self._committed_at:
             self._look()
             self._committed_at[-1] = self._committed
 
     def _say(
-        self, player: Player, kind: EventKind | None, text: str, about: Record | None = None
+        self, player: ScriptPlayer, kind: EventKind | None, text: str, about: Record | None = None
     ) -> None:
         if about and kind:
             self._marks.setdefault((about.id, kind), len(self.moments))
-        site = self._bench.script.current_site()
-        lane, job_id = player.lane.name, about.id if about else None
-        transaction = player.lane.link.transaction
+        site = self._env.script.current_site()
+        session, job_id = player.session.name, about.id if about else None
+        transaction = player.session.link.transaction
         inside = kind is EventKind.BEGIN or bool(transaction and transaction not in self._ended)
-        self._own_at[len(self.moments)] = self._own[lane].states
+        self._own_at[len(self.moments)] = self._own[session].states
         self.moments.append(
-            Moment(lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
+            Moment(session, kind, text, site=site, job_id=job_id, in_transaction=inside)
         )
         self._committed_at.append(self._committed)
 
     def _log(
-        self, player: Player, kind: EventKind, about: Record | None = None, **fields: Any
+        self, player: ScriptPlayer, kind: EventKind, about: Record | None = None, **fields: Any
     ) -> None:
-        known: dict[str, Any] = {"actor": player.actor.name, "connection": player.lane.name}
-        if transaction := player.lane.link.transaction:
+        known: dict[str, Any] = {"actor": player.actor.name, "connection": player.session.name}
+        if transaction := player.session.link.transaction:
             name = f"t{len(self._transactions) + 1}"
             known["transaction"] = self._transactions.setdefault(transaction, name)
         if about:
             known |= {"job": about.job.name, "job_id": about.id, "attempt": player.attempt}
-        if site := self._bench.script.current_site():
-            known["site"] = replace(site, file=self._bench.script.path.name)
+        if site := self._env.script.current_site():
+            known["site"] = replace(site, file=self._env.script.path.name)
         self.events.append(Event(kind, self._process, len(self.events) + 1, **known | fields))

@@ -23,12 +23,12 @@ from racekit.lab.scheduling.scheduler import BLOCKERS
 from racekit.lab.scheduling.threads import Threads
 from racekit.lab.scripts import Script
 from racekit.lab.setup import tables
-from racekit.lab.setup.brokers import Broker
+from racekit.lab.setup.brokers import MemoryBroker
 from racekit.lab.setup.catalog import Catalog, Reach
 from racekit.lab.setup.fence import Fence
-from racekit.lab.setup.lanes import Lane
 from racekit.lab.setup.replica import Replica
-from racekit.lab.setup.watches import MUTE, Watches
+from racekit.lab.setup.sessions import ActorSession
+from racekit.lab.setup.watched_rows import MUTE, Watches
 from racekit.lab.strategies.base import Strategy
 from racekit.postgres import Scratch, Server, dsn
 from racekit.probes import registry
@@ -44,14 +44,14 @@ _SETTINGS = (
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
-class Bench:
+class Environment:
     def __init__(
         self,
         script: Script,
         server: Server,
         scratch: Scratch,
         isolation: Isolation,
-        broker: Broker,
+        broker: MemoryBroker,
         exits: ExitStack,
     ) -> None:
         self.script, self.scratch, self.isolation = script, scratch, isolation
@@ -69,10 +69,10 @@ class Bench:
         self.observer.execute(MUTE)
         self._monitor = self._connect(autocommit=True)
         exits.callback(self._monitor.close)
-        self._lanes: dict[str, Lane] = {}
+        self._sessions: dict[str, ActorSession] = {}
         self._busy: set[str] = set()
         self._lending = threading.Lock()
-        exits.callback(self._close_lanes)
+        exits.callback(self._close_sessions)
         self.catalog = Catalog(self.observer, scratch.schema)
         self._schema_altered = False
         self._fence = Fence(self.catalog.other_schemas) if scratch.shared else None
@@ -95,11 +95,13 @@ class Bench:
         return Replica(self.observer, control)
 
     def reset(self, strategy: Strategy) -> None:
-        for lane in [lane for lane in list(self._lanes.values()) if lane.name in self._busy]:
+        for session in [
+            session for session in list(self._sessions.values()) if session.name in self._busy
+        ]:
             # A stuck thread may still use the connection, so only the server's end is closed.
-            self._retire(lane)
+            self._retire(session)
         if self._schema_altered:
-            self._close_lanes()
+            self._close_sessions()
             self._build()
         else:
             self._ask(self.observer, self._last_clearing + tables.RESET)
@@ -108,7 +110,7 @@ class Bench:
             self._install(strategy)
         self._last_clearing = self._clearings[strategy.name]
 
-    def borrow(self, kind: str) -> Lane:
+    def borrow(self, kind: str) -> ActorSession:
         """A request's own lane, or the first free one of its kind: every job can start at once."""
         with self._lending:
             numbered = (f"{kind} {n}" for n in range(1, MAX_WORKERS + 1))
@@ -116,23 +118,23 @@ class Bench:
             name = next((name for name in names if name not in self._busy), None)
             if name is None:
                 raise ScriptError(f"more than {MAX_WORKERS} jobs ran at once. Enqueue fewer.")
-            if name not in self._lanes:
-                self._lanes[name] = Lane(name, self._connect_lane(kind), self.isolation)
+            if name not in self._sessions:
+                self._sessions[name] = ActorSession(name, self._connect_actor(kind), self.isolation)
             self._busy.add(name)
-            return self._lanes[name]
+            return self._sessions[name]
 
-    def give_back(self, lane: Lane) -> None:
-        if not lane.reusable:
-            self._retire(lane)
-            lane.connection.close()
-        elif self._lanes.get(lane.name) is lane:
-            self._busy.discard(lane.name)
+    def give_back(self, session: ActorSession) -> None:
+        if not session.reusable:
+            self._retire(session)
+            session.connection.close()
+        elif self._sessions.get(session.name) is session:
+            self._busy.discard(session.name)
 
-    def sever(self, lane: Lane) -> None:
+    def sever(self, session: ActorSession) -> None:
         """Close the socket under its user's feet, as the death of a process does."""
-        lane.connection.pgconn.finish()
-        self._retire(lane)
-        lane.link.open_transaction()
+        session.connection.pgconn.finish()
+        self._retire(session)
+        session.link.open_transaction()
 
     def has_rows(self, table: str) -> bool:
         query = SQL("SELECT 1 FROM {} LIMIT 1").format(Identifier(table))
@@ -157,16 +159,16 @@ class Bench:
         if install is not Strategy.install or strategy.tables:
             self.catalog.add_strategy(strategy.tables)
 
-    def _retire(self, lane: Lane) -> None:
+    def _retire(self, session: ActorSession) -> None:
         """End the session and wait for it, so that its locks are gone before the next step."""
-        if self._lanes.get(lane.name) is lane:
+        if self._sessions.get(session.name) is session:
             alive = b"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %d"
-            while not lane.name.startswith("replica") and self._ask(
-                self.observer, alive % lane.backend
+            while not session.name.startswith("replica") and self._ask(
+                self.observer, alive % session.backend
             ):
                 pass
-            self._lanes.pop(lane.name, None)
-            self._busy.discard(lane.name)
+            self._sessions.pop(session.name, None)
+            self._busy.discard(session.name)
 
     def _build(self) -> None:
         tables.create(self.observer, self.script, self.scratch.schema)
@@ -177,7 +179,7 @@ class Bench:
         self.watches = Watches(self.script, self.observer)
         self._schema_altered, self._installed, self._clearings = False, set(), {}
 
-    def _connect_lane(self, kind: str) -> Connection[Any]:
+    def _connect_actor(self, kind: str) -> Connection[Any]:
         if kind == "replica" and (standby := self._server.standby()):
             # A replica has no SERIALIZABLE.
             level = min(self.isolation, Isolation.REPEATABLE_READ, key=list(Isolation).index)
@@ -198,21 +200,21 @@ class Bench:
             raise RacekitError(f"the server failed during the run: {result.get_error_message()}")
         return [result.get_value(row, 0) or b"" for row in range(result.ntuples)]
 
-    def _close_lanes(self) -> None:
+    def _close_sessions(self) -> None:
         # One that is still busy belongs to a stuck thread. The scratch database's drop ends it.
-        for name in self._lanes.keys() - self._busy:
-            self._lanes.pop(name).connection.close()
+        for name in self._sessions.keys() - self._busy:
+            self._sessions.pop(name).connection.close()
 
 
 @contextmanager
-def open_bench(
-    script: Script, server: Server, scratch: Scratch, isolation: Isolation, broker: Broker
-) -> Iterator[Bench]:
+def open_environment(
+    script: Script, server: Server, scratch: Scratch, isolation: Isolation, broker: MemoryBroker
+) -> Iterator[Environment]:
     with ExitStack() as exits:
         exits.enter_context(registry.probing([registry.PSYCOPG]))
         if registry.PSYCOPG.problem:
             raise RacekitError(registry.PSYCOPG.problem)
         try:
-            yield Bench(script, server, scratch, isolation, broker, exits)
+            yield Environment(script, server, scratch, isolation, broker, exits)
         except psycopg.OperationalError as error:
             raise RacekitError(f"the server failed during the run: {error}") from None

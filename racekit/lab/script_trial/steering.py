@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from racekit.events import EventKind
 from racekit.lab.scheduling.steps import Footprint, Step
+from racekit.lab.script_trial import runtime
+from racekit.lab.script_trial.jobs import failed_on_data
+from racekit.lab.script_trial.runtime import ScriptPlayer
 from racekit.lab.setup.catalog import Reach
-from racekit.lab.trials import players
-from racekit.lab.trials.jobs import failed_on_data
-from racekit.lab.trials.players import Player
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.stream import Listener
@@ -25,14 +25,14 @@ class Steering(Listener):
         trial, verb = player.trial, statement.commands[0].verb
         if player.dead:
             trial.risk_crash(player)
-        reach = trial.bench.reach(statement.sql)
+        reach = trial.env.reach(statement.sql)
         self._note_writes(player)
         if player.rollbacks and not player.enqueuing and not player.record:
             player.rollbacks.before_statement(statement)
         if verb is Verb.COMMIT and player.enqueues:
-            trial.conditions.holds.at("before-commit")
+            trial.conditions.pauses.at("before-commit")
         elif _reads_dependency(player, reach):
-            trial.conditions.holds.at("before-read")
+            trial.conditions.pauses.at("before-read")
         self._pause(player, statement, reach)
         player.statement = statement
         player.began_uncommitted = bool(player.record and not player.record.committed)
@@ -43,16 +43,16 @@ class Steering(Listener):
         player = _player_on(statement.link)
         if player is None or player.statement is not statement:
             return
-        trial, lane = player.trial, player.lane
+        trial, session = player.trial, player.session
         trial.scheduler.returned(player.actor, statement.error)
         player.statement = None
         if trial.narrator:
             trial.narrator.returned(player, statement)
-        reach = trial.bench.reach(statement.sql)
+        reach = trial.env.reach(statement.sql)
         if statement.error:
-            lane.notices.clear()
+            session.notices.clear()
             # An error gives up the transaction's locks at once.
-            trial.scheduler.widen(Footprint(locks=lane.locks))
+            trial.scheduler.widen(Footprint(locks=session.locks))
             if _reads_dependency(player, reach) and _had_old_snapshot(player, statement):
                 assert player.record is not None
                 self._note_state(player, min(player.record.old_states))
@@ -63,7 +63,7 @@ class Steering(Listener):
             self._note_writes(player)
         if _reads_dependency(player, reach):
             self._note_read(player, statement, reach)
-            trial.conditions.holds.at("after-read")
+            trial.conditions.pauses.at("after-read")
 
     def on_write(self, statement: Statement, table: str | None) -> None:
         self._on_event(EventKind.WRITE, statement.link, table)
@@ -71,18 +71,18 @@ class Steering(Listener):
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
         self._on_event(kind, link, savepoint)
 
-    def _pause(self, player: Player, statement: Statement, reach: Reach) -> None:
-        trial, lane, verb = player.trial, player.lane, statement.commands[0].verb
-        footprint = lane.footprint(statement, reach)
+    def _pause(self, player: ScriptPlayer, statement: Statement, reach: Reach) -> None:
+        trial, session, verb = player.trial, player.session, statement.commands[0].verb
+        footprint = session.footprint(statement, reach)
         # Nobody can tell when a transaction that only read was ended.
-        if player.closing and not (lane.locks or player.enqueues):
+        if player.closing and not (session.locks or player.enqueues):
             return
         # A claim and its commit are one step.
         if player.empty_handed and verb is Verb.COMMIT:
-            if lane.link.transaction and lane.link.transaction.has_written:
+            if session.link.transaction and session.link.transaction.has_written:
                 trial.scheduler.widen(footprint)
             return
-        site = trial.bench.script.current_site()
+        site = trial.env.script.current_site()
         label = f"{verb.name} on line {site.line}" if site else verb.name
         cleanup = reach.checks_constraints or all(
             command.verb not in (*DATA_VERBS, Verb.COMMIT) for command in statement.commands
@@ -94,33 +94,33 @@ class Steering(Listener):
             return
         trial = player.trial
         if kind is EventKind.BEGIN:
-            player.lane.opened_at = trial.bench.script.current_site()
+            player.session.opened_at = trial.env.script.current_site()
         reported = kind is EventKind.WRITE and self._note_writes(player)
         if kind is EventKind.COMMIT or (kind is EventKind.WRITE and link.transaction is None):
             trial.on_commit(player, wrote=not link.transaction or link.transaction.has_written)
         if trial.narrator and not reported:
             trial.narrator.database_event(player, kind, name)
         if kind is EventKind.COMMIT or kind is EventKind.ROLLBACK:
-            player.lane.locks = 0
+            player.session.locks = 0
         if kind is EventKind.COMMIT and player.enqueues:
             trial.delivery.on_commit(player)
-            trial.conditions.holds.at("after-commit")
+            trial.conditions.pauses.at("after-commit")
 
-    def _note_writes(self, player: Player) -> bool:
-        trial, lane = player.trial, player.lane
-        if not lane.notices:
+    def _note_writes(self, player: ScriptPlayer) -> bool:
+        trial, session = player.trial, player.session
+        if not session.notices:
             return False
-        transaction = lane.link.transaction
-        for write in map(trial.bench.watches.read_notice, lane.notices):
-            trial.ledger.note_write(write, lane.link.level)
+        transaction = session.link.transaction
+        for write in map(trial.env.watches.read_notice, session.notices):
+            trial.judge.note_write(write, session.link.level)
             if trial.narrator:
                 trial.narrator.wrote(player, write)
-        lane.notices.clear()
+        session.notices.clear()
         if transaction is None:
-            trial.ledger.note_commit()
+            trial.judge.note_commit()
         return True
 
-    def _note_read(self, player: Player, statement: Statement, reach: Reach) -> None:
+    def _note_read(self, player: ScriptPlayer, statement: Statement, reach: Reach) -> None:
         """Find out which state of its row the job's statement can have seen."""
         trial, record = player.trial, player.record
         assert record is not None
@@ -129,7 +129,7 @@ class Steering(Listener):
         # The observer's answer says nothing of a failed statement's older snapshot.
         if record.saw_needed or (statement.error and record.committed):
             return
-        connection = player.lane.connection if player.lane.can_query else trial.bench.observer
+        connection = player.session.connection if player.session.can_query else trial.env.observer
         state = record.watch.state(connection, record.key)
         expected = trial.conditions.reference.get(question)
         if state == record.watch.needed:
@@ -140,13 +140,13 @@ class Steering(Listener):
             return
         self._note_state(player, state)
 
-    def _note_state(self, player: Player, state: str) -> None:
+    def _note_state(self, player: ScriptPlayer, state: str) -> None:
         trial, record = player.trial, player.record
         assert record is not None
-        was_old = trial.ledger.note_read(
+        was_old = trial.judge.note_read(
             record,
             state,
-            trial.bench.script.current_site(),
+            trial.env.script.current_site(),
             late=player.started_after_commit,
             on_replica=player.on_replica,
         )
@@ -154,24 +154,24 @@ class Steering(Listener):
             trial.narrator.observed(player, state, was_old)
 
 
-def _player_on(link: Link) -> Player | None:
-    player = players.current.get()
-    if player is None or player.lane.link is link:
+def _player_on(link: Link) -> ScriptPlayer | None:
+    player = runtime.current.get()
+    if player is None or player.session.link is link:
         return player
-    return player.reader if player.reader and player.reader.lane.link is link else None
+    return player.reader if player.reader and player.reader.session.link is link else None
 
 
-def _reads_dependency(player: Player, reach: Reach) -> bool:
+def _reads_dependency(player: ScriptPlayer, reach: Reach) -> bool:
     return bool(player.record and not player.enqueuing and player.record.watch.table in reach.names)
 
 
-def _had_old_snapshot(player: Player, statement: Statement) -> bool:
+def _had_old_snapshot(player: ScriptPlayer, statement: Statement) -> bool:
     """Whether the server refused the statement because the awaited commit came after it began."""
     refused = getattr(statement.error, "sqlstate", None) == "40001"
     return refused and player.began_uncommitted and bool(player.record and player.record.committed)
 
 
-def _may_have_tripped(player: Player, statement: Statement, reach: Reach) -> bool:
+def _may_have_tripped(player: ScriptPlayer, statement: Statement, reach: Reach) -> bool:
     """Whether the old state can be what the statement failed on, as when a parent is missing."""
     code = getattr(statement.error, "sqlstate", None) or ""
     if player.record is None or player.enqueuing:
@@ -184,7 +184,7 @@ def _may_have_tripped(player: Player, statement: Statement, reach: Reach) -> boo
     return failed_on_data(statement.error) and _reads_dependency(player, reach)
 
 
-def _may_copy(player: Player, statement: Statement, reach: Reach) -> bool:
+def _may_copy(player: ScriptPlayer, statement: Statement, reach: Reach) -> bool:
     """Whether the statement can have put the old value somewhere other than its result."""
     assert player.record is not None
     column = player.record.job.change.column

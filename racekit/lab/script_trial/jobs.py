@@ -16,24 +16,24 @@ from racekit.lab.messages import failure
 from racekit.lab.scenario import JobContext, ScriptError, Sent
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.scheduler import Abandoned
-from racekit.lab.trials.ledger import Record
-from racekit.lab.trials.players import Player, playing
+from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.runtime import ScriptPlayer, playing
 
 if TYPE_CHECKING:
-    from racekit.lab.trials.trial import Trial
+    from racekit.lab.script_trial.trial import ScriptTrial
 
 _DATA_ERRORS = ("20", "21", "22", "23", "44", "P0")
 """SQLSTATE classes: CASE, cardinality, data, constraints, CHECK OPTION, and a function's RAISE."""
 
 
 class Jobs:
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: ScriptTrial) -> None:
         self._trial = trial
         self._children: Counter[str] = Counter()
 
     def enqueue(self, function: object = None, /, *args: object, **named: object) -> None:
         trial, player = self._trial, playing()
-        script, lane = trial.bench.script, player.lane
+        script, session = trial.env.script, player.session
         job = script.scenario.jobs.get(function) if callable(function) else None
         if job is None or not args or named:
             raise ScriptError(
@@ -47,22 +47,22 @@ class Jobs:
         try:
             if rollbacks:
                 rollbacks.before_enqueue()
-            transaction, watch = lane.link.open_transaction(), trial.bench.watches.changes[job]
+            transaction, watch = session.link.open_transaction(), trial.env.watches.changes[job]
             record = Record(
                 id=self._next_id(player),
                 job=job,
                 args=args,
                 watch=watch,
                 key=watch.spell(args[0]),
-                requested_in=lane.link.level,
+                requested_in=session.link.level,
                 enqueued_at=script.current_site(),
-                opened_at=lane.opened_at if transaction else None,
+                opened_at=session.opened_at if transaction else None,
             )
             player.enqueues.append(record)
-            trial.ledger.add(record)
+            trial.judge.add(record)
             if trial.narrator:
                 trial.narrator.requested(player, record)
-            trial.conditions.strategy.enqueue(_Call(trial, record, lane.connection))
+            trial.conditions.strategy.enqueue(_Call(trial, record, session.connection))
             if rollbacks:
                 rollbacks.after_enqueue()
         finally:
@@ -76,26 +76,26 @@ class Jobs:
         player.started_after_commit = record.committed
         if trial.narrator:
             trial.narrator.started(player)
-        db = player.lane.connection
+        db = player.session.connection
         context = JobContext(self._read_connection(player), db, self._send, self.enqueue)
         call = _Call(trial, record, db, message_id)
         trial.conditions.strategy.before_job(call, context, attempt)
         record.job.function(context, *record.args)
 
-    def _read_connection(self, player: Player) -> Connection[Any]:
+    def _read_connection(self, player: ScriptPlayer) -> Connection[Any]:
         trial = self._trial
         if trial.replica is None or player.inline:
-            return player.lane.connection
+            return player.session.connection
         trial.injector.struck[REPLICA_LAG] = ""
         if player.reader is None:
-            lane = trial.bench.borrow("replica")
-            player.reader = Player(trial, player.actor, lane, player.role, on_replica=True)
+            session = trial.env.borrow("replica")
+            player.reader = ScriptPlayer(trial, player.actor, session, player.role, on_replica=True)
         reader = player.reader
         reader.record, reader.attempt = player.record, player.attempt
         reader.started_after_commit = player.started_after_commit
-        return reader.lane.connection
+        return reader.session.connection
 
-    def _next_id(self, player: Player) -> str:
+    def _next_id(self, player: ScriptPlayer) -> str:
         """By position, so that a job has the same id in every order."""
         parent = player.actor.name.replace("request ", "r").replace("request", "")
         if player.record:
@@ -116,9 +116,9 @@ class Jobs:
             self._trial.narrator.sent(player, sorted(labels), channel, message)
 
 
-def transact(player: Player, work: Callable[[], object]) -> BaseException | None:
+def transact(player: ScriptPlayer, work: Callable[[], object]) -> BaseException | None:
     """End the transaction as `with psycopg.connect()` would. Returns what the work raised."""
-    db = player.lane.connection
+    db = player.session.connection
     try:
         try:
             work()
@@ -142,10 +142,10 @@ def transact(player: Player, work: Callable[[], object]) -> BaseException | None
     return None
 
 
-def end_reading(player: Player) -> None:
+def end_reading(player: ScriptPlayer) -> None:
     if (reader := player.reader) and not reader.dead:
         reader.closing = True
-        reader.lane.connection.rollback()
+        reader.session.connection.rollback()
         reader.closing = False
 
 
@@ -153,7 +153,7 @@ def failed_on_data(error: BaseException | None) -> bool:
     return (getattr(error, "sqlstate", None) or "").startswith(_DATA_ERRORS)
 
 
-def raise_if_fatal(player: Player, error: BaseException) -> None:
+def raise_if_fatal(player: ScriptPlayer, error: BaseException) -> None:
     if isinstance(error, NotApplicable):
         raise error
     if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) and player.reader:
@@ -163,12 +163,12 @@ def raise_if_fatal(player: Player, error: BaseException) -> None:
     # psycopg counts some failures on data as ProgrammingError too, such as a function's RAISE.
     bad_sql = isinstance(error, psycopg.ProgrammingError) and not failed_on_data(error)
     if bad_sql or isinstance(error, RacekitError):
-        raise failure(player.trial.bench.script.path, "bad SQL", error) from None
+        raise failure(player.trial.env.script.path, "bad SQL", error) from None
 
 
 class _Call:
     def __init__(
-        self, trial: Trial, record: Record, db: Connection[Any], message_id: str = ""
+        self, trial: ScriptTrial, record: Record, db: Connection[Any], message_id: str = ""
     ) -> None:
         self._trial, self._record = trial, record
         self.db, self.change, self.key = db, record.job.change, record.key
@@ -176,7 +176,7 @@ class _Call:
 
     @property
     def other_db(self) -> Connection[Any]:
-        return self._trial.bench.observer
+        return self._trial.env.observer
 
     @property
     def change_is_committed(self) -> bool:

@@ -14,22 +14,22 @@ from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
 from racekit.lab.messages import failure
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import Footprint, Step
+from racekit.lab.script_trial import runtime
+from racekit.lab.script_trial.jobs import end_reading, raise_if_fatal, transact
+from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.runtime import ScriptPlayer, playing
 from racekit.lab.setup.catalog import JOB_TABLE
 from racekit.lab.strategies.base import Repeat, Retry
-from racekit.lab.trials import players
-from racekit.lab.trials.jobs import end_reading, raise_if_fatal, transact
-from racekit.lab.trials.ledger import Record
-from racekit.lab.trials.players import Player, playing
 
 if TYPE_CHECKING:
-    from racekit.lab.trials.trial import Trial
+    from racekit.lab.script_trial.trial import ScriptTrial
 
 # A job that fails in the lab is in the timeline, and is no news for the user's log.
-logging.getLogger("racekit.queue").addFilter(lambda record: players.current.get() is None)
+logging.getLogger("racekit.queue").addFilter(lambda record: runtime.current.get() is None)
 
 
 class Delivery:
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: ScriptTrial) -> None:
         self._trial = trial
         self._attempts: Counter[Record] = Counter()
         self._pollers: Counter[str] = Counter()
@@ -40,19 +40,19 @@ class Delivery:
         self, record: Record, *, delay: float = 0, message_id: str = "", reliable: bool = False
     ) -> None:
         trial, player = self._trial, playing()
-        trial.conditions.holds.at("before-enqueue")
+        trial.conditions.pauses.at("before-enqueue")
         self._pause_to_enqueue(player, record)
         if not reliable and trial.injector.strikes(BROKER_DOWN, player.actor.name):
             self._fail(player, "the broker refuses the message")
         with trial.fatal_errors():
             if not (isinstance(delay, int | float) and 0 <= delay < math.inf):
                 raise self._mistake(f"delay is a number of seconds, as in delay=60, not {delay!r}.")
-            trial.bench.broker.publish(f"{record.id} {message_id}")
+            trial.env.broker.publish(f"{record.id} {message_id}")
         self._note_published(player, record, delay)
         self._deliver(record, message_id, delay)
         if not reliable and trial.injector.strikes(BROKER_DOWN, player.actor.name):
             self._fail(player, "the broker's acknowledgement is lost")
-        trial.conditions.holds.at("after-enqueue")
+        trial.conditions.pauses.at("after-enqueue")
 
     @contextmanager
     def storing(self, record: Record, *, own: bool) -> Iterator[None]:
@@ -64,13 +64,13 @@ class Delivery:
         if not player.has_woken_a_poller:
             player.has_woken_a_poller = True
             self._start_poller(player)
-        if own and (level := player.lane.link.level):
+        if own and (level := player.session.link.level):
             player.stored.append((record, level))
         else:
             self._note_published(player, record)
             self._wake_poller(player)
 
-    def on_commit(self, player: Player) -> None:
+    def on_commit(self, player: ScriptPlayer) -> None:
         visible = [record for record, level in player.stored if level.committed]
         player.stored.clear()
         for record in visible:
@@ -78,7 +78,7 @@ class Delivery:
         if visible:
             self._wake_poller(player)
 
-    def on_step(self, player: Player, step: Step) -> None:
+    def on_step(self, player: ScriptPlayer, step: Step) -> None:
         if step.footprint.reads and player.actor.name in self._yet_to_look:
             self._yet_to_look.remove(player.actor.name)
             if self._owes_a_rival:
@@ -91,35 +91,35 @@ class Delivery:
 
     def record_of(self, message: object) -> Record:
         with self._trial.fatal_errors():
-            for record in self._trial.ledger.records:
+            for record in self._trial.judge.records:
                 if record.id == message:
                     return record
             raise self._mistake(f"no job has the message {message!r}. Store call.message as it is.")
 
     def _mistake(self, words: str) -> ScriptError:
-        script = self._trial.bench.script
+        script = self._trial.env.script
         site = script.current_site()
         return ScriptError(f"{script.path.name}{f':{site.line}' if site else ''}: {words}")
 
     def _pause_to_enqueue(
-        self, player: Player, record: Record, more: Footprint | None = None
+        self, player: ScriptPlayer, record: Record, more: Footprint | None = None
     ) -> None:
-        footprint = Footprint(reads=self._trial.bench.catalog.bit(record.watch.table))
+        footprint = Footprint(reads=self._trial.env.catalog.bit(record.watch.table))
         step = Step(
             player.actor.name, f"enqueue {record.job.name}", footprint.union(more or footprint)
         )
         self._trial.pause(player, step)
 
-    def _note_published(self, player: Player, record: Record, delay: float = 0) -> None:
+    def _note_published(self, player: ScriptPlayer, record: Record, delay: float = 0) -> None:
         trial = self._trial
         # An outbox's row is for the relay, and no worker can see it.
         if trial.conditions.strategy.polled_by == "relay" and player.role != "relay":
             return
-        trial.ledger.note_published(record)
+        trial.judge.note_published(record)
         if trial.narrator:
             trial.narrator.published(player, record, self._attempts[record] + 1, delay)
 
-    def _fail(self, player: Player, what: str) -> None:
+    def _fail(self, player: ScriptPlayer, what: str) -> None:
         if self._trial.narrator:
             self._trial.narrator.struck(player, what)
         raise BrokerDown(what)
@@ -131,10 +131,10 @@ class Delivery:
             f"{record.id}#{attempt}", f"the job {record.job.name}", "worker", work, delay
         )
 
-    def _consume(self, record: Record, message_id: str, attempt: int, player: Player) -> None:
-        trial, broker = self._trial, self._trial.bench.broker
+    def _consume(self, record: Record, message_id: str, attempt: int, player: ScriptPlayer) -> None:
+        trial, broker = self._trial, self._trial.env.broker
         message = f"{record.id} {message_id}"
-        trial.conditions.holds.at("before-start")
+        trial.conditions.pauses.at("before-start")
         if not broker.take(message):
             return
         try:
@@ -151,14 +151,14 @@ class Delivery:
             if broker.give_back(message):
                 self._deliver(record, message_id)
 
-    def _wake_poller(self, parent: Player) -> None:
+    def _wake_poller(self, parent: ScriptPlayer) -> None:
         # Pollers are alike, so which of two looks first makes no new order.
         if self._yet_to_look and self._trial.scheduler.taken:
             self._owes_a_rival = True
         else:
             self._start_poller(parent)
 
-    def _start_poller(self, parent: Player) -> None:
+    def _start_poller(self, parent: ScriptPlayer) -> None:
         role = self._trial.conditions.strategy.polled_by
         if role is None:
             with self._trial.fatal_errors():
@@ -168,13 +168,13 @@ class Delivery:
         self._yet_to_look.add(name)
         self._trial.spawn(name, "the relay" if role == "relay" else "a worker", role, self._poll)
 
-    def _poll(self, player: Player) -> None:
+    def _poll(self, player: ScriptPlayer) -> None:
         poller, strategy = _Poller(self._trial, player), self._trial.conditions.strategy
         poller.db.autocommit = True
         try:
             player.empty_handed = True
             # A last poll of an empty table would multiply the orders, and could change nothing.
-            while strategy.poll(poller) and self._trial.bench.has_rows(strategy.tables[0]):
+            while strategy.poll(poller) and self._trial.env.has_rows(strategy.tables[0]):
                 player.empty_handed = True
             poller.db.autocommit = False
         except Crashed:
@@ -184,22 +184,24 @@ class Delivery:
                 self._start_poller(player)
         except Exception as error:
             what = f"the strategy {strategy.name}'s poll failed"
-            raise failure(self._trial.bench.script.path, what, error) from None
+            raise failure(self._trial.env.script.path, what, error) from None
 
 
 class _Poller:
-    def __init__(self, trial: Trial, player: Player) -> None:
-        self._trial, self._player, self.db = trial, player, player.lane.connection
-        self.other_db = trial.bench.observer
+    def __init__(self, trial: ScriptTrial, player: ScriptPlayer) -> None:
+        self._trial, self._player, self.db = trial, player, player.session.connection
+        self.other_db = trial.env.observer
 
     def perform(self, message: str) -> None:
         trial, player = self._trial, self._player
         record = trial.delivery.record_of(message)
         player.empty_handed = False
-        trial.conditions.holds.at("before-start")
+        trial.conditions.pauses.at("before-start")
         work = partial(trial.jobs.perform, record, trial.delivery.next_attempt(record))
         with trial.fatal_errors():
-            record.error = self._inside(work) if player.lane.link.transaction else self._alone(work)
+            record.error = (
+                self._inside(work) if player.session.link.transaction else self._alone(work)
+            )
         if trial.narrator:
             trial.narrator.finished(player, record, record.error)
         player.record = None

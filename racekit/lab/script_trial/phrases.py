@@ -10,7 +10,7 @@ import psycopg
 
 from racekit.events import EventKind
 from racekit.lab.messages import describe
-from racekit.lab.trials.ledger import Record
+from racekit.lab.script_trial.judge import Record
 from racekit.probes.links import Statement
 from racekit.probes.sql import Verb
 

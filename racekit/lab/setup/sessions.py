@@ -15,7 +15,7 @@ from racekit.lab.isolation import Isolation
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
 from racekit.lab.setup.catalog import JOB_TABLE, Reach
-from racekit.lab.setup.watches import NOTICE_CODE
+from racekit.lab.setup.watched_rows import NOTICE_CODE
 from racekit.probes.databases.psycopg import link_of
 from racekit.probes.links import Statement
 from racekit.probes.sql import Verb
@@ -25,7 +25,7 @@ from racekit.probes.sql import Verb
 _SOME_TABLE = 1 << 62
 
 
-class Lane:
+class ActorSession:
     def __init__(self, name: str, connection: Connection[Any], isolation: Isolation) -> None:
         self.name, self.connection, self.link = name, connection, link_of(connection)
         self.backend = connection.info.backend_pid

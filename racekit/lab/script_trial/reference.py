@@ -6,31 +6,31 @@ from racekit.lab.faults import Injector
 from racekit.lab.messages import failure
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.search import one_at_a_time
-from racekit.lab.setup.bench import Bench
+from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.trial import Conditions, Results, ScriptTrial
+from racekit.lab.setup.environment import Environment
 from racekit.lab.strategies import Strategy
-from racekit.lab.trials.ledger import Record
-from racekit.lab.trials.trial import Conditions, Results, Trial
 
 
-def reference_results(bench: Bench, timeout: float) -> Results:
-    trial = Trial(bench, Conditions(Strategy(), timeout), Injector(), one_at_a_time)
+def reference_results(env: Environment, timeout: float) -> Results:
+    trial = ScriptTrial(env, Conditions(Strategy(), timeout), Injector(), one_at_a_time)
     trial.run()
-    path = bench.script.path
+    path = env.script.path
     if trial.request_error:
         raise failure(path, "the request failed", trial.request_error)
-    if not trial.ledger.records:
+    if not trial.judge.records:
         raise ScriptError(
             f"{path.name}: the request enqueued no job, so there is nothing to race. Call "
             "enqueue(job, key) where the application hands the job to its queue."
         )
-    for record in trial.ledger.records:
+    for record in trial.judge.records:
         if record.error and record.committed:
             raise failure(path, f"{record.job.name} failed even after the commit", record.error)
-        if complaint := _mismatch(record, written=trial.ledger.was_written(record)):
+        if complaint := _mismatch(record, written=trial.judge.was_written(record)):
             raise ScriptError(f"{path.name}: {complaint}")
     # No job could read an old state, so every order would pass for clean.
-    if not any(map(trial.ledger.was_written, trial.ledger.records)):
-        first = trial.ledger.records[0]
+    if not any(map(trial.judge.was_written, trial.judge.records)):
+        first = trial.judge.records[0]
         raise ScriptError(
             f"{path.name}: {first.job.name} depends on {first.entity} becoming "
             f"{first.watch.needed}, but it is so from the start, and nothing is left to "

@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Literal
 
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.scheduler import Actor
-from racekit.lab.setup.lanes import Lane
-from racekit.lab.trials.ledger import Record
-from racekit.lab.trials.rollbacks import Rollbacks
+from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.rollbacks import Rollbacks
+from racekit.lab.setup.sessions import ActorSession
 from racekit.probes.links import Statement
 from racekit.probes.transactions import Level
 
 if TYPE_CHECKING:
-    from racekit.lab.trials.trial import Trial
+    from racekit.lab.script_trial.trial import ScriptTrial
 
 Role = Literal["request", "worker", "relay"]
 
 
 @dataclass(eq=False)
-class Player:
-    trial: Trial
+class ScriptPlayer:
+    trial: ScriptTrial
     actor: Actor
-    lane: Lane
+    session: ActorSession
     role: Role
     rollbacks: Rollbacks | None = None
-    reader: Player | None = None
+    reader: ScriptPlayer | None = None
     """The same worker, on its connection to the replica."""
     on_replica: bool = False
     record: Record | None = None
@@ -50,10 +50,10 @@ class Player:
     began_uncommitted: bool = False
 
 
-current: ContextVar[Player | None] = ContextVar("racekit_player", default=None)
+current: ContextVar[ScriptPlayer | None] = ContextVar("racekit_player", default=None)
 
 
-def playing() -> Player:
+def playing() -> ScriptPlayer:
     if player := current.get():
         return player
     raise ScriptError("enqueue and send must be called on the thread that the lab started.")

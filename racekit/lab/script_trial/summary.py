@@ -14,9 +14,9 @@ from racekit.lab.outcomes import (
     severity,
 )
 from racekit.lab.scheduling import tokens
-from racekit.lab.trials.ledger import Record
-from racekit.lab.trials.narrator import Narrator
-from racekit.lab.trials.trial import Trial
+from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.narrator import TracingNarrator
+from racekit.lab.script_trial.trial import ScriptTrial
 
 _CULPRITS = {
     Kind.EARLY: EventKind.OBSERVED,
@@ -26,16 +26,16 @@ _CULPRITS = {
 }
 
 
-def schedule_of(trial: Trial) -> Schedule:
+def schedule_of(trial: ScriptTrial) -> Schedule:
     error, complaint = trial.request_error, None
     # A fault's own error is what the schedule is there to try.
     if isinstance(error, Exception) and not isinstance(error, BrokerDown):
-        complaint = str(failure(trial.bench.script.path, "the request failed", error))
-    return Schedule(_token_of(trial), list(map(_finding_of, trial.ledger.records)), complaint)
+        complaint = str(failure(trial.env.script.path, "the request failed", error))
+    return Schedule(_token_of(trial), list(map(_finding_of, trial.judge.records)), complaint)
 
 
-def story_of(trial: Trial, narrator: Narrator) -> Story:
-    subject = min(trial.ledger.records, key=lambda one: severity(_finding_of(one)), default=None)
+def story_of(trial: ScriptTrial, narrator: TracingNarrator) -> Story:
+    subject = min(trial.judge.records, key=lambda one: severity(_finding_of(one)), default=None)
     mark = ""
     if subject and subject.kind:
         escape = EventKind.PUBLISHED if subject.published else EventKind.EFFECT
@@ -68,13 +68,13 @@ def _finding_of(record: Record) -> LabFinding:
     )
 
 
-def _token_of(trial: Trial) -> tokens.Token | None:
+def _token_of(trial: ScriptTrial) -> tokens.Token | None:
     if not trial.steps:
         return None
     return tokens.Token(
         trial.conditions.strategy.name,
         trial.injector.points,
-        trial.bench.isolation,
+        trial.env.isolation,
         tokens.turns(trial.steps, trial.actors),
         tokens.digest(trial.steps),
         trial.conditions.requests,

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from racekit.events import Site
 from racekit.findings import Kind
-from racekit.lab.scenario import PRESENT, Job, Row
-from racekit.lab.setup.bench import Bench
-from racekit.lab.setup.watches import Watch, Write
+from racekit.lab.scenario import PRESENT, DeclaredJob, Row
+from racekit.lab.setup.environment import Environment
+from racekit.lab.setup.watched_rows import Watch, RowWrite
 from racekit.probes.transactions import Level
 
 
@@ -21,7 +21,7 @@ class Record:
     """One enqueue call and all that came of it."""
 
     id: str
-    job: Job
+    job: DeclaredJob
     args: tuple[object, ...]
     watch: Watch
     key: str
@@ -62,17 +62,17 @@ class Record:
         return self.committed and bool(self.missing)
 
 
-class Ledger:
-    def __init__(self, bench: Bench) -> None:
+class ScriptJudge:
+    def __init__(self, env: Environment) -> None:
         self.records: list[Record] = []
-        self._bench = bench
+        self._env = env
         self._written: dict[tuple[Watch, str], list[Level | None]] = {}
 
     def add(self, record: Record) -> None:
         self.records.append(record)
         self._look_at(record)
 
-    def note_write(self, write: Write, level: Level | None) -> None:
+    def note_write(self, write: RowWrite, level: Level | None) -> None:
         if write.state == write.watch.needed:
             self._written.setdefault((write.watch, write.key), []).append(level)
 
@@ -112,8 +112,8 @@ class Ledger:
             record.kind = self._kind(record)
 
     def _look_at(self, record: Record) -> None:
-        with self._bench.observer.lock:
-            state = record.watch.state(self._bench.observer, record.key)
+        with self._env.observer.lock:
+            state = record.watch.state(self._env.observer, record.key)
         # The row can pass through the needed state on its way to a later one.
         levels = self._written.get((record.watch, record.key), ())
         passed = state not in record.old_states and any(not x or x.committed for x in levels)
@@ -127,7 +127,7 @@ class Ledger:
         for effect in record.job.effects:
             allowed = 1
             if isinstance(effect, Row):
-                states = self._bench.watches.rows[effect].states(self._bench.observer, record.key)
+                states = self._env.watches.rows[effect].states(self._env.observer, record.key)
                 record.effects[effect.label], allowed = states.count(PRESENT), twins
             if record.effects[effect.label] == 0:
                 record.missing += (effect.label,)
