@@ -50,7 +50,7 @@ def matrix(
     from racekit.lab import faults, scripts
     from racekit.lab.experiment import open_experiment
     from racekit.lab.matrix import Cell, compute
-    from racekit.lab.setup.redis_broker import open_broker
+    from racekit.lab.setup.brokers import open_broker
     from racekit.lab.strategies import strategies_named
     from racekit.postgres import open_server
     from racekit.reports import matrix as report

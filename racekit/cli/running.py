@@ -10,8 +10,8 @@ from racekit.cli.options import print_json
 from racekit.cli.stepping import stepping
 from racekit.findings import ExitStatus, Kind
 from racekit.lab import scripts
+from racekit.lab.exploration import tell_worst
 from racekit.lab.plan import Mode, RunPlan
-from racekit.lab.replays import tell_worst
 from racekit.lab.runs import PreparedRun, open_scenario_run
 from racekit.output import write_text
 from racekit.postgres import Server, open_server

@@ -3,42 +3,46 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
-from racekit.lab.exploration import Gate, cannot_strike, every_schedule, one_schedule
+from racekit.lab.exploration import (
+    Gate,
+    Progress,
+    cannot_strike,
+    explore,
+    one_schedule,
+)
 from racekit.lab.faults import NONE, Fault, Injector
 from racekit.lab.isolation import Isolation
-from racekit.lab.outcomes import Schedule, SearchResult, Story
-from racekit.lab.pauses import Pauses
+from racekit.lab.messages import failure
+from racekit.lab.outcomes import Schedule, SearchResult, Story, tally
+from racekit.lab.pauses import NO_PAUSES, Pauses
+from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
-from racekit.lab.scheduling.search import Chooser
+from racekit.lab.scheduling.search import Chooser, one_at_a_time
 from racekit.lab.scheduling.tokens import Token
+from racekit.lab.script_trial.judge import Record
 from racekit.lab.script_trial.narrator import TracingNarrator
-from racekit.lab.script_trial.reference import reference_results
+from racekit.lab.script_trial.runtime import Conditions, Results
 from racekit.lab.script_trial.steering import Steering
-from racekit.lab.script_trial.summary import schedule_of, story_of
-from racekit.lab.script_trial.trial import Conditions, Results, ScriptTrial
+from racekit.lab.script_trial.trial import ScriptTrial
 from racekit.lab.scripts import Script
 from racekit.lab.setup.brokers import MemoryBroker
 from racekit.lab.setup.environment import Environment, open_environment
 from racekit.lab.strategies import Strategy, strategy_named
-from racekit.lab.tally import tally
 from racekit.postgres import Server
 from racekit.probes import stream
 
 DEFAULT_MAX_SCHEDULES = 10_000
 _STEERING = Steering()
 
-Progress = Callable[[ScriptTrial], None]
-
 
 class Experiment:
     def __init__(self, env: Environment, timeout: float) -> None:
         self.env, self._timeout = env, timeout
-        self._reference: Results | None = None
 
     def explore(
         self,
@@ -47,17 +51,9 @@ class Experiment:
         *,
         reduce: bool = True,
         limit: int = DEFAULT_MAX_SCHEDULES,
-        progress: Progress = lambda trial: None,
+        progress: Progress[ScriptTrial] = lambda trial: None,
     ) -> SearchResult:
-        """Try every distinct order, with the fault at each point where it can strike."""
-
-        def schedules() -> Iterator[Schedule]:
-            run = partial(self.run, self.conditions(strategy))
-            for trial in every_schedule(run, fault, limit, reduce=reduce):
-                progress(trial)
-                yield schedule_of(trial)
-
-        return tally(schedules())
+        return explore(partial(self.new_trial, strategy), fault, limit, progress, reduce=reduce)
 
     def run_free(
         self,
@@ -65,42 +61,49 @@ class Experiment:
         fault: Fault,
         runs: int,
         pauses: Pauses,
-        progress: Progress = lambda trial: None,
+        progress: Progress[ScriptTrial] = lambda trial: None,
     ) -> SearchResult:
         def schedules() -> Iterator[Schedule]:
-            conditions, applied = replace(self.conditions(strategy), pauses=pauses), False
+            applied = False
             for _ in range(runs):
-                progress(trial := self.run(conditions, Injector([fault], lambda *_: True), None))
-                if trial.injector.struck or fault is NONE:
+                injector = Injector([fault], lambda *_: True)
+                progress(trial := self.new_trial(strategy, injector, None, pauses=pauses).run())
+                if injector.struck or fault is NONE:
                     applied = True
-                    yield schedule_of(trial)
+                    yield trial.schedule()
             if not applied:
                 raise cannot_strike(fault)
 
         return replace(tally(schedules()), exhausted=False)
 
     def replay(
-        self, token: Token, gate: Gate = lambda moments: None, pauses: Pauses | None = None
+        self, token: Token, gate: Gate = lambda moments: None, pauses: Pauses = NO_PAUSES
     ) -> Story:
-        narrator = TracingNarrator(f"run-{uuid.uuid4().hex[:12]}")
-        conditions = self.conditions(strategy_named(token.strategy, self.env.script))
-        conditions = replace(conditions, pauses=pauses or Pauses(), requests=token.requests)
-        run = partial(self.run, conditions, narrator=narrator)
-        return story_of(one_schedule(run, token, lambda: gate(narrator.moments)), narrator)
+        new_trial = partial(
+            self.new_trial,
+            strategy_named(token.strategy, self.env.script),
+            requests=token.requests,
+            pauses=pauses,
+            narrator=TracingNarrator(f"run-{uuid.uuid4().hex[:12]}"),
+        )
+        return one_schedule(new_trial, token, gate).story()
 
-    def run(
+    def new_trial(
         self,
-        conditions: Conditions,
+        strategy: Strategy,
         injector: Injector,
         choose: Chooser | None,
+        *,
+        requests: int = 1,
+        pauses: Pauses = NO_PAUSES,
         narrator: TracingNarrator | None = None,
     ) -> ScriptTrial:
-        return ScriptTrial(self.env, conditions, injector, choose, narrator).run()
+        conditions = Conditions(strategy, self._timeout, pauses, self.reference, requests)
+        return ScriptTrial(self.env, conditions, injector, choose, narrator)
 
-    def conditions(self, strategy: Strategy) -> Conditions:
-        if self._reference is None:
-            self._reference = reference_results(self.env, self._timeout)
-        return Conditions(strategy, self._timeout, reference=self._reference)
+    @cached_property
+    def reference(self) -> Results:
+        return _reference_run(self.env, self._timeout)
 
 
 @contextmanager
@@ -117,3 +120,47 @@ def open_experiment(
         stream.listening(_STEERING),
     ):
         yield Experiment(env, timeout)
+
+
+def _reference_run(env: Environment, timeout: float) -> Results:
+    """Run each job after its enqueuer has ended. A script that is wrong even then is refused."""
+    trial = ScriptTrial(env, Conditions(Strategy(), timeout), Injector(), one_at_a_time)
+    trial.run()
+    path = env.script.path
+    if trial.request_error:
+        raise failure(path, "the request failed", trial.request_error)
+    if not trial.judge.records:
+        raise ScriptError(
+            f"{path.name}: the request enqueued no job, so there is nothing to race. Call "
+            "enqueue(job, key) where the application hands the job to its queue."
+        )
+    for record in trial.judge.records:
+        if record.error and record.committed:
+            raise failure(path, f"{record.job.name} failed even after the commit", record.error)
+        if complaint := _mismatch(record, written=trial.judge.was_written(record)):
+            raise ScriptError(f"{path.name}: {complaint}")
+    # No job could read an old state, so every order would pass for clean.
+    if not any(map(trial.judge.was_written, trial.judge.records)):
+        first = trial.judge.records[0]
+        raise ScriptError(
+            f"{path.name}: {first.job.name} depends on {first.entity} becoming "
+            f"{first.watch.needed}, but it is so from the start, and nothing is left to "
+            "race. Name in depends_on what the request changes."
+        )
+    return trial.results
+
+
+def _mismatch(record: Record, *, written: bool) -> str | None:
+    name, entity = record.job.name, record.entity
+    if not record.committed and not written:
+        return (
+            f"{name} depends on {entity} becoming {record.watch.needed}, but that row stayed "
+            f"{' and '.join(sorted(record.old_states))}. Check depends_on, and that the job's "
+            "first argument is the row's key."
+        )
+    if record.effect_lost:
+        return (
+            f"even when it runs after the commit, {name} for {entity} does not have the effect "
+            f'"{record.missing[0]}". Check the job and its effects.'
+        )
+    return None

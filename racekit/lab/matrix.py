@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from racekit.findings import ExitStatus, Kind
 from racekit.lab import faults
 from racekit.lab.experiment import Experiment
+from racekit.lab.exploration import tell_worst
 from racekit.lab.faults import Fault
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import SearchResult, Story
-from racekit.lab.replays import tell_worst
 from racekit.lab.strategies import Strategy
 
 _WITH_NO_FAILURE = (faults.NONE, faults.ROLLBACK, faults.SAVEPOINT_ROLLBACK)

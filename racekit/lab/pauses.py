@@ -46,3 +46,6 @@ def _parse(spec: str) -> tuple[str, float]:
             f"--pause needs a duration of at most an hour, as in {point}=50ms or {point}=2s."
         )
     return point, seconds
+
+
+NO_PAUSES = Pauses()

@@ -14,16 +14,15 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky, NoSuchExample
 
 from racekit.findings import Kind
-from racekit.lab.experiment import Experiment, Progress
+from racekit.lab.experiment import Experiment
+from racekit.lab.exploration import Progress
 from racekit.lab.faults import NONE, Fault, Injector
-from racekit.lab.outcomes import Schedule, SearchResult
+from racekit.lab.outcomes import Schedule, SearchResult, tally
 from racekit.lab.scheduling.problems import Deadlock, Hang, Nondeterminism
 from racekit.lab.scheduling.search import Ready, one_at_a_time
 from racekit.lab.scheduling.steps import Step
-from racekit.lab.script_trial.summary import schedule_of
 from racekit.lab.script_trial.trial import ScriptTrial
 from racekit.lab.strategies import Strategy
-from racekit.lab.tally import tally
 
 MOST_REQUESTS = 3
 _LATEST_CHANCE = 8
@@ -44,7 +43,7 @@ def sample(
     seed: int,
     runs: int,
     wanted: Kind | None = None,
-    progress: Progress = lambda trial: None,
+    progress: Progress[ScriptTrial] = lambda trial: None,
 ) -> SearchResult:
     """The outcome holds the smallest failure that was found, and is never exhaustive."""
     tried: list[Schedule] = []
@@ -59,16 +58,16 @@ def sample(
             return False
         except Hang as hang:
             raise _Stop(hang) from None
-        tried.append(schedule_of(trial))
+        tried.append(trial.schedule())
         progress(trial)
         kinds = {record.kind for record in trial.judge.records}
         return wanted in kinds if wanted else bool(kinds - {None, Kind.LATENT})
 
     def schedules() -> Iterator[Schedule]:
-        # Its errors are the script's, and hypothesis would try to shrink them.
-        experiment.conditions(strategy)
+        # Do the reference run now. If it failed under hypothesis, that would shrink the error.
+        _ = experiment.reference
         if case := _smallest(fails, faults, seed, runs):
-            yield schedule_of(_run(experiment, strategy, case))
+            yield _run(experiment, strategy, case).schedule()
         else:
             yield from tried
             if deadlocks:
@@ -122,5 +121,5 @@ def _run(experiment: Experiment, strategy: Strategy, case: Case) -> ScriptTrial:
         seen[fault] += 1
         return seen[fault] == chances[fault]
 
-    conditions = replace(experiment.conditions(strategy), requests=requests)
-    return experiment.run(conditions, Injector(list(chances), wanted), choose)
+    injector = Injector(list(chances), wanted)
+    return experiment.new_trial(strategy, injector, choose, requests=requests).run()

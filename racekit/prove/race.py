@@ -7,19 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from racekit.errors import RacekitError
 from racekit.findings import timeline_lines
+from racekit.lab.exploration import every_schedule
 from racekit.lab.faults import NONE, Fault
 from racekit.lab.scheduling.problems import NotApplicable, Problem, TooManySchedules
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
 from racekit.lab.scheduling.tokens import Token
 from racekit.probes import context
-from racekit.prove.app.experiment import (
-    AppExperiment,
-    Application,
-    Callback,
-    Checked,
-    supported_fault,
-)
+from racekit.prove.app.experiment import AppExperiment, supported_fault
 from racekit.prove.app.stage import open_stage
+from racekit.prove.app.trial import Application, AppTrial, Callback
 from racekit.prove.databases import CannotProve
 from racekit.prove.real_worker import refuse_real_workers
 from racekit.rule.project import Project
@@ -60,8 +56,8 @@ def race(
             rehearsal = experiment.rehearse()
             _assert_holds(rehearsal, "The check fails even when the jobs run after the request")
             passed = 0
-            for checked in _schedules(experiment, token, chosen, max_schedules):
-                _assert_holds(checked, "The check fails in this order")
+            for trial in _schedules(experiment, token, chosen, max_schedules):
+                _assert_holds(trial, "The check fails in this order")
                 passed += 1
             return passed
     except TooManySchedules:
@@ -73,19 +69,19 @@ def race(
 
 def _schedules(
     experiment: AppExperiment, token: Token | None, faults: Sequence[Fault], limit: int
-) -> Iterator[Checked]:
+) -> Iterator[AppTrial]:
     if token:
         yield experiment.replay(token)
     else:
         for fault in faults:
-            yield from experiment.explore(fault, limit)
+            yield from every_schedule(experiment.new_trial, fault, limit)
 
 
-def _assert_holds(checked: Checked, headline: str) -> None:
+def _assert_holds(trial: AppTrial, headline: str) -> None:
     __tracebackhide__ = True
-    if (error := checked.failure) is None:
+    if (error := trial.judge.failure) is None:
         return
-    lines, token = timeline_lines(checked.story.moments), str(checked.story.schedule.token)
+    lines, token = timeline_lines(trial.story().moments), str(trial.schedule().token)
     ending = [f"{type(error).__name__}: {error}", f"Repeat it with replay={token!r}"]
     raise RaceFound("\n".join([f"{headline}:", *lines, *ending]), token) from error
 

@@ -12,7 +12,7 @@ from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import compute, harms, recommend
 from racekit.lab.sampling import sample
 from racekit.lab.scheduling.tokens import Token
-from racekit.lab.setup.redis_broker import open_broker
+from racekit.lab.setup.brokers import open_broker
 from racekit.lab.strategies import STRATEGIES, strategy_named
 from racekit.logs import analyze
 from racekit.reports.matrix import as_markdown, command, words

@@ -5,7 +5,6 @@ import pytest
 
 from racekit.lab.faults import FAULTS
 from racekit.lab.scheduling.tokens import Token, WrongToken
-from racekit.lab.script_trial.summary import schedule_of
 from racekit.lab.scripts import bundled
 from racekit.lab.strategies import STRATEGIES
 
@@ -88,9 +87,35 @@ def test_a_token_replays_one_timeline_a_hundred_times(experiment, busy_cores, na
 def test_a_lock_wait_is_a_step_of_its_own_order(experiment):
     scenario, trials = experiment("locking-worker"), []
     scenario.explore(STRATEGIES["direct"], progress=trials.append)
-    tokens = [schedule_of(trial).token for trial in trials]
+    tokens = [trial.schedule().token for trial in trials]
     texts = ["|".join(m.text for m in scenario.replay(token).moments) for token in tokens]
     assert sum("waits for a lock of the request|COMMIT|gets the lock" in t for t in texts) == 1
+
+
+OLD_TOKENS = [
+    ("checkout", "1.direct.none.rc.a7b2a1.a903d1", "early"),
+    ("checkout", "1.direct.rollback@request_1.rc.a8b2.95d9e5", "phantom"),
+    ("checkout", "1.direct.savepoint-rollback@request_1.rc.a10b2.46c130", "phantom"),
+    ("checkout", "1.after-commit.crash-after-commit@request_1.rc.a8.8426df", "lost"),
+    ("checkout", "1.direct.broker-down@request_2.rc.a8b2.95d9e5", "phantom"),
+    ("checkout", "1.outbox.relay-crash@request_1_3.rc.a8b4c6d4e4.50f5e3", "duplicate"),
+    ("checkout", "1.pg-queue.worker-crash@request_1_5.rc.a8b8c10.ff760b", "duplicate"),
+    ("checkout", "1.after-commit.replica-lag.rc.a8c2b1.36c858", "stale"),
+    ("checkout", "1.inline.rollback@request_1.rc.a9.365d3b", "phantom"),
+    ("checkout", "1.retry.none.rc.a7b3c3d2a1.07fe6e", "early"),
+    ("checkout", "1.direct.none.rc2.b7c2b1a7d4a1.82ac12", "early"),
+    ("job-chain", "1.direct.none.rc.a5b5c2b1.8ca28a", "early"),
+    ("locking-worker", "1.direct.none.rr.a4b2a1b1.0e92a3", "early"),
+]
+
+
+@pytest.mark.parametrize(("name", "text", "kind"), OLD_TOKENS)
+def test_a_token_of_the_first_release_still_replays(experiment, server, name, text, kind):
+    token = Token.parse(text)
+    if token.fault == "replica-lag" and server.standby() is None:
+        pytest.skip("replica-lag needs a throwaway cluster")
+    story = experiment(name, isolation=token.isolation).replay(token)
+    assert (str(story.schedule.token), story.subject.kind) == (text, kind)
 
 
 def test_a_token_from_another_script_is_refused(experiment):

@@ -58,16 +58,20 @@ class Actor:
 
 
 class SchedulerHost(Protocol):
-    """What a scheduler needs from the run that it steers."""
+    """What a scheduler needs from the trial that it steers."""
 
-    def blockers(self, backend: int) -> list[int]: ...
-    def cancel(self, backend: int) -> None: ...
+    def blockers(self, backend: int, /) -> list[int]: ...
+    def cancel(self, backend: int, /) -> None: ...
     def locate(self, frame: FrameType | None) -> str: ...
     def on_blocked(self, actor: Actor, holders: list[Actor]) -> None: ...
 
 
 class Scheduler:
-    """A step's time is the sum of the waits asked for, so time without a processor is left out."""
+    """Lets one actor run at a time, and asks `choose` who goes next.
+
+    `timeout` is measured by adding up the waits that the scheduler asked for, and not by the
+    clock. On a busy machine, time without a processor then does not count as a hang.
+    """
 
     def __init__(self, host: SchedulerHost, start: Start, choose: Chooser, timeout: float) -> None:
         self.taken: list[Step] = []
@@ -82,7 +86,7 @@ class Scheduler:
         self._supervised = not isinstance(choose, Search)
 
     def spawn(self, actor: Actor, delay: float = 0) -> None:
-        """A delay orders nothing: any transaction can outlast a timer."""
+        """The delay is ignored: a transaction can outlast any timer, so every order is possible."""
         actor.enabled_by = len(self.taken) - 1 if self.taken else None
         self._actors[actor.name] = actor
 

@@ -1,1 +1,1 @@
-"""One run of a scenario: who acts, what each step does, and what came of it."""
+"""The trial of a scenario script: who acts, what each step does, and what came of it."""

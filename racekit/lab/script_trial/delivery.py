@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
 from racekit.lab.messages import failure
 from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.script_trial import runtime
-from racekit.lab.script_trial.jobs import end_reading, raise_if_fatal, transact
 from racekit.lab.script_trial.judge import Record
-from racekit.lab.script_trial.runtime import ScriptPlayer, playing
+from racekit.lab.script_trial.runtime import (
+    ScriptPlayer,
+    ScriptRuntime,
+    end_reading,
+    playing,
+    raise_if_fatal,
+    transact,
+)
 from racekit.lab.setup.catalog import JOB_TABLE
 from racekit.lab.strategies.base import Repeat, Retry
+from racekit.queue import batch
 
-if TYPE_CHECKING:
-    from racekit.lab.script_trial.trial import ScriptTrial
-
-# A job that fails in the lab is in the timeline, and is no news for the user's log.
-logging.getLogger("racekit.queue").addFilter(lambda record: runtime.current.get() is None)
+# The timeline shows a job that fails in the lab, so keep the job table from logging it too.
+batch.log.addFilter(lambda record: runtime.current.get() is None)
 
 
 class Delivery:
-    def __init__(self, trial: ScriptTrial) -> None:
-        self._trial = trial
+    def __init__(self, trial: ScriptRuntime, perform: Callable[[Record, int, str], None]) -> None:
+        """`perform(record, attempt, message_id)` runs a job's code."""
+        self._trial, self.perform = trial, perform
         self._attempts: Counter[Record] = Counter()
         self._pollers: Counter[str] = Counter()
         self._yet_to_look: set[str] = set()
@@ -116,12 +119,10 @@ class Delivery:
         if trial.conditions.strategy.polled_by == "relay" and player.role != "relay":
             return
         trial.judge.note_published(record)
-        if trial.narrator:
-            trial.narrator.published(player, record, self._attempts[record] + 1, delay)
+        trial.narrator.published(player, record, self._attempts[record] + 1, delay)
 
     def _fail(self, player: ScriptPlayer, what: str) -> None:
-        if self._trial.narrator:
-            self._trial.narrator.struck(player, what)
+        self._trial.narrator.struck(player, what)
         raise BrokerDown(what)
 
     def _deliver(self, record: Record, message_id: str, delay: float = 0) -> None:
@@ -138,9 +139,8 @@ class Delivery:
         if not broker.take(message):
             return
         try:
-            error = transact(player, partial(trial.jobs.perform, record, attempt, message_id))
-            if trial.narrator:
-                trial.narrator.finished(player, record, error)
+            error = transact(player, partial(self.perform, record, attempt, message_id))
+            trial.narrator.finished(player, record, error)
             if isinstance(error, Retry):
                 self.publish(record, delay=error.delay, message_id=message_id, reliable=True)
             elif not isinstance(error, Repeat):
@@ -152,7 +152,8 @@ class Delivery:
                 self._deliver(record, message_id)
 
     def _wake_poller(self, parent: ScriptPlayer) -> None:
-        # Pollers are alike, so which of two looks first makes no new order.
+        # If a poller is still waiting to look, start the next one only after it has looked.
+        # Pollers are alike, so it makes no difference which of two looks first.
         if self._yet_to_look and self._trial.scheduler.taken:
             self._owes_a_rival = True
         else:
@@ -169,7 +170,7 @@ class Delivery:
         self._trial.spawn(name, "the relay" if role == "relay" else "a worker", role, self._poll)
 
     def _poll(self, player: ScriptPlayer) -> None:
-        poller, strategy = _Poller(self._trial, player), self._trial.conditions.strategy
+        poller, strategy = _Poller(self._trial, self, player), self._trial.conditions.strategy
         poller.db.autocommit = True
         try:
             player.empty_handed = True
@@ -178,7 +179,8 @@ class Delivery:
                 player.empty_handed = True
             poller.db.autocommit = False
         except Crashed:
-            # One that has yet to look is as good as a restart, and a third multiplies the orders.
+            # Restart a crashed poller only if no other is waiting. A waiting one covers the
+            # same cases, and each extra poller multiplies the schedules to try.
             self._yet_to_look.discard(player.actor.name)
             if not self._yet_to_look:
                 self._start_poller(player)
@@ -188,30 +190,31 @@ class Delivery:
 
 
 class _Poller:
-    def __init__(self, trial: ScriptTrial, player: ScriptPlayer) -> None:
+    """The `Poller` that a strategy gets."""
+
+    def __init__(self, trial: ScriptRuntime, delivery: Delivery, player: ScriptPlayer) -> None:
+        self._delivery = delivery
         self._trial, self._player, self.db = trial, player, player.session.connection
         self.other_db = trial.env.observer
 
     def perform(self, message: str) -> None:
         trial, player = self._trial, self._player
-        record = trial.delivery.record_of(message)
+        record = self._delivery.record_of(message)
         player.empty_handed = False
         trial.conditions.pauses.at("before-start")
-        work = partial(trial.jobs.perform, record, trial.delivery.next_attempt(record))
+        work = partial(self._delivery.perform, record, self._delivery.next_attempt(record), "")
         with trial.fatal_errors():
             record.error = (
                 self._inside(work) if player.session.link.transaction else self._alone(work)
             )
-        if trial.narrator:
-            trial.narrator.finished(player, record, record.error)
+        trial.narrator.finished(player, record, record.error)
         player.record = None
         if record.error:
             raise record.error
 
     def publish(self, message: str, message_id: str) -> None:
         self._player.empty_handed = False
-        delivery = self._trial.delivery
-        delivery.publish(delivery.record_of(message), message_id=message_id)
+        self._delivery.publish(self._delivery.record_of(message), message_id=message_id)
 
     def _inside(self, work: partial[None]) -> Exception | None:
         try:

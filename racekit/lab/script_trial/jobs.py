@@ -3,32 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import psycopg
 from psycopg import Connection
 
-from racekit.errors import RacekitError
-from racekit.lab.faults import REPLICA_LAG, RequestFailed
-from racekit.lab.messages import failure
+from racekit.lab.faults import REPLICA_LAG
 from racekit.lab.scenario import JobContext, ScriptError, Sent
-from racekit.lab.scheduling.problems import NotApplicable
-from racekit.lab.scheduling.scheduler import Abandoned
+from racekit.lab.script_trial.delivery import Delivery
 from racekit.lab.script_trial.judge import Record
-from racekit.lab.script_trial.runtime import ScriptPlayer, playing
-
-if TYPE_CHECKING:
-    from racekit.lab.script_trial.trial import ScriptTrial
-
-_DATA_ERRORS = ("20", "21", "22", "23", "44", "P0")
-"""SQLSTATE classes: CASE, cardinality, data, constraints, CHECK OPTION, and a function's RAISE."""
+from racekit.lab.script_trial.runtime import ScriptPlayer, ScriptRuntime, playing
 
 
 class Jobs:
-    def __init__(self, trial: ScriptTrial) -> None:
+    def __init__(self, trial: ScriptRuntime) -> None:
         self._trial = trial
+        self.delivery = Delivery(trial, self.perform)
         self._children: Counter[str] = Counter()
 
     def enqueue(self, function: object = None, /, *args: object, **named: object) -> None:
@@ -60,25 +51,25 @@ class Jobs:
             )
             player.enqueues.append(record)
             trial.judge.add(record)
-            if trial.narrator:
-                trial.narrator.requested(player, record)
-            trial.conditions.strategy.enqueue(_Call(trial, record, session.connection))
+            trial.narrator.requested(player, record)
+            trial.conditions.strategy.enqueue(
+                _Call(trial, self.delivery, record, session.connection)
+            )
             if rollbacks:
                 rollbacks.after_enqueue()
         finally:
             player.enqueuing = False
 
-    def perform(self, record: Record, attempt: int, message_id: str = "") -> None:
+    def perform(self, record: Record, attempt: int, message_id: str) -> None:
         """Run the job on the current player's thread and connection, and end no transaction."""
         trial, player = self._trial, playing()
         record.started = True
         player.record, player.attempt, player.enqueuing = record, attempt, False
         player.started_after_commit = record.committed
-        if trial.narrator:
-            trial.narrator.started(player)
+        trial.narrator.started(player)
         db = player.session.connection
         context = JobContext(self._read_connection(player), db, self._send, self.enqueue)
-        call = _Call(trial, record, db, message_id)
+        call = _Call(trial, self.delivery, record, db, message_id)
         trial.conditions.strategy.before_job(call, context, attempt)
         record.job.function(context, *record.args)
 
@@ -89,14 +80,14 @@ class Jobs:
         trial.injector.struck[REPLICA_LAG] = ""
         if player.reader is None:
             session = trial.env.borrow("replica")
-            player.reader = ScriptPlayer(trial, player.actor, session, player.role, on_replica=True)
+            player.reader = ScriptPlayer(player.actor, player.role, trial, session, on_replica=True)
         reader = player.reader
         reader.record, reader.attempt = player.record, player.attempt
         reader.started_after_commit = player.started_after_commit
         return reader.session.connection
 
     def _next_id(self, player: ScriptPlayer) -> str:
-        """By position, so that a job has the same id in every order."""
+        """The same in every order: `2` is the request's second job, and `2.1` that job's first."""
         parent = player.actor.name.replace("request ", "r").replace("request", "")
         if player.record:
             parent = f"{player.record.id}#{player.attempt}".removesuffix("#1")
@@ -112,65 +103,21 @@ class Jobs:
         labels = {effect.label_of(message) for effect in declared} or {channel}
         record.sent_anything = True
         record.effects.update(labels)
-        if self._trial.narrator:
-            self._trial.narrator.sent(player, sorted(labels), channel, message)
-
-
-def transact(player: ScriptPlayer, work: Callable[[], object]) -> BaseException | None:
-    """End the transaction as `with psycopg.connect()` would. Returns what the work raised."""
-    db = player.session.connection
-    try:
-        try:
-            work()
-        finally:
-            player.closing = True
-            end_reading(player)
-        if not db.closed:
-            db.commit()
-    except (Exception, RequestFailed, SystemExit, Abandoned) as error:
-        if not db.closed:
-            db.rollback()
-        if isinstance(error, Abandoned):
-            raise
-        raise_if_fatal(player, error)
-        return error
-    finally:
-        player.closing = False
-    if player.dead:
-        # The script swallowed its own death.
-        player.trial.risk_crash(player)
-    return None
-
-
-def end_reading(player: ScriptPlayer) -> None:
-    if (reader := player.reader) and not reader.dead:
-        reader.closing = True
-        reader.session.connection.rollback()
-        reader.closing = False
-
-
-def failed_on_data(error: BaseException | None) -> bool:
-    return (getattr(error, "sqlstate", None) or "").startswith(_DATA_ERRORS)
-
-
-def raise_if_fatal(player: ScriptPlayer, error: BaseException) -> None:
-    if isinstance(error, NotApplicable):
-        raise error
-    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) and player.reader:
-        raise NotApplicable("the job locks or writes through job.read, which is a replica here")
-    if isinstance(error, psycopg.ProgrammingError) and "commit() forbidden" in str(error):
-        raise NotApplicable("the job commits by itself, and here it runs inside a transaction")
-    # psycopg counts some failures on data as ProgrammingError too, such as a function's RAISE.
-    bad_sql = isinstance(error, psycopg.ProgrammingError) and not failed_on_data(error)
-    if bad_sql or isinstance(error, RacekitError):
-        raise failure(player.trial.env.script.path, "bad SQL", error) from None
+        self._trial.narrator.sent(player, labels, channel, message)
 
 
 class _Call:
+    """The `Call` that a strategy gets."""
+
     def __init__(
-        self, trial: ScriptTrial, record: Record, db: Connection[Any], message_id: str = ""
+        self,
+        trial: ScriptRuntime,
+        delivery: Delivery,
+        record: Record,
+        db: Connection[Any],
+        message_id: str = "",
     ) -> None:
-        self._trial, self._record = trial, record
+        self._trial, self._delivery, self._record = trial, delivery, record
         self.db, self.change, self.key = db, record.job.change, record.key
         self.message, self.message_id = record.id, message_id
 
@@ -183,11 +130,11 @@ class _Call:
         return self._record.committed
 
     def publish(self, *, delay: float = 0) -> None:
-        self._trial.delivery.publish(self._record, delay=delay)
+        self._delivery.publish(self._record, delay=delay)
 
     @contextmanager
     def storing(self, db: Connection[Any]) -> Iterator[None]:
-        with self._trial.delivery.storing(self._record, own=db is self.db):
+        with self._delivery.storing(self._record, own=db is self.db):
             yield
 
     def run_inline(self) -> None:
@@ -195,9 +142,8 @@ class _Call:
         outer = player.record, player.attempt, player.enqueuing, player.inline
         player.inline = True
         try:
-            self._trial.jobs.perform(self._record, 1)
-            if self._trial.narrator:
-                self._trial.narrator.finished(player, self._record, None)
+            self._delivery.perform(self._record, 1, "")
+            self._trial.narrator.finished(player, self._record, None)
         finally:
             player.record, player.attempt, player.enqueuing, player.inline = outer
 

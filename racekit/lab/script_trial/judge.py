@@ -1,6 +1,6 @@
-"""What really happened to each job, from committed rows and counted effects.
+"""Judges what really happened to each job of a script, from committed rows and counted effects.
 
-It never reads the trace, so that it and the log checker can test each other.
+The judge never reads the trace, so that it and the log checker can test each other.
 """
 
 from __future__ import annotations
@@ -9,10 +9,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from racekit.events import Site
-from racekit.findings import Kind
+from racekit.findings import Certainty, Finding, Kind
+from racekit.lab.faults import BrokerDown
+from racekit.lab.messages import describe
+from racekit.lab.outcomes import LabEvidence, LabFinding
 from racekit.lab.scenario import PRESENT, DeclaredJob, Row
 from racekit.lab.setup.environment import Environment
-from racekit.lab.setup.watched_rows import Watch, RowWrite
+from racekit.lab.setup.watched_rows import RowWrite, Watch
 from racekit.probes.transactions import Level
 
 
@@ -61,6 +64,30 @@ class Record:
     def effect_lost(self) -> bool:
         return self.committed and bool(self.missing)
 
+    def finding(self) -> LabFinding:
+        evidence = LabEvidence(
+            needed=self.watch.needed,
+            saw=self.saw_old,
+            missing=self.missing,
+            repeated=self.repeated,
+            repeated_in_database=self.repeated_in_database,
+            happened=tuple(+self.effects),
+            raised=describe(self.error) if self.error else None,
+            refused=isinstance(self.error, BrokerDown),
+            read_at=self.read_at,
+        )
+        return Finding(
+            self.kind,
+            Certainty.PROVEN,
+            self.job.name,
+            evidence,
+            job_id=self.id,
+            entity=self.entity,
+            effect_lost=self.effect_lost,
+            site=self.enqueued_at,
+            opened_at=self.opened_at,
+        )
+
 
 class ScriptJudge:
     def __init__(self, env: Environment) -> None:
@@ -105,7 +132,7 @@ class ScriptJudge:
             return True
         return False
 
-    def judge(self) -> None:
+    def decide(self) -> None:
         self.note_commit()
         for record in self.records:
             self._count_effects(record)
@@ -114,7 +141,8 @@ class ScriptJudge:
     def _look_at(self, record: Record) -> None:
         with self._env.observer.lock:
             state = record.watch.state(self._env.observer, record.key)
-        # The row can pass through the needed state on its way to a later one.
+        # The row can pass through the needed state on its way to a later one, as when one
+        # transaction sets an order to paid and then to shipped.
         levels = self._written.get((record.watch, record.key), ())
         passed = state not in record.old_states and any(not x or x.committed for x in levels)
         if state == record.watch.needed or passed:
@@ -123,6 +151,7 @@ class ScriptJudge:
             record.old_states.add(state)
 
     def _count_effects(self, record: Record) -> None:
+        # Rows cannot be traced to one enqueue, so n enqueues for one key may leave n rows.
         twins = sum(r.job is record.job and r.key == record.key for r in self.records)
         for effect in record.job.effects:
             allowed = 1

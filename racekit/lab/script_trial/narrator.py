@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -13,19 +14,46 @@ from racekit.lab.scenario import MISSING, PRESENT, Row
 from racekit.lab.scheduling.scheduler import Actor
 from racekit.lab.script_trial import phrases
 from racekit.lab.script_trial.judge import Record
-from racekit.lab.script_trial.own_writes import OwnWrites, States
-from racekit.lab.script_trial.runtime import ScriptPlayer
+from racekit.lab.script_trial.runtime import ScriptNarrator, ScriptPlayer
 from racekit.lab.setup.environment import Environment
-from racekit.lab.setup.watched_rows import Watch, RowWrite
+from racekit.lab.setup.watched_rows import RowWrite, Watch
 from racekit.lab.strategies.base import Repeat, Retry
 from racekit.probes.links import Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 
+# The moment that shows each kind. For the others, it is the one at which the job got out.
+_CULPRITS = {
+    Kind.EARLY: EventKind.OBSERVED,
+    Kind.STALE: EventKind.OBSERVED,
+    Kind.LOST: EventKind.ENQUEUE_REQUESTED,
+    Kind.DUPLICATE: Kind.DUPLICATE,
+}
+States = dict[tuple[Watch, str], str]
 
-class TracingNarrator:
+
+class OwnWrites:
+    """What a connection has written in its open transaction, which only it can see."""
+
+    def __init__(self) -> None:
+        self.states: States = {}
+        """Replaced and never changed, so that a moment can keep the one that it saw."""
+        self._savepoints: dict[str | None, States] = {}
+
+    def add(self, write: RowWrite) -> None:
+        self.states = self.states | {(write.watch, write.key): write.state}
+
+    def follow(self, kind: EventKind, savepoint: str | None = None) -> None:
+        if kind is EventKind.SAVEPOINT:
+            self._savepoints[savepoint] = self.states
+        elif kind is EventKind.ROLLBACK_TO:
+            self.states = self._savepoints.get(savepoint, {})
+        elif kind in (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH):
+            self.states = {}
+
+
+class TracingNarrator(ScriptNarrator):
     def __init__(self, process: str) -> None:
-        self.events: list[Event] = []
-        self.moments: list[Moment] = []
+        super().__init__()
         self._process = process
         self._committed: dict[Watch, dict[str, str]] = {}
         self._committed_at: list[dict[Watch, dict[str, str]]] = []
@@ -45,11 +73,14 @@ class TracingNarrator:
     def end(self) -> None:
         self.events.append(Event(EventKind.END_OF_RUN, self._process, len(self.events) + 1))
 
-    def timeline(self, subject: Record | None, mark: str = "") -> list[Moment]:
+    def timeline(self, subject: Record | None) -> list[Moment]:
         """The moments, with the committed state of one job's row and one moment marked."""
         if subject is None:
             return self.moments
-        culprit = self._marks.get((subject.id, mark))
+        culprit = None
+        if subject.kind:
+            escape = EventKind.PUBLISHED if subject.published else EventKind.EFFECT
+            culprit = self._marks.get((subject.id, _CULPRITS.get(subject.kind, escape)))
         return [
             replace(
                 moment,
@@ -65,10 +96,11 @@ class TracingNarrator:
     def sending(self, player: ScriptPlayer, statement: Statement) -> None:
         self._sending[player.actor] = player, statement
 
-    def blocked(self, actor: Actor, holders: list[Actor]) -> None:
-        if actor in self._sending:
-            player, statement = self._sending.pop(actor)
-            text = f"{phrases.statement(statement)}\nwaits for a lock of {holders[0].title}"
+    def blocked(self, player: ScriptPlayer, holder: Actor) -> None:
+        if player.actor in self._sending:
+            # The statement may be on the player's connection to the replica.
+            player, statement = self._sending.pop(player.actor)
+            text = f"{phrases.statement(statement)}\nwaits for a lock of {holder.title}"
             self._say(player, EventKind.READ, text)
 
     def returned(self, player: ScriptPlayer, statement: Statement) -> None:
@@ -92,7 +124,8 @@ class TracingNarrator:
         self._log(player, kind, savepoint=name)
         self._own[player.session.name].follow(kind, name)
         if kind in (EventKind.COMMIT, EventKind.ROLLBACK):
-            # The link keeps it while its end is heard, which is when a job's row is published.
+            # A job's row is published while listeners hear of the commit. The link still has the
+            # transaction then, but the timeline must show that moment outside it.
             self._ended.add(player.session.link.transaction)
         if kind is EventKind.COMMIT:
             self._look()
@@ -163,9 +196,9 @@ class TracingNarrator:
             self._marks.setdefault((record.id, EventKind.OBSERVED), len(self.moments) - 1)
 
     def sent(
-        self, player: ScriptPlayer, labels: list[str], channel: str, message: dict[str, Any]
+        self, player: ScriptPlayer, labels: Collection[str], channel: str, message: dict[str, Any]
     ) -> None:
-        for label in labels:
+        for label in sorted(labels):
             self._log(player, EventKind.EFFECT, player.record, effect=label, transaction=None)
         if player.record and any(player.record.effects[label] > 1 for label in labels):
             self._marks.setdefault((player.record.id, Kind.DUPLICATE), len(self.moments))

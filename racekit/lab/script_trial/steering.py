@@ -1,19 +1,20 @@
-"""Turns the probe's events into pause points, and tells the ledger what each one did."""
+"""Turns the probe's events into pause points, and tells the judge what each one did."""
 
 from __future__ import annotations
 
 from racekit.events import EventKind
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.script_trial import runtime
-from racekit.lab.script_trial.jobs import failed_on_data
-from racekit.lab.script_trial.runtime import ScriptPlayer
+from racekit.lab.script_trial.runtime import ScriptPlayer, failed_on_data
 from racekit.lab.setup.catalog import Reach
+from racekit.probes.failures import sqlstate_of
 from racekit.probes.links import Link, Statement
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.stream import Listener
 
 _COMPARED_ROWS = 1_000
 _FOREIGN_KEY_VIOLATION = "23503"
+_SERIALIZATION_FAILURE = "40001"
 
 
 class Steering(Listener):
@@ -36,8 +37,7 @@ class Steering(Listener):
         self._pause(player, statement, reach)
         player.statement = statement
         player.began_uncommitted = bool(player.record and not player.record.committed)
-        if trial.narrator:
-            trial.narrator.sending(player, statement)
+        trial.narrator.sending(player, statement)
 
     def after_statement(self, statement: Statement) -> None:
         player = _player_on(statement.link)
@@ -46,8 +46,7 @@ class Steering(Listener):
         trial, session = player.trial, player.session
         trial.scheduler.returned(player.actor, statement.error)
         player.statement = None
-        if trial.narrator:
-            trial.narrator.returned(player, statement)
+        trial.narrator.returned(player, statement)
         reach = trial.env.reach(statement.sql)
         if statement.error:
             session.notices.clear()
@@ -74,10 +73,10 @@ class Steering(Listener):
     def _pause(self, player: ScriptPlayer, statement: Statement, reach: Reach) -> None:
         trial, session, verb = player.trial, player.session, statement.commands[0].verb
         footprint = session.footprint(statement, reach)
-        # Nobody can tell when a transaction that only read was ended.
+        # The end of a transaction that only read affects no other actor, so it is not a step.
         if player.closing and not (session.locks or player.enqueues):
             return
-        # A claim and its commit are one step.
+        # A poller's claim and its commit are one step, which saves many equivalent orders.
         if player.empty_handed and verb is Verb.COMMIT:
             if session.link.transaction and session.link.transaction.has_written:
                 trial.scheduler.widen(footprint)
@@ -98,12 +97,12 @@ class Steering(Listener):
         reported = kind is EventKind.WRITE and self._note_writes(player)
         if kind is EventKind.COMMIT or (kind is EventKind.WRITE and link.transaction is None):
             trial.on_commit(player, wrote=not link.transaction or link.transaction.has_written)
-        if trial.narrator and not reported:
+        if not reported:
             trial.narrator.database_event(player, kind, name)
         if kind is EventKind.COMMIT or kind is EventKind.ROLLBACK:
             player.session.locks = 0
         if kind is EventKind.COMMIT and player.enqueues:
-            trial.delivery.on_commit(player)
+            trial.publish_stored_jobs(player)
             trial.conditions.pauses.at("after-commit")
 
     def _note_writes(self, player: ScriptPlayer) -> bool:
@@ -113,8 +112,7 @@ class Steering(Listener):
         transaction = session.link.transaction
         for write in map(trial.env.watches.read_notice, session.notices):
             trial.judge.note_write(write, session.link.level)
-            if trial.narrator:
-                trial.narrator.wrote(player, write)
+            trial.narrator.wrote(player, write)
         session.notices.clear()
         if transaction is None:
             trial.judge.note_commit()
@@ -126,7 +124,8 @@ class Steering(Listener):
         assert record is not None
         question, answer = (record.id, statement.sql, repr(statement.params)), _answer(statement)
         trial.results[question] = answer
-        # The observer's answer says nothing of a failed statement's older snapshot.
+        # After a failed statement only the observer can look at the row. Once the change is
+        # committed, it no longer sees what the statement's older snapshot saw.
         if record.saw_needed or (statement.error and record.committed):
             return
         connection = player.session.connection if player.session.can_query else trial.env.observer
@@ -150,8 +149,7 @@ class Steering(Listener):
             late=player.started_after_commit,
             on_replica=player.on_replica,
         )
-        if trial.narrator:
-            trial.narrator.observed(player, state, was_old)
+        trial.narrator.observed(player, state, was_old)
 
 
 def _player_on(link: Link) -> ScriptPlayer | None:
@@ -161,19 +159,23 @@ def _player_on(link: Link) -> ScriptPlayer | None:
     return player.reader if player.reader and player.reader.session.link is link else None
 
 
+def _error_code(statement: Statement) -> str | None:
+    return sqlstate_of(statement.error) if statement.error else None
+
+
 def _reads_dependency(player: ScriptPlayer, reach: Reach) -> bool:
     return bool(player.record and not player.enqueuing and player.record.watch.table in reach.names)
 
 
 def _had_old_snapshot(player: ScriptPlayer, statement: Statement) -> bool:
     """Whether the server refused the statement because the awaited commit came after it began."""
-    refused = getattr(statement.error, "sqlstate", None) == "40001"
+    refused = _error_code(statement) == _SERIALIZATION_FAILURE
     return refused and player.began_uncommitted and bool(player.record and player.record.committed)
 
 
 def _may_have_tripped(player: ScriptPlayer, statement: Statement, reach: Reach) -> bool:
     """Whether the old state can be what the statement failed on, as when a parent is missing."""
-    code = getattr(statement.error, "sqlstate", None) or ""
+    code = _error_code(statement)
     if player.record is None or player.enqueuing:
         return False
     # After an error only the observer can look, and it cannot see an inline caller's writes.
@@ -195,7 +197,7 @@ def _may_copy(player: ScriptPlayer, statement: Statement, reach: Reach) -> bool:
 def _answer(statement: Statement) -> object:
     """The statement's result, or None where it is yet to be fetched."""
     if statement.error:
-        return getattr(statement.error, "sqlstate", None)
+        return _error_code(statement)
     result = statement.cursor and statement.cursor.pgresult
     if not result or not result.command_status or result.command_status.startswith(b"DECLARE"):
         return None

@@ -111,7 +111,7 @@ class Environment:
         self._last_clearing = self._clearings[strategy.name]
 
     def borrow(self, kind: str) -> ActorSession:
-        """A request's own lane, or the first free one of its kind: every job can start at once."""
+        """Lend a request its own session, and a job the first free one, so that none waits."""
         with self._lending:
             numbered = (f"{kind} {n}" for n in range(1, MAX_WORKERS + 1))
             names = [kind] if kind.startswith("request") else numbered

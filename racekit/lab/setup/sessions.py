@@ -33,7 +33,7 @@ class ActorSession:
         self.opened_at: Site | None = None
         self.locks = 0
         self.altered = False
-        """Whether the session has state that the next user of the lane must not inherit."""
+        """Whether the session has state that its next user must not inherit."""
         self._isolation = isolation
         self._defaults = self._settings()
         connection.add_notice_handler(self._on_notice)

@@ -1,14 +1,19 @@
-"""What became of an application's jobs in one schedule, judged from the order of events."""
+"""Judges an application's trial. Its check finds the harm, and the order of events names it."""
 
 from __future__ import annotations
 
+import sys
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind, first_kind
-from racekit.lab.outcomes import LabEvidence, LabFinding
+from racekit.lab.messages import describe
+from racekit.lab.outcomes import LabEvidence, LabFinding, severity
 from racekit.probes.sql import words
 from racekit.probes.transactions import Level
+from racekit.prove.bodies import run_to_end
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Use:
 
 @dataclass(eq=False)
 class JobHistory:
-    """Moments are positions in the timeline."""
+    """One enqueue and all that came of it. `enqueued` and `starts` are places in the timeline."""
 
     id: str
     name: str
@@ -37,7 +42,10 @@ class JobHistory:
     early_use: Use | None = None
 
     def note_enqueuers_commit(self, tables: set[str | None]) -> None:
-        """Any use can be too early, as through a view. One that names such a table is likeliest."""
+        """The enqueuer has only now committed to these tables, so earlier uses may be too early.
+
+        Prefer one that names such a table. Any other may still have read it, as through a view.
+        """
         bare = {table.rpartition(".")[2] for table in tables if table}
         naming = (use for use in self.uses if bare & {w.strip('"') for w in words(use.sql)})
         self.early_use = self.early_use or next(naming, None) or next(iter(self.uses), None)
@@ -68,3 +76,51 @@ class JobHistory:
             opened_at=self.opened_at,
         )
         return finding, culprit
+
+
+class AppJudge:
+    def __init__(self, check: Callable[[], object], usual_jobs: Counter[str]) -> None:
+        """`usual_jobs` counts, by name, those that the action enqueues when no fault strikes."""
+        self._check, self._usual_jobs = check, usual_jobs
+        self.jobs: list[JobHistory] = []
+        self.failure: BaseException | None = None
+        self.findings: list[LabFinding] = []
+        self.culprit: int | None = None
+        """The moment at which the worst finding went wrong."""
+
+    def note_cut_off(self, moment: int) -> None:
+        """A fault stopped an enqueuer whose writes stand, so the usual jobs it missed are lost."""
+        missed = self._usual_jobs - Counter(job.name for job in self.jobs)
+        self.jobs += [JobHistory("", name, moment, lost=True) for name in missed]
+
+    def decide(self, request_error: BaseException | None) -> None:
+        """`request_error` is one that no fault explains. It fails the trial without the check."""
+        if request_error:
+            self.failure = AssertionError(f"the request raised {request_error!r}")
+        else:
+            self.failure = self._run_check()
+        failed_check = describe(self.failure) if self.failure else None
+        judged = [job.judge(failed_check) for job in self.jobs]
+        judged = judged or [(Finding(None, Certainty.LIKELY, "", LabEvidence(failed_check)), None)]
+        self.findings = [finding for finding, _ in judged]
+        _, self.culprit = min(judged, key=lambda pair: severity(pair[0]))
+
+    def _run_check(self) -> BaseException | None:
+        try:
+            answer = run_to_end(self._check)
+        except BaseException as error:
+            if not _is_failure(error):
+                raise
+            return error
+        holds = answer is None or answer
+        return None if holds else AssertionError(f"the check returned {answer!r}")
+
+
+def _is_failure(error: BaseException) -> bool:
+    """Whether the error means that the check failed.
+
+    `pytest.fail` and `pytest.raises` raise a BaseException. `pytest.xfail` raises a subclass of
+    it, which must pass through.
+    """
+    pytest = sys.modules.get("pytest")
+    return isinstance(error, Exception) or bool(pytest and type(error) is pytest.fail.Exception)

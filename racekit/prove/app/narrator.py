@@ -7,21 +7,23 @@ from types import FrameType
 
 from racekit.events import EventKind, Site
 from racekit.findings import Moment
+from racekit.lab.scheduling.scheduler import Actor
+from racekit.lab.trial import Narrator
 from racekit.prove.app.player import AppPlayer, playing
 from racekit.rule.project import Project
 
 _AFTER_TRANSACTION = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH, EventKind.FINISH)
 
 
-class AppNarrator:
+class AppNarrator(Narrator[AppPlayer]):
     def __init__(self, project: Project) -> None:
-        self.moments: list[Moment] = []
+        super().__init__()
         self._project = project
 
     def tell(
         self, player: AppPlayer, text: str, kind: EventKind | None = None, job_id: str | None = None
     ) -> int:
-        """Returns the moment's position."""
+        """Add a moment to the timeline, and return its position."""
         site = self.site(sys._getframe()) if playing.get() else None
         inside = kind not in _AFTER_TRANSACTION and any(
             link.transaction for link in player.backends
@@ -30,6 +32,12 @@ class AppNarrator:
             Moment(player.lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
         )
         return len(self.moments) - 1
+
+    def blocked(self, player: AppPlayer, holder: Actor) -> None:
+        self.tell(player, f"waits for a lock that {holder.title} holds")
+
+    def crashed(self, player: AppPlayer) -> None:
+        self.tell(player, "its process dies", EventKind.CRASH)
 
     def site(self, frame: FrameType | None) -> Site | None:
         while frame and not self._project.owns(frame.f_code):
@@ -40,7 +48,7 @@ class AppNarrator:
         return Site(place.file, place.line)
 
     def source_line(self) -> Site | None:
-        """With a full path, so that a report can quote it."""
+        """The application's current line, with a full path so that a report can quote it."""
         site = self.site(sys._getframe())
         return Site(str(self._project.root / site.file), site.line) if site else None
 

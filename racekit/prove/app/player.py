@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from racekit.events import Site
-from racekit.lab.scheduling.scheduler import Actor
+from racekit.lab.trial import Player
 from racekit.probes.links import Link
 from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
@@ -14,14 +14,12 @@ from racekit.prove.app.judge import JobHistory
 
 
 @dataclass(eq=False)
-class AppPlayer:
-    actor: Actor
+class AppPlayer(Player):
     lane: str
+    """Its column in the timeline."""
     job: JobHistory | None
     """None for the request."""
     backends: dict[Link, int] = field(default_factory=dict)
-    has_committed: bool = False
-    dead: bool = False
     children: list[JobHistory] = field(default_factory=list)
     written: dict[Link, set[str | None]] = field(default_factory=dict)
     """The tables of its uncommitted writes."""
@@ -34,10 +32,12 @@ class AppPlayer:
 
     @property
     def is_request(self) -> bool:
-        return self.job is None
+        return self.role == "request"
 
     def note_commit(self, tables: set[str | None]) -> None:
-        for job in self.children if tables else ():
+        if not tables:
+            return
+        for job in self.children:
             job.note_enqueuers_commit(tables)
 
 

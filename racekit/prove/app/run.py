@@ -2,61 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 
 from racekit.errors import RacekitError
 from racekit.guard.guard import Guard
-from racekit.lab.exploration import Gate
+from racekit.lab.exploration import Progress, explore, outcome_of
 from racekit.lab.faults import NONE
 from racekit.lab.messages import failure
-from racekit.lab.outcomes import Schedule, SearchResult, Story
+from racekit.lab.outcomes import SearchResult, tally
 from racekit.lab.plan import RunPlan
 from racekit.lab.runs import PreparedRun
 from racekit.lab.scenario import ScriptError
-from racekit.lab.scheduling.tokens import Token
+from racekit.lab.scheduling.problems import Problem
 from racekit.lab.scripts import AppScript
-from racekit.lab.tally import tally
 from racekit.postgres import Scratch, Server
-from racekit.prove.app.experiment import AppExperiment, Application, supported_fault
+from racekit.prove.app.experiment import AppExperiment, supported_fault
 from racekit.prove.app.stage import open_stage
+from racekit.prove.app.trial import Application, AppTrial
 from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
 
 _FOR_SCENARIOS_ONLY = ("strategy", "isolation", "pause", "search", "broker", "free", "trace")
-
-
-@dataclass(frozen=True)
-class AppRun:
-    script: AppScript
-    experiment: AppExperiment
-    plan: RunPlan
-    scratch: Scratch
-    strategy: None = None
-    isolation: None = None
-
-    def try_schedules(self, progress: Callable[[object], None]) -> SearchResult:
-        def schedules() -> Iterator[Schedule]:
-            self._rehearse()
-            if self.plan.replay:
-                yield self.experiment.replay(self.plan.replay).story.schedule
-                return
-            for checked in self.experiment.explore(self.plan.faults[0], self.plan.max_schedules):
-                progress(checked)
-                yield checked.story.schedule
-
-        return tally(schedules())
-
-    def show(self, token: Token, gate: Gate) -> Story:
-        return self.experiment.replay(token, gate).story
-
-    def _rehearse(self) -> None:
-        checked = self.experiment.rehearse()
-        # A request can make a phantom by itself, in any order.
-        if checked.failure and not tally([checked.story.schedule]).anomalies:
-            what = "the check fails even when the jobs run after the request"
-            raise failure(self.script.path, what, checked.failure)
 
 
 @contextmanager
@@ -74,13 +42,34 @@ def open_app_run(script: AppScript, plan: RunPlan, server: Server) -> Iterator[P
             application = _start(script, scratch)
             with open_stage() as stage:
                 experiment = AppExperiment(application, stage, guard.project, plan.timeout)
-                yield AppRun(script, experiment, plan, scratch)
+                try_schedules = partial(_try_schedules, script, experiment, plan)
+                yield PreparedRun(
+                    scratch,
+                    try_schedules,
+                    lambda token, gate: experiment.replay(token, gate).story(),
+                )
         except CannotProve as obstacle:
             raise ScriptError(f"{script.path.name} cannot be explored: {obstacle}.") from None
         except RacekitError:
             raise
         except (Exception, SystemExit) as error:
             raise failure(script.path, "the application failed", error) from None
+
+
+def _try_schedules(
+    script: AppScript, experiment: AppExperiment, plan: RunPlan, progress: Progress[AppTrial]
+) -> SearchResult:
+    try:
+        rehearsal = experiment.rehearse()
+    except Problem as problem:
+        return SearchResult(exhausted=False, problem=problem)
+    # A request can make a phantom by itself, in any order. That is a finding, and no bad check.
+    if rehearsal.judge.failure and not tally([rehearsal.schedule()]).anomalies:
+        what = "the check fails even when the jobs run after the request"
+        raise failure(script.path, what, rehearsal.judge.failure)
+    if plan.replay:
+        return outcome_of(plan.replay, lambda token: experiment.replay(token).story())
+    return explore(experiment.new_trial, plan.faults[0], plan.max_schedules, progress)
 
 
 def _start(script: AppScript, scratch: Scratch) -> Application:

@@ -2,86 +2,121 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
+from typing import Self
 
+from racekit.errors import RacekitError
 from racekit.events import EventKind
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
+from racekit.lab.isolation import Isolation
 from racekit.lab.messages import describe
-from racekit.lab.scheduling.scheduler import Abandoned, Actor, Scheduler
+from racekit.lab.outcomes import Schedule, Story
+from racekit.lab.scheduling.scheduler import Abandoned, Actor
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint, Step
 from racekit.lab.scheduling.threads import on_new_thread
+from racekit.lab.scheduling.tokens import APPLICATION
+from racekit.lab.trial import Trial
 from racekit.probes import stream, units
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
-from racekit.prove.app.judge import JobHistory, Use
+from racekit.prove.app.judge import AppJudge, JobHistory, Use
 from racekit.prove.app.narrator import AppNarrator, shortened
 from racekit.prove.app.player import AppPlayer, playing
 from racekit.prove.app.stage import Stage
 from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
-from racekit.rule.project import Project
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
 
 
-class AppTrial(stream.Listener):
+Callback = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Application:
+    action: Callback
+    check: Callback
+    reset: Callback = lambda: None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not callable(value):
+                raise RacekitError(f"racekit needs a function as {name}, not {value!r:.60}.")
+            if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
+                raise RacekitError(
+                    f"racekit needs a function without yield as {name}, or it never runs."
+                )
+
+
+class AppTrial(Trial[AppPlayer], stream.Listener):
+    narrator: AppNarrator
+
     def __init__(
-        self, stage: Stage, project: Project, injector: Injector, choose: Chooser, timeout: float
+        self,
+        application: Application,
+        stage: Stage,
+        judge: AppJudge,
+        narrator: AppNarrator,
+        injector: Injector,
+        choose: Chooser,
+        timeout: float,
     ) -> None:
-        self.injector = injector
-        self.actors: list[str] = []
-        self.jobs: list[JobHistory] = []
-        self._narrator = AppNarrator(project)
-        self.moments = self._narrator.moments
-        self.request_error: BaseException | None = None
-        self.met_an_eager_job = False
-        self._stage = stage
-        self._players: dict[Actor, AppPlayer] = {}
-        self._interrupted: tuple[AppPlayer, int] | None = None
-        self._obstacle: CannotProve | None = None
-        # A used thread would hand its thread-local session or connection to the next actor.
-        self.scheduler = Scheduler(self, on_new_thread, choose, timeout)
+        # A reused thread would hand its thread-local session or connection to the next actor.
+        super().__init__(injector, choose, on_new_thread, timeout)
+        self._application, self._stage = application, stage
+        self.judge, self.narrator = judge, narrator
         self.blockers, self.cancel = stage.blockers, stage.end_backend
+        self.met_an_eager_job = False
+        self._interrupted: tuple[AppPlayer, int] | None = None
+        """The player that a fault stopped, and the moment."""
 
-    @property
-    def steps(self) -> list[Step]:
-        return self.scheduler.taken
-
-    @property
-    def cut_off(self) -> int | None:
-        """The moment at which a fault stopped an enqueuer whose writes stand."""
-        player, moment = self._interrupted or (None, None)
-        return moment if player and player.has_committed else None
-
-    def run(self, action: Callable[[], object]) -> None:
-        self._spawn("request", "request", action)
+    def play(self) -> Self:
+        self._stage.reset()
+        run_to_end(self._application.reset)
         with stream.listening(self):
-            self.scheduler.run()
+            self._run_actors()
         self._stage.privacy.raise_obstacle()
-        if self._obstacle:
-            raise self._obstacle
+        self._raise_fatal_error()
+        return self
+
+    def conclude(self) -> Self:
+        if self._interrupted:
+            player, moment = self._interrupted
+            if player.has_committed:
+                self.judge.note_cut_off(moment)
+        self.judge.decide(None if self.injector.struck else self.request_error)
+        # A check that was refused its connection has checked nothing.
+        self._stage.privacy.raise_obstacle()
+        return self
+
+    def schedule(self) -> Schedule:
+        return Schedule(self._token(APPLICATION, Isolation.READ_COMMITTED), self.judge.findings)
+
+    def story(self) -> Story:
+        moments = enumerate(self.narrator.moments)
+        marked = [replace(moment, culprit=n == self.judge.culprit) for n, moment in moments]
+        return Story(self.schedule(), marked, events=[])
 
     def locate(self, frame: FrameType | None) -> str:
-        site = self._narrator.site(frame)
+        site = self.narrator.site(frame)
         return f" at {site}" if site else ""
-
-    def on_blocked(self, actor: Actor, holders: list[Actor]) -> None:
-        self._narrator.tell(self._players[actor], f"waits for a lock that {holders[0].title} holds")
 
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
         if (player := playing.get()) is None or not link.physical:
             return
         if kind is EventKind.BEGIN:
-            player.opened_at[link] = self._narrator.source_line()
+            player.opened_at[link] = self.narrator.source_line()
         elif kind is EventKind.COMMIT:
             player.note_commit(player.written.pop(link, set()))
         elif kind is EventKind.ROLLBACK:
@@ -103,7 +138,7 @@ class AppTrial(stream.Listener):
         # Django and SQLAlchemy set a new connection up through the bare driver.
         if link.dbapi_connection() is None and Verb.WRITE not in verbs:
             return
-        with self._noting_obstacles():
+        with self.fatal_errors(CannotProve):
             if link not in player.backends:
                 player.backends[link] = self._stage.join(link)
         player.actor.backend = player.backends[link]
@@ -114,10 +149,10 @@ class AppTrial(stream.Listener):
         self._pause(player, statement.commands[0].verb.name, footprint, cleanup=cleanup)
         if not cleanup or Verb.ROLLBACK in verbs:
             ending = _ENDINGS.get(statement.commands[0].verb)
-            player.sending = self._narrator.tell(player, shortened(statement.sql), ending)
+            player.sending = self.narrator.tell(player, shortened(statement.sql), ending)
         exposed = Verb.COMMIT in verbs and player.is_request
         if exposed and self.injector.strikes(faults.ROLLBACK, player.actor.name):
-            self._narrator.tell(
+            self.narrator.tell(
                 player, "its connection is lost, so the commit fails", EventKind.CRASH
             )
             self._stage.end_backend(player.backends[link])
@@ -133,21 +168,23 @@ class AppTrial(stream.Listener):
             player.has_committed |= not statement.error and (at_once or Verb.COMMIT in verbs)
             if player.job and verbs & DATA_VERBS:
                 player.job.uses.append(
-                    Use(player.sending, statement.sql, self._narrator.source_line())
+                    Use(player.sending, statement.sql, self.narrator.source_line())
                 )
 
     def before_publish(self, publication: Publication) -> None:
         if publication.category != "job":
             return
         if (player := playing.get()) is None:
-            self._obstacle = CannotProve(
-                f"{publication.job} was enqueued on a thread that racekit cannot steer. Have the "
-                "action call the code that the thread runs"
+            self.fail(
+                CannotProve(
+                    f"{publication.job} was enqueued on a thread that racekit cannot steer. "
+                    "Have the action call the code that the thread runs"
+                )
             )
             return
         self._pause(player, f"enqueue {publication.job}", LOCAL)
         if not publication.stored_by and self.injector.strikes(faults.BROKER_DOWN, "broker"):
-            refusal = self._narrator.tell(
+            refusal = self.narrator.tell(
                 player, f"the broker refuses {publication.job}", EventKind.CRASH
             )
             self._interrupted = player, refusal
@@ -174,9 +211,11 @@ class AppTrial(stream.Listener):
         if (player := playing.get()) is None or player.publishing is not publication:
             return
         player.publishing, level = None, player.stored_in
-        for job in () if publication.error else publication.parts or [publication]:
+        if publication.error:
+            return
+        for job in publication.parts or [publication]:
             history = self._note_enqueue(player, job)
-            with self._noting_obstacles():
+            with self.fatal_errors(CannotProve):
                 deliver = partial(self._deliver, history, job, body_of(job))
             if job.stored_by and level:
                 # Its row commits with whatever else that connection has written.
@@ -188,10 +227,10 @@ class AppTrial(stream.Listener):
 
     def _note_enqueue(self, player: AppPlayer, job: Publication) -> JobHistory:
         job_id = f"{player.actor.name}.{len(player.children) + 1}"
-        moment = self._narrator.tell(
+        moment = self.narrator.tell(
             player, f"enqueues {job.job}", EventKind.PUBLISHED, job_id=job_id
         )
-        history = JobHistory(job_id, job.job, moment, self._narrator.source_line())
+        history = JobHistory(job_id, job.job, moment, self.narrator.source_line())
         for link in player.written:
             if link.level:
                 history.uncommitted.append(link.level)
@@ -200,7 +239,7 @@ class AppTrial(stream.Listener):
         return history
 
     def _deliver(
-        self, history: JobHistory, job: Publication, fresh: Callable[[], Callable[[], object]]
+        self, history: JobHistory, job: Publication, fresh: Callable[[], Callback]
     ) -> None:
         def work() -> None:
             player = playing.get()
@@ -208,42 +247,44 @@ class AppTrial(stream.Listener):
             try:
                 with running_job(job), self._confined(job):
                     run_to_end(fresh())
-                self._risk_crash(player)
+                self.risk_crash(player)
             finally:
                 if player.dead:
                     self._deliver(history, job, fresh)
 
         if not history.starts:
-            self.jobs.append(history)
-        name = history.id + "#2" * len(history.starts)
+            self.judge.jobs.append(history)
+        # A fault strikes once, so no job has a third attempt.
+        name = f"{history.id}#2" if history.starts else history.id
         self._spawn(name, job.job.rpartition(".")[2], work, history)
 
-    def _spawn(
-        self, name: str, title: str, body: Callable[[], object], job: JobHistory | None = None
-    ) -> None:
-        start = Step(name, f"start {title}")
-        actor = Actor(name, title if job else "the request", lambda: self._live(actor, body), start)
-        namesakes = sum(other.title == title for other in self._players)
-        self._players[actor] = AppPlayer(
-            actor, f"{title} {namesakes + 1}" if namesakes else title, job
-        )
-        self.actors.append(name)
-        self.scheduler.spawn(actor)
+    def _start_request(self, name: str, title: str) -> None:
+        self._spawn(name, title, self._application.action)
 
-    def _live(self, actor: Actor, body: Callable[[], object]) -> None:
-        playing.set(player := self._players[actor])
+    def _spawn(self, name: str, title: str, body: Callback, job: JobHistory | None = None) -> None:
+        actor = Actor(name, title, lambda: self._live(actor, body), Step(name, f"start {title}"))
+        if job:
+            namesakes = sum(other.title == title for other in self.players)
+            lane = f"{title} {namesakes + 1}" if namesakes else title
+            self.players[actor] = AppPlayer(actor, "worker", lane, job)
+        else:
+            self.players[actor] = AppPlayer(actor, "request", name, None)
+        self.add_actor(actor)
+
+    def _live(self, actor: Actor, body: Callback) -> None:
+        playing.set(player := self.players[actor])
         job = player.job
         try:
-            start = self._narrator.tell(player, "starts", EventKind.START, job.id if job else None)
+            start = self.narrator.tell(player, "starts", EventKind.START, job.id if job else None)
             if job:
                 job.starts.append(start)
             with jobs.following_this_thread():
                 run_to_end(body)
-            self._narrator.tell(player, "ends", EventKind.FINISH)
+            self.narrator.tell(player, "ends", EventKind.FINISH)
         except (Crashed, CannotProve, Abandoned):
             pass
         except BaseException as error:
-            self._narrator.tell(player, f"raises {describe(error):.100}", EventKind.FINISH)
+            self.narrator.tell(player, f"raises {describe(error):.100}", EventKind.FINISH)
             self.request_error = error if player.is_request else self.request_error
         finally:
             playing.set(None)
@@ -257,7 +298,7 @@ class AppTrial(stream.Listener):
             if (transaction := link.open_transaction()) and transaction.has_written:
                 self._stage.end_backend(backend)
                 if player.is_request and not (player.dead or self.request_error):
-                    self._obstacle = CannotProve("the action left its writes uncommitted")
+                    self.fail(CannotProve("the action left its writes uncommitted"))
         player.actor.backend = None
         if django := sys.modules.get("django.db"):
             with suppress(Exception):
@@ -266,29 +307,21 @@ class AppTrial(stream.Listener):
     def _pause(
         self, player: AppPlayer, label: str, footprint: Footprint, *, cleanup: bool = False
     ) -> None:
-        if not cleanup:
-            self._risk_crash(player)
-        # Until there is a job there is only one order, whatever caches make the request do.
+        # A lone actor has only one order, so its operations are not steps. Caches can then change
+        # what the request does before its first enqueue, and a token still fits.
         if len(self.actors) > 1:
-            self.scheduler.pause(
-                player.actor, Step(player.actor.name, label, footprint), cleanup=cleanup
-            )
+            self.pause(player, Step(player.actor.name, label, footprint), cleanup=cleanup)
+        elif not cleanup:
+            self.risk_crash(player)
 
-    def _risk_crash(self, player: AppPlayer) -> None:
-        fault = faults.CRASH_AFTER_COMMIT if player.is_request else faults.WORKER_CRASH
-        exposed = player.has_committed or not player.is_request
-        if not player.dead and exposed and self.injector.strikes(fault, player.actor.name):
-            player.dead = True
-            self._interrupted = (
-                player,
-                self._narrator.tell(player, "its process dies", EventKind.CRASH),
-            )
-        if player.dead:
-            raise Crashed
+    def _kill(self, player: AppPlayer) -> None:
+        player.dead = True
+        self._interrupted = player, len(self.narrator.moments)
+        self.narrator.crashed(player)
 
     @contextmanager
     def _confined(self, job: Publication) -> Iterator[None]:
-        """The check cannot judge a job that was stopped, so that is an obstacle."""
+        """Confine the job. If that stops it, the check cannot judge it, so the trial fails."""
         confinement = jobs.Confinement()
         try:
             with jobs.confined(confinement):
@@ -296,19 +329,12 @@ class AppTrial(stream.Listener):
         finally:
             confinement.wait_for_threads()
             if confinement.stopped:
-                self._obstacle = CannotProve(
-                    f"{job.job} was stopped before it {confinement.stopped[0]}. Mock that call, "
-                    "or keep the job's files in a temporary folder, such as tmp_path"
+                self.fail(
+                    CannotProve(
+                        f"{job.job} was stopped before it {confinement.stopped[0]}. Mock that "
+                        "call, or keep the job's files in a temporary folder, such as tmp_path"
+                    )
                 )
-
-    @contextmanager
-    def _noting_obstacles(self) -> Iterator[None]:
-        """The application may swallow the error."""
-        try:
-            yield
-        except CannotProve as obstacle:
-            self._obstacle = obstacle
-            raise
 
 
 def _unless_undone(level: Level, deliver: Callable[[], None]) -> None:

@@ -7,10 +7,11 @@ from django.core import mail
 from django.db import connection, transaction
 
 import racekit
+from racekit.lab.exploration import explore
 from racekit.lab.faults import FAULTS
-from racekit.lab.tally import tally
-from racekit.prove.app.experiment import AppExperiment, Application
+from racekit.prove.app.experiment import AppExperiment
 from racekit.prove.app.stage import open_stage
+from racekit.prove.app.trial import Application
 from racekit.rule.project import Project
 from shop import jobs, services
 from shop.models import Order, Receipt
@@ -88,8 +89,24 @@ def test_a_failure_is_named_from_the_order_of_events(race, order, pay, check, fa
     with open_stage() as stage:
         experiment = AppExperiment(application, stage, Project(Path.cwd()), 30)
         experiment.rehearse()
-        schedules = (checked.story.schedule for checked in experiment.explore(FAULTS[fault], 100))
-        assert tally(schedules).anomalies == kinds
+        outcome = explore(experiment.new_trial, FAULTS[fault], 100, progress=lambda trial: None)
+        assert outcome.anomalies == kinds
+
+
+@pytest.mark.parametrize(
+    ("pay", "token", "culprit"),
+    [
+        (pay_unsafely, "1.app.none.rc.a1b2a1.230509", "SELECT ... FROM shop_order"),
+        (pay_safely, "1.app.crash-after-commit@request_1.rc.a1.9a5777", "its process dies"),
+        (pay_safely, "1.app.broker-down@broker_1.rc.a1.9a5777", "the broker refuses"),
+        (pay_safely, "1.app.worker-crash@request_1_2.rc.a1b2c2.3e4e87", "silent_skip 2 +starts"),
+        (pay_unsafely, "1.app.rollback@request_1.rc.a3b2.0ebe9a", "enqueues"),
+    ],
+)
+def test_a_token_of_the_first_release_still_replays(race, order, pay, token, culprit):
+    with pytest.raises(AssertionError, match=f">> .*{culprit}") as found:
+        race(lambda: pay(order), one_mail, replay=token)
+    assert found.value.token == token
 
 
 def test_a_method_that_was_bound_at_import_is_seen(race, order):
