@@ -78,6 +78,7 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
         self.judge, self.narrator = judge, narrator
         self.blockers, self.cancel = stage.blockers, stage.end_backend
         self.met_an_eager_job = False
+        self._failed_commit: Statement | None = None
         self._interrupted: tuple[AppPlayer, int] | None = None
         """The player that a fault stopped, and the moment."""
 
@@ -156,6 +157,7 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
                 player, "its connection is lost, so the commit fails", EventKind.CRASH
             )
             self._stage.end_backend(player.backends[link])
+            self._failed_commit = statement
             # The probes would see only that the COMMIT got no answer.
             if link.transaction:
                 link.transaction.doomed = True
@@ -163,6 +165,10 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
     def after_statement(self, statement: Statement) -> None:
         if (player := playing.get()) and statement.link in player.backends:
             self.scheduler.returned(player.actor, statement.error)
+            if statement is self._failed_commit and statement.link.library == "Django":
+                # Django answers a failed COMMIT with a ROLLBACK. The probes do not report it, as
+                # the transaction is over, but replay tokens count it as a step.
+                self._pause(player, "ROLLBACK", LOCAL, cleanup=True)
             verbs = {command.verb for command in statement.commands}
             at_once = Verb.WRITE in verbs and statement.link.transaction is None
             player.has_committed |= not statement.error and (at_once or Verb.COMMIT in verbs)
