@@ -157,46 +157,7 @@ def test_no_finally_block_helps_a_crashed_request(shop):
     assert (outcome.anomalies, started["request_1"]) == (["lost"], False)
 
 
-BROKEN = """
-import racekit
-from racekit.queue.batch import Batch, Policy
-from racekit.lab.strategies import job_table
-from racekit.probes.databases.psycopg import link_of
-from uuid import uuid4
-
-@scenario.request
-def request(db, enqueue):
-    with db.transaction():
-        with db.transaction():
-            db.execute(PAY)
-            enqueue(work, 1)
-
-class FiresOnSavepoint(racekit.Strategy):
-    name = "fires-on-savepoint"
-
-    def enqueue(self, call):
-        link = link_of(call.db)
-        link.prepare_callbacks()
-        link.level.on_close[self] = lambda: link.ready.append(call.publish)
-
-class MarksFirst(job_table.Outbox):
-    name = "marks-first"
-
-    def poll(self, poller):
-        taken = []
-        Batch(poller.db, Policy(), uuid4()).run(taken.append)
-        for job in taken:
-            poller.publish(job.payload, job.message_id)
-        return bool(taken)
-
-class NoLock(job_table.PgQueue):
-    name = "no-lock"
-
-    def install(self, db):
-        super().install(db)
-        (sql,) = db.execute("SELECT pg_get_functiondef('racekit_claim'::regproc)").fetchone()
-        db.execute(sql.replace("FOR UPDATE SKIP LOCKED", "").encode())
-"""
+BROKEN_FIXES = Path(__file__).parent / "projects" / "broken_fixes.py"
 
 
 @pytest.mark.parametrize(
@@ -207,8 +168,10 @@ class NoLock(job_table.PgQueue):
         ("pg-queue", "no-lock", "none", "duplicate"),
     ],
 )
-def test_a_broken_fix_changes_its_cell_and_the_search_shrinks_it(shop, sound, broken, fault, kind):
-    experiment = shop(BROKEN)
+def test_a_broken_fix_changes_its_cell_and_the_search_shrinks_it(
+    experiment, sound, broken, fault, kind
+):
+    experiment = experiment(BROKEN_FIXES)
     cells = cells_of(experiment, [sound, broken], [fault])
     assert kind not in cells[sound, fault].outcome.anomalies
     assert kind in cells[broken, fault].outcome.anomalies
