@@ -13,7 +13,7 @@ from racekit.libraries import LIBRARIES, clients_in_words, library_of, publishes
 from racekit.libraries.base.deferring import enqueueing, goes_at_once, with_new_containers
 from racekit.probes import callbacks, publications
 from racekit.probes.enqueues import call_registry
-from racekit.probes.job_names import names_job
+from racekit.probes.publications import names_job
 
 Client = TypeVar("Client")
 

@@ -16,12 +16,12 @@ from racekit.guard import advice, explain
 from racekit.guard.journal import GuardJournal
 from racekit.guard.results import GuardFinding, Results
 from racekit.guard.watcher import GuardWatcher
+from racekit.libraries import QUEUES
 from racekit.probes import outside, registry, stream, units
 from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.mocks import MOCKS
 from racekit.probes.named import named_function
 from racekit.probes.patches import Function, Patches
-from racekit.probes.queues import QUEUES
 from racekit.probes.transactions import numbers
 from racekit.probes.units import Unit
 from racekit.rule import judging

@@ -5,15 +5,11 @@ from __future__ import annotations
 import ast
 import inspect
 
+from racekit.libraries import library_named
 from racekit.probes.stacks import Call
 from racekit.rule.judging import UnsafeEnqueue
 from racekit.rule.project import source_of
 from racekit.wording import AFTER_COMMIT_LEAVES_OPEN, after_commit_call, on_commit_call
-
-_SHARE_THE_CONNECTION = {
-    "Procrastinate": "task.configure(connection=connection).defer(...)",
-    "PgQueuer": "Queries(AsyncpgDriver(connection)).enqueue(...)",
-}
 
 
 def remedy(unsafe: UnsafeEnqueue, call: Call) -> tuple[str, str]:
@@ -23,7 +19,7 @@ def remedy(unsafe: UnsafeEnqueue, call: Call) -> tuple[str, str]:
     if function.endswith(".add_task") and arguments:
         # Starlette's background tasks run before the commit, so they are no way to wait for it.
         function, *arguments = arguments
-    if link.library != "Django" and (code := _SHARE_THE_CONNECTION.get(publication.library)):
+    if link.library != "Django" and (code := library_named(publication.library).fix):
         advice = "# Store the job through the connection that holds the writes:"
         return f"{advice}\n{code}", "The job may still run twice, so keep it idempotent."
     if link.library == "Django":

@@ -9,9 +9,9 @@ from racekit.guard import callbacks
 from racekit.guard.journal import GuardJournal
 from racekit.probes import context, stacks, units
 from racekit.probes.callbacks import CommitHook
+from racekit.probes.enqueues.read_bytecode import enqueued_by
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
-from racekit.probes.queues import enqueued_by
 from racekit.probes.transactions import numbers
 from racekit.probes.units import Unit
 from racekit.rule import django_shapes

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
@@ -53,3 +55,22 @@ class Patches:
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+def module_namespaces() -> Iterator[dict[str, Any]]:
+    for module in tuple(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            # vars() would make a lazy module load itself.
+            yield object.__getattribute__(module, "__dict__")
+
+
+def replace_everywhere(patches: Patches, original: object, replacement: object) -> None:
+    """Rebind a function in its own module, and in those that ran `from x import function`."""
+    _rebind(original, replacement)
+    patches.on_undo(lambda: _rebind(replacement, original))
+
+
+def _rebind(old: object, new: object) -> None:
+    for namespace in module_namespaces():
+        for name in [name for name, value in namespace.copy().items() if value is old]:
+            namespace[name] = new

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal
 
 from racekit.probes import stream, units
@@ -154,3 +155,8 @@ def running_job(job: Publication, attempt: int = 1) -> Iterator[Unit]:
     """Wrap a job's body, on a worker or in an eager mode: it is no part of its enqueuer's work."""
     with apart(), units.running(Unit("job", job, attempt)) as unit:
         yield unit
+
+
+def names_job(pattern: str, job: str) -> bool:
+    """Whether a user's pattern is the job's whole name, its last parts, or a wildcard match."""
+    return job == pattern or fnmatchcase(job, pattern) or job.endswith(f".{pattern}")

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from racekit.errors import RacekitError
+from racekit.libraries import QUEUES
 from racekit.probes import layers, registry, stream, units
 from racekit.probes.links import Link, Statement
-from racekit.probes.queues import QUEUES
 from racekit.probes.sql import Verb
 from racekit.probes.units import Unit
 from racekit.prove.databases import CannotProve, database_of, driver_of, query

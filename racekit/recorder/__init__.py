@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from racekit.errors import RacekitError
+from racekit.libraries import QUEUES
 from racekit.probes import registry, stream
-from racekit.probes.queues import QUEUES
 from racekit.recorder.limit import Limit
 from racekit.recorder.listener import Recorder
 from racekit.recorder.log import Log, warn

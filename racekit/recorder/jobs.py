@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from racekit.libraries import library_named
-from racekit.probes.job_names import names_job
-from racekit.probes.publications import Publication
+from racekit.probes.publications import Publication, names_job
 from racekit.rule import rows
 
 _NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}

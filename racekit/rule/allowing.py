@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from racekit.errors import RacekitError
-from racekit.probes.job_names import names_job
+from racekit.probes.publications import names_job
 
 if TYPE_CHECKING:
     from racekit.rule.call_paths import CallPath

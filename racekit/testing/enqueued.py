@@ -10,8 +10,7 @@ from typing import Any, Self
 from racekit.guard import advice, explain
 from racekit.guard.guard import Guard
 from racekit.guard.journal import GuardJournal
-from racekit.probes.job_names import names_job
-from racekit.probes.publications import Publication
+from racekit.probes.publications import Publication, names_job
 from racekit.reports import guard_text
 from racekit.rule.journal import ObservedEnqueue
 

@@ -14,8 +14,8 @@ import redis
 import rq
 
 from racekit import RacekitError
+from racekit.libraries import QUEUES
 from racekit.probes import registry
-from racekit.probes.queues import QUEUES
 from racekit.prove.real_worker import real_worker
 from tests.redis_server import running_redis
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from racekit.probes import layers, questions, stream
 from racekit.probes.links import Link
-from racekit.probes.namespaces import module_namespaces
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Function, Patches, module_namespaces
 
 
 def observed_factory(factory: Any, observer: type) -> Any:

@@ -18,8 +18,7 @@ from racekit.probes.databases.sqlite3_links import (
     has_unread_rows,
 )
 from racekit.probes.links import Link
-from racekit.probes.namespaces import replace_everywhere
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Function, Patches, replace_everywhere
 from racekit.probes.sql import Verb, commands
 
 _Connection = type("Connection", (sqlite3.Connection,), {"__module__": "sqlite3"})

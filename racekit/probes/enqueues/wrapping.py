@@ -13,8 +13,7 @@ from weakref import WeakSet
 from racekit.probes import stream
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import Describe, EnqueueMethod
-from racekit.probes.namespaces import replace_everywhere
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Function, Patches, replace_everywhere
 from racekit.probes.publications import JobBatch, Publication, in_progress, publishing, running_job
 from racekit.probes.units import Unit
 

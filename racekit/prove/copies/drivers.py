@@ -12,8 +12,7 @@ from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from racekit.probes.imports import ImportWatcher
-from racekit.probes.namespaces import replace_everywhere
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Function, Patches, replace_everywhere
 from racekit.prove import isolation
 from racekit.prove.copies.postgres import Route
 from racekit.prove.copies.store import Copies
