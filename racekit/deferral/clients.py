@@ -27,7 +27,10 @@ class _Blocking(NamedTuple):
 def blocking(
     operation: Callable[Parameters, Coroutine[Any, Any, Result]],
 ) -> Callable[Parameters, Result]:
-    """The twin for blocking connections of a function `a<name>` that awaits only `avalue`."""
+    """Make `enqueue` from `aenqueue`: the same function, for a blocking connection.
+
+    The coroutine may await only `avalue`, which then returns without suspending.
+    """
 
     @functools.wraps(operation)
     def twin(using: Any, *args: Any, **kwargs: Any) -> Any:

@@ -83,12 +83,14 @@ class Wait(NamedTuple):
 
 
 class HeldCall:
+    """A callback that is waiting for transactions to end."""
+
     def __init__(self, callback: Callable[[], object], waits: list[Wait], name: str) -> None:
         self.waits, self._callback, self._name = waits, callback, name
         self._since = time.monotonic()
         self._work_is_over = _is_exiting
         """Whether the request, job or process that made the call has ended."""
-        # A thread knows nothing of the request that started it, except through its loan.
+        # A thread that a request started learns of that request through its loan.
         self._unit = units.entered() or next((wait.loan.unit for wait in waits if wait.loan), None)
 
     def hold(self) -> None:
@@ -154,7 +156,7 @@ class HeldCall:
         return any(wait.lost_a_write() for wait in deciding)
 
     def _question(self, waits: list[Wait]) -> tuple[questions.Channel, questions.Question] | None:
-        """One for a connection that no other thread or task can be using."""
+        """A query for whether a transaction wrote, on a connection that nobody else is using."""
         mine = context.open_transactions()
         for wait in waits:
             link = wait.transaction.link
@@ -183,7 +185,7 @@ class HeldCall:
         return when_answered(pending) if pending else self._settle()
 
     def _settle_aside(self) -> None:
-        """Settle where the code that is running has nothing to do with the call or its errors."""
+        """Settle the call and log its errors, since the running code has nothing to do with it."""
         try:
             callbacks.run_all(deque([self._settle]))
         except Exception:
@@ -240,7 +242,10 @@ def warn(message: str, *, exc_info: bool = False) -> None:
 
 
 def _any(answers: list[bool | None]) -> bool | None:
-    return True if True in answers else None if None in answers else False
+    """Like `any`, where None means unknown."""
+    if True in answers:
+        return True
+    return None if None in answers else False
 
 
 def _is_in_use(transaction: Transaction) -> bool:
@@ -250,6 +255,7 @@ def _is_in_use(transaction: Transaction) -> bool:
 
 
 def _sweep(now: float) -> None:
+    """At most once a second, release the calls that a forgotten transaction holds."""
     global _next_sweep
     if now >= _next_sweep:
         _next_sweep = now + 1

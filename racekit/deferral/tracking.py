@@ -180,7 +180,7 @@ def _is_async(using: object) -> bool:
 
 
 def _existing_links() -> list[Link]:
-    """Those of every live connection, found by asking the garbage collector."""
+    """The links of all live connections, found by asking the garbage collector."""
     kinds = [k for k in KINDS if k.cls and not any(probe.problem for probe in k.probes)]
     classes = [kind.cls for kind in kinds if kind.cls]
     for cls in classes:
@@ -188,7 +188,8 @@ def _existing_links() -> list[Link]:
     wanted = set(map(id, classes))
     found = [item for item in gc.get_objects() if id(type(item)) in wanted] if wanted else []
     by_kind = [(kind, each) for kind in kinds for each in found if isinstance(each, kind.cls or ())]
-    # First, so that an upper layer can still own them.
+    # These drivers' older connections cannot be patched. Note them first, so that Django or
+    # SQLAlchemy can still claim them below.
     for kind, connection in by_kind:
         if kind.probe_module in ("psycopg2", "sqlite3") and not kind.link_of(connection):
             layers.note_unobserved(connection)

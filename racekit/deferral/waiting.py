@@ -73,7 +73,8 @@ def outside_open_transactions() -> AbstractContextManager[None]:
 
 def _is_passed_over(wait: Wait) -> bool:
     number = wait.transaction.number
-    # A commit callback that enqueues is not to be held again by a transaction that only read.
+    # A callback may itself enqueue. If it was released past a transaction that only read, that
+    # transaction must not hold the new enqueue either.
     has_had_its_turn = number < callbacks.released_at.get() and not wait.holds_a_write()
     return has_had_its_turn or number < _set_aside_below.get()
 
@@ -127,13 +128,14 @@ def check_arguments(fn: Callable[..., object], args: Any, kwargs: Any) -> None:
 
 
 def _commit_of(waits: list[Wait | None]) -> ComingCommit | None:
-    # A connection under a session counts only beside that session, which may have joined a test's.
+    # A session's connection is no reason to wait by itself: the session may have joined a test's
+    # wrapper, whose transaction never commits.
     found = [wait for wait in waits if wait]
     return ComingCommit(found) if any(not w.transaction.link.subordinate for w in found) else None
 
 
 def _wait_for(transaction: Transaction, loan: context.Loan | None = None) -> Wait | None:
-    """For the transaction itself or, under a test's wrapper, for the first block inside that."""
+    """A wait for the transaction or, under a test's wrapper, for the first block inside it."""
     chain = transaction.level.chain()
     wrappers = [index for index, level in enumerate(chain) if level.origin.test_case]
     if not wrappers:
@@ -145,6 +147,6 @@ def _wait_for(transaction: Transaction, loan: context.Loan | None = None) -> Wai
 
 
 def _is_open(borrowed: Transaction) -> bool:
-    """Another thread owns it, so this only looks."""
+    """Whether a borrowed transaction is open. Another thread owns it, so this changes nothing."""
     link = borrowed.link
     return link.upcoming is borrowed or bool(link.running) or link.status() is not Status.IDLE

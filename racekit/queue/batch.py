@@ -21,13 +21,8 @@ from psycopg.sql import SQL
 
 from racekit.errors import NotPublishedError, OutageError, RacekitError
 from racekit.probes.sql import Verb, commands
-from racekit.queue.hand import Hand
-from racekit.queue.job import (
-    DEFAULT_QUEUE,
-    Handler,
-    Job,
-    require_name,
-)
+from racekit.queue.current_job import CurrentJob
+from racekit.queue.job import DEFAULT_QUEUE, Handler, Job, require_name
 from racekit.queue.session import Session
 from racekit.queue.wakeups import Wakeups
 from racekit.queue.watchdog import TimeLimitError
@@ -108,9 +103,10 @@ class BrokenBatchError(Exception):
 
 
 class Batch:
-    """`connection` is in autocommit mode, so that BEGIN and COMMIT can share a round trip.
+    """A worker's transaction, in which it claims some jobs, runs them and records the results.
 
-    With its `session`, jobs are kept from ending the transaction and from leaving settings behind.
+    `connection` is in autocommit mode, so that BEGIN and COMMIT can share a round trip. Given its
+    `session`, the batch keeps jobs from ending the transaction and from leaving settings behind.
     """
 
     def __init__(
@@ -120,7 +116,7 @@ class Batch:
         installation: UUID,
         session: Session | None = None,
     ) -> None:
-        self.installation, self.hand = installation, Hand()
+        self.installation, self.current = installation, CurrentJob()
         self._connection, self._policy, self._session = connection, policy, session
         self._savepoint: Transaction | None = None
         self._transaction_id, self._size, self._statements = "", 0, 0
@@ -156,7 +152,7 @@ class Batch:
             self._size = len(ids)
             for job_id, task, payload, tried in zip(ids, tasks, payloads, tries, strict=True):
                 self._perform(handler, Job(job_id, task, payload, tried + 1, self))
-                if self._outage or stopping() or self.hand.is_overdue:
+                if self._outage or stopping() or self.current.is_overdue:
                     break
         self._commit(self._done)
         if self._outage:
@@ -164,21 +160,21 @@ class Batch:
         return bool(ids)
 
     def lend(self, job: Job) -> Connection[Any]:
-        """Only a job that uses the connection pays for a savepoint. Inside it, commit() raises."""
-        hand = self.hand
-        if hand.job is None:
+        """`job.db`. Its first use opens the job's savepoint, inside which commit() raises."""
+        current = self.current
+        if current.job is None:
             # This is an after-commit callback, whose statements commit by themselves.
             return self._connection
-        if hand.job is not job:
+        if current.job is not job:
             raise RacekitError(f"job {job.id} is over, and its job.db now belongs to another job.")
         # A handler's threads may all ask at once.
         with self._lending:
             if self._savepoint is None:
                 self._savepoint = Transaction(self._connection).__enter__()
                 # Now, since the watchdog cannot label a connection that is stuck in a query.
-                if self._size > 1 and not hand.is_labelled:
+                if self._size > 1 and not current.is_labelled:
                     with self._connection.lock:
-                        self._connection.pgconn.exec_(hand.label())
+                        self._connection.pgconn.exec_(current.label())
         return self._connection
 
     def unsettled(self, job: Job, error: BaseException) -> Unsettled:
@@ -210,27 +206,28 @@ class Batch:
             self._session.restore()
 
     def _perform(self, handler: Handler, job: Job) -> None:
-        hand = self.hand
+        current = self.current
         try:
-            hand.run(handler, job)
-            if hand.verdict:
-                raise hand.verdict
-            if self._savepoint or hand.is_labelled:
+            current.run(handler, job)
+            if current.verdict:
+                raise current.verdict
+            if self._savepoint or current.is_labelled:
                 self._take_back()
         except BaseException as error:
-            # The interruption may have come just as the hand was letting go.
-            hand.let_go()
+            # The interruption may have come during `run`'s own call of `clear`.
+            current.clear()
             # Only the watchdog's interruption, or an exit in answer to it, spares the process.
-            was_stopped = hand.is_overdue and type(error) is not KeyboardInterrupt
+            was_stopped = current.is_overdue and type(error) is not KeyboardInterrupt
             if not (was_stopped or isinstance(error, Exception | CancelledError)):
                 raise
-            if hand.verdict and hand.verdict is not error:
-                hand.verdict.__cause__ = error
-            self._fail(job, hand.verdict or error)
+            if current.verdict and current.verdict is not error:
+                current.verdict.__cause__ = error
+            self._fail(job, current.verdict or error)
         else:
             self._done.append(job.id)
 
     def _take_back(self) -> None:
+        """Take the connection back from a job that has succeeded."""
         self._require_free_connection()
         if self._session:
             self._session.restore(first=_CHECK_CONSTRAINTS)
@@ -239,7 +236,7 @@ class Batch:
         self._leave_savepoint(None)
 
     def _fail(self, job: Job, error: BaseException) -> None:
-        if self.hand.is_abandoned:
+        if self.current.is_abandoned:
             raise BrokenBatchError(self.unsettled(job, error))
         try:
             self._require_free_connection()
@@ -268,21 +265,22 @@ class Batch:
             raise psycopg.ProgrammingError("the handler left a query on job.db unfinished")
 
     def _check(self, statement: bytes) -> None:
+        """Refuse a statement that would end the batch, or that comes from a job that is over."""
         self._statements += 1
-        hand = self.hand
-        if hand.job is None:
-            if hand.is_overdue and threading.get_ident() != self._thread:
+        current = self.current
+        if current.job is None:
+            if current.is_overdue and threading.get_ident() != self._thread:
                 raise TimeLimitError("the job that had this connection is past its time limit.")
             return
         if self._savepoint is None:
             # Nothing could undo this statement if the job failed.
             raise RacekitError("this connection was kept from an earlier job. Use job.db instead.")
-        if not hand.verdict and _ends_transaction(statement):
-            hand.verdict = EndsTransactionError(
+        if not current.verdict and _ends_transaction(statement):
+            current.verdict = EndsTransactionError(
                 f"the handler's SQL would end the transaction, and was not sent. {_INSTEAD}"
             )
-        if hand.verdict:
-            raise hand.verdict
+        if current.verdict:
+            raise current.verdict
 
     def _leave_savepoint(self, error: BaseException | None) -> None:
         savepoint, self._savepoint = self._savepoint, None

@@ -17,7 +17,7 @@ from psycopg import Connection
 from psycopg.pq import TransactionStatus
 
 from racekit.errors import RacekitError
-from racekit.queue.hand import Hand
+from racekit.queue.current_job import CurrentJob
 from racekit.queue.job import Job
 
 SLOW_SECONDS = 1.0
@@ -46,11 +46,11 @@ class Watchdog:
     def __init__(
         self,
         connection: Connection[Any],
-        hand: Hand,
+        current: CurrentJob,
         time_limit: float | None,
         take_over: Callable[[Job, Exception], None],
     ) -> None:
-        self._connection, self._hand = connection, hand
+        self._connection, self._current = connection, current
         self._time_limit, self._take_over = time_limit, take_over
         self._watched = threading.get_ident()
         self._overdue_at = 0.0
@@ -72,18 +72,18 @@ class Watchdog:
         self._thread.join()
 
     def _watch(self) -> None:
-        hand, limit = self._hand, self._time_limit
+        current, limit = self._current, self._time_limit
         while not self._is_over.wait(min(_LONGEST_TICK, max(0.01, (limit or 1) / 4))):
-            with hand.lock:
-                if (job := hand.job) is None:
+            with current.lock:
+                if (job := current.job) is None:
                     continue
-                if limit is not None and hand.seconds > limit:
+                if limit is not None and current.seconds > limit:
                     self._stop(limit)
-                elif hand.seconds > SLOW_SECONDS and not hand.is_labelled:
+                elif current.seconds > SLOW_SECONDS and not current.is_labelled:
                     self._label()
-            if hand.is_abandoned:
-                assert hand.verdict
-                self._take_over(job, hand.verdict)
+            if current.is_abandoned:
+                assert current.verdict
+                self._take_over(job, current.verdict)
                 return
 
     def _label(self) -> None:
@@ -93,30 +93,30 @@ class Watchdog:
                 pgconn = self._connection.pgconn
                 is_ready = pgconn.transaction_status == TransactionStatus.INTRANS
                 if is_ready and not pgconn.pipeline_status:
-                    pgconn.exec_(self._hand.label())
+                    pgconn.exec_(self._current.label())
             self._connection.lock.release()
 
     def _stop(self, limit: float) -> None:
-        """Goes from the gentlest means to the roughest."""
-        hand = self._hand
-        if is_first := not hand.is_overdue:
-            hand.is_overdue, self._overdue_at = True, hand.seconds
-            hand.verdict = hand.verdict or TimeLimitError(
+        """Cancel the job's task or query, then interrupt its thread, and at last abandon it."""
+        current = self._current
+        if is_first := not current.is_overdue:
+            current.is_overdue, self._overdue_at = True, current.seconds
+            current.verdict = current.verdict or TimeLimitError(
                 f"the job ran past its time limit of {limit:g} s. If it needs longer, raise the "
                 "worker's --time-limit."
             )
-            if hand.cancel_task:
-                hand.cancel_task()
-        waited = hand.seconds - self._overdue_at
+            if current.cancel_task:
+                current.cancel_task()
+        waited = current.seconds - self._overdue_at
         is_querying = self._connection.pgconn.transaction_status == TransactionStatus.ACTIVE
         if is_querying:
             with suppress(psycopg.Error):
                 self._connection.cancel_safe(timeout=GRACE_SECONDS)
         if waited > GRACE_SECONDS and self._has_interrupted:
-            hand.is_abandoned = True
+            current.is_abandoned = True
             self._cut_connection()
         elif not self._has_interrupted and (
-            waited > GRACE_SECONDS / 2 or (is_first and not is_querying and not hand.cancel_task)
+            waited > GRACE_SECONDS / 2 or (is_first and not is_querying and not current.cancel_task)
         ):
             self._has_interrupted = True
             self._interrupt()

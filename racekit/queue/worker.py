@@ -32,7 +32,9 @@ _TRY_CLAIM = "SELECT racekit_claim('', 1)"
 
 
 class Worker:
-    """`database` is a connection string, or a function that opens a psycopg connection.
+    """Runs the jobs of one queue.
+
+    `database` is a connection string, or a function that opens a psycopg connection.
 
     `handlers` maps task names to functions of a `Job`, or is one function for every task.
     The other options are `queue`, `batch_size`, `max_failures`, `max_crashes`, `backoff` and
@@ -71,7 +73,7 @@ class Worker:
                 work()
 
     def stop(self) -> None:
-        """Let the job in hand finish, and give the rest of its batch back. Safe on any thread."""
+        """Let the current job finish, and give the rest of its batch back. Safe on any thread."""
         self._stopping = True
         if self._alarm:
             with suppress(OSError):
@@ -102,7 +104,7 @@ class Worker:
                     if self._serve(session, bell, until_empty):
                         return
             except Exception as error:
-                # What has never worked is more likely a mistake than an outage.
+                # An error before the first claim is more likely a wrong setting than an outage.
                 if not self._has_started:
                     raise
                 # Returning would say that every due job has been tried.
@@ -122,7 +124,7 @@ class Worker:
             self._unsettled = batch.unsettled(job, error)
             self._work(bell, until_empty)
 
-        watchdog = Watchdog(connection, batch.hand, self._policy.time_limit, take_over)
+        watchdog = Watchdog(connection, batch.current, self._policy.time_limit, take_over)
         wakeups = Wakeups(connection, self._policy.queue, bell, self._poll_seconds)
         partitions_due = 0.0
         try:
@@ -133,7 +135,7 @@ class Worker:
                         partitions_due = time.time() + _PARTITION_SECONDS
                     had_jobs = batch.run(self._handler, lambda: self._stopping, wakeups)
                     self._reconnect_wait = _FIRST_RECONNECT_WAIT
-                    if batch.hand.is_overdue:
+                    if batch.current.is_overdue:
                         # The job may have left a thread behind that still holds the connection.
                         connection.close()
                         return False
@@ -144,7 +146,7 @@ class Worker:
                     wakeups.wait()
         except BrokenBatchError as broken:
             connection.close()
-            if not batch.hand.is_abandoned:
+            if not batch.current.is_abandoned:
                 self._unsettled = broken.unsettled
                 return False
             watchdog.join()
@@ -176,7 +178,7 @@ class Worker:
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
         def on_signal(number: int, _: object) -> None:
-            # A second one is for someone who cannot wait.
+            # The previous handler gets a second signal, which then stops the process at once.
             signal.signal(number, previous[number])
             self.stop()
 

@@ -1,4 +1,4 @@
-"""The job in hand: what the thread that runs a handler shares with the watchdog's thread."""
+"""The job that is running, as the handler's thread and the watchdog's thread both see it."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from racekit.probes.callbacks import finish
 from racekit.queue.job import Handler, Job
 
 
-class Hand:
+class CurrentJob:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        """While the watchdog holds this, the job cannot leave the hand."""
+        """While the watchdog holds this, the job stays the current one."""
         self.job: Job | None = None
         self.started = 0.0
         self.verdict: Exception | None = None
@@ -32,16 +32,16 @@ class Hand:
         """Whether that job did not stop, so that the worker has gone on without it."""
 
     def run(self, handler: Handler, job: Job) -> None:
-        """Returns once all that the handler stands for has happened."""
+        """Call the handler, and wait for any coroutine or future that it returns."""
         self.verdict, self.is_labelled, self.started = None, False, time.monotonic()
         try:
             self.job = job
             if (result := handler(job)) is not None:
                 self._wait_for(result)
         finally:
-            self.let_go()
+            self.clear()
 
-    def let_go(self) -> None:
+    def clear(self) -> None:
         with self.lock:
             self.job = None
 
