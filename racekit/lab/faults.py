@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from racekit.lab.messages import unknown
+from racekit.errors import unknown
 
 
 class Fault(NamedTuple):

@@ -38,7 +38,7 @@ class Cell:
 @dataclass(frozen=True)
 class Choice:
     strategies: list[str]
-    """They have the same cells."""
+    """Strategies whose rows of the matrix are the same."""
     leaves_open: dict[str, list[str]]
     """Each harm, and the faults that cause it."""
 
@@ -74,7 +74,7 @@ def harms(outcome: SearchResult) -> list[str]:
 
 
 def recommend(cells: Sequence[Cell]) -> Recommendation | None:
-    """None unless every fault was tried."""
+    """Which strategy to choose, or None unless every fault was tried."""
     if {cell.fault for cell in cells} != set(faults.FAULTS.values()):
         return None
     rows: dict[str, list[Cell]] = {}
@@ -88,7 +88,7 @@ def recommend(cells: Sequence[Cell]) -> Recommendation | None:
     choices = sorted(groups.values(), key=_weight)
     durable = [choice for choice in choices if Kind.LOST not in choice.leaves_open]
     lossy = [choice for choice in choices if choice not in durable]
-    # Where losing a job is tolerable, one that needs no table will do.
+    # Where losing a job is tolerable, prefer a strategy that needs no table.
     return Recommendation(next(iter(lossy or durable), None), next(iter(durable), None))
 
 

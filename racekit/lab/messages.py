@@ -1,10 +1,8 @@
-"""Words for a mistake in a script or on the command line."""
+"""Words for an exception from a user's script."""
 
 from __future__ import annotations
 
-import difflib
 import traceback
-from collections.abc import Iterable
 from pathlib import Path
 
 from racekit.errors import RacekitError
@@ -22,12 +20,3 @@ def failure(path: Path, what: str, error: BaseException) -> ScriptError:
 def describe(error: BaseException) -> str:
     first_line = str(error).partition("\n")[0]
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-
-
-def unknown(what: str, name: str, known: Iterable[str]) -> RacekitError:
-    names = list(known)
-    close = difflib.get_close_matches(name.lower(), names, n=1)
-    hint = f" Did you mean {close[0]}?" if close else ""
-    return RacekitError(
-        f"there is no {what} named {name!r}.{hint} Choose from: {', '.join(names)}."
-    )

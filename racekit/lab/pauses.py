@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterable
 
 from racekit.durations import parse_duration
-from racekit.errors import RacekitError
-from racekit.lab.messages import unknown
+from racekit.errors import RacekitError, unknown
 
 POINTS = {
     "before-enqueue": "before a job is published",

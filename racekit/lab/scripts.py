@@ -10,8 +10,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from racekit.errors import unknown
 from racekit.events import Site
-from racekit.lab.messages import failure, unknown
+from racekit.lab.messages import failure
 from racekit.lab.scenario import Scenario, ScriptError
 
 _PACKAGE = Path(__file__).parent.parent

@@ -40,7 +40,7 @@ def only_read_at_first(early: JobRun, late: JobRun, tables: Iterable[str]) -> bo
 
 
 def same_work(run: JobRun, other: JobRun) -> bool:
-    """By kind, whatever the values."""
+    """Whether two runs had the same kinds of effect, whatever their values."""
     return type(run.error) is type(other.error) and _names(run) == _names(other)
 
 
@@ -118,7 +118,7 @@ def _differing_values(what: str, run: JobRun, other: JobRun) -> dict[int, object
 def _same_questions(
     early: JobRun, late: JobRun, again: JobRun
 ) -> Iterator[tuple[Read, Read, Read]]:
-    """Not by position, since a first run also fills caches, with reads that no later run makes."""
+    """Pair up the runs' reads. Position will not do: a first run has extra reads to fill caches."""
     lates: defaultdict[str, list[tuple[Read, Read]]] = defaultdict(list)
     repeats: defaultdict[str, deque[Read]] = defaultdict(deque)
     for read in again.reads:
@@ -134,7 +134,7 @@ def _same_questions(
 
 
 def _in_order(read: Read) -> list[tuple[object, ...]]:
-    """An update moves a row in PostgreSQL, which matters only if the job asked for an order."""
+    """The read's rows, sorted unless the job asked for an order, since an update moves a row."""
     if re.search(r"\bORDER\s+BY\b", read.sql, re.IGNORECASE):
         return read.rows
     return sorted(read.rows, key=lambda row: [repr(_steady(value)) for value in row])

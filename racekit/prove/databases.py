@@ -88,7 +88,7 @@ def driver_of(link: Link) -> Any:
 
 
 def vendor_of(driver: Any) -> str | None:
-    """None for a driver whose connections racekit cannot send to a copy."""
+    """The driver's kind of database, or None if racekit cannot send it to a copy."""
     packages = {cls.__module__.partition(".")[0] for cls in type(driver).__mro__}
     if packages & {"sqlite3", "aiosqlite"}:
         return "sqlite"

@@ -46,13 +46,13 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def permit(address: str) -> None:
-    """For the socket of racekit's own server, which no test has had reason to use."""
+    """Let jobs reach an address that no test has used, such as racekit's own server."""
     _used.add(address)
 
 
 @contextmanager
 def django_transactions(aliases: Collection[str]) -> Iterator[None]:
-    """On a new thread, where Django makes new connections."""
+    """Run the block in Django transactions that roll back. Call it on the job's new thread."""
     if not aliases:
         yield
         return

@@ -82,7 +82,8 @@ class JobRunner(stream.Listener):
 
     def run(self, job: Callable[[], object]) -> JobRun:
         self._run = JobRun()
-        # A choice among few values would often be the same in just the two late runs.
+        # A random choice among few values can agree in the two late runs by chance, and would
+        # then pass for an effect of the race. So the runs all start from the same state.
         dice = random.getstate()
         random.setstate(self._dice)
         self._aliases = {link.alias for link in self._databases if link.alias}
@@ -108,7 +109,7 @@ class JobRunner(stream.Listener):
             files.wait_for_threads()
         self._run.withheld, self._run.stopped = files.withheld, files.stopped
         if files.withheld and isinstance(self._run.error, OSError):
-            # It may have looked for a file that it was only made to believe in.
+            # The job may have failed on a file that racekit only pretended to write.
             self._run.stopped = files.stopped or files.withheld[-1:]
         if self._run.stopped:
             # Whatever it raised may be racekit's doing.

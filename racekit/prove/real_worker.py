@@ -78,7 +78,7 @@ class RealWorker(stream.Listener):
         self, process: subprocess.Popen[bytes], inbox: socket.socket, folder: Path, timeout: float
     ) -> None:
         self.finished: list[FinishedJob] = []
-        """With any job that was in the broker before, or that another job enqueued."""
+        """The jobs that have ended, including any that the test itself did not enqueue."""
         self.problem: RacekitError | None = None
         self._process, self._inbox, self._folder, self._timeout = process, inbox, folder, timeout
         self._ran_here = False

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from racekit.errors import RacekitError
+from racekit.errors import RacekitError, unknown
 from racekit.rule.allowing import Allowance
 
 _CATEGORIES = ("mail", "http")
@@ -84,8 +83,6 @@ def _allowance(entry: Mapping[str, Any]) -> Allowance:
 
 def _known(table: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
     values = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    for key in values.keys() - set(names):
-        close = difflib.get_close_matches(key, names, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(names)}."
-        raise RacekitError(f"there is no key {key!r}. {hint}")
+    if strangers := values.keys() - set(names):
+        raise unknown("key", min(strangers), names)
     return values

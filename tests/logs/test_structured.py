@@ -214,8 +214,8 @@ def test_records_without_events_point_to_init(tmp_path):
     ("text", "message"),
     [
         ("[fields", "not valid TOML"),
-        ('[fields]\njobid = "x"', "Use job_id"),
-        ('[events]\nx = "comit"', "Use commit"),
+        ('[fields]\njobid = "x"', "Did you mean job_id"),
+        ('[events]\nx = "comit"', "Did you mean commit"),
         ('[events]\njob.go = "start"', "quotes"),
     ],
 )

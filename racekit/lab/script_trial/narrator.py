@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from racekit.lab.setup.watched_rows import RowWrite, Watch
 from racekit.lab.strategies.base import Repeat, Retry
 from racekit.probes.links import Statement
 from racekit.probes.sql import DATA_VERBS, Verb
+from racekit.probes.transactions import Level
 
 # The moment that shows each kind. For the others, it is the one at which the job got out.
 _CULPRITS = {
@@ -31,33 +31,13 @@ _CULPRITS = {
 States = dict[tuple[Watch, str], str]
 
 
-class OwnWrites:
-    """What a connection has written in its open transaction, which only it can see."""
-
-    def __init__(self) -> None:
-        self.states: States = {}
-        """Replaced and never changed, so that a moment can keep the one that it saw."""
-        self._savepoints: dict[str | None, States] = {}
-
-    def add(self, write: RowWrite) -> None:
-        self.states = self.states | {(write.watch, write.key): write.state}
-
-    def follow(self, kind: EventKind, savepoint: str | None = None) -> None:
-        if kind is EventKind.SAVEPOINT:
-            self._savepoints[savepoint] = self.states
-        elif kind is EventKind.ROLLBACK_TO:
-            self.states = self._savepoints.get(savepoint, {})
-        elif kind in (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH):
-            self.states = {}
-
-
 class TracingNarrator(ScriptNarrator):
     def __init__(self, process: str) -> None:
         super().__init__()
         self._process = process
         self._committed: dict[Watch, dict[str, str]] = {}
         self._committed_at: list[dict[Watch, dict[str, str]]] = []
-        self._own: dict[str, OwnWrites] = defaultdict(OwnWrites)
+        self._writes: list[tuple[RowWrite, Level]] = []
         self._own_at: dict[int, States] = {}
         self._marks: dict[tuple[str, str], int] = {}
         self._sending: dict[Actor, tuple[ScriptPlayer, Statement]] = {}
@@ -122,7 +102,6 @@ class TracingNarrator(ScriptNarrator):
             self._look_if_committed(player)
             return
         self._log(player, kind, savepoint=name)
-        self._own[player.session.name].follow(kind, name)
         if kind in (EventKind.COMMIT, EventKind.ROLLBACK):
             # A job's row is published while listeners hear of the commit. The link still has the
             # transaction then, but the timeline must show that moment outside it.
@@ -148,11 +127,10 @@ class TracingNarrator(ScriptNarrator):
             expected = record and declared in record.job.effects and write.key == record.key
             if expected and write.state == PRESENT:
                 self._log(player, EventKind.EFFECT, record, effect=declared.label)
-        if player.session.link.transaction:
-            own = self._own[player.session.name]
-            own.add(write)
+        if level := player.session.link.level:
+            self._writes.append((write, level))
             # The statement that wrote has been told already.
-            self._own_at[len(self.moments) - 1] = own.states
+            self._own_at[len(self.moments) - 1] = self._own_states(player)
         self._look_if_committed(player)
 
     def requested(self, player: ScriptPlayer, record: Record) -> None:
@@ -218,7 +196,6 @@ class TracingNarrator(ScriptNarrator):
     def crashed(self, player: ScriptPlayer) -> None:
         self._log(player, EventKind.CRASH)
         self._say(player, EventKind.CRASH, f"the {player.role} dies")
-        self._own[player.session.name].follow(EventKind.CRASH)
         self._end_transaction_at_last_moment(player)
 
     def struck(self, player: ScriptPlayer, what: str) -> None:
@@ -236,6 +213,15 @@ class TracingNarrator(ScriptNarrator):
         if own:
             self.moments[own[-1]] = replace(self.moments[own[-1]], in_transaction=False)
 
+    def _own_states(self, player: ScriptPlayer) -> States:
+        """What the player has written in its open transaction, which only it can see."""
+        transaction = player.session.link.transaction
+        return {
+            (write.watch, write.key): write.state
+            for write, level in self._writes
+            if level.transaction is transaction and not (level.committed or level.undone)
+        }
+
     def _look(self) -> None:
         watches = set(self._env.watches.changes.values())
         self._committed = {watch: watch.snapshot(self._env.observer) for watch in watches}
@@ -251,12 +237,12 @@ class TracingNarrator(ScriptNarrator):
         if about and kind:
             self._marks.setdefault((about.id, kind), len(self.moments))
         site = self._env.script.current_site()
-        session, job_id = player.session.name, about.id if about else None
+        lane, job_id = player.session.name, about.id if about else None
         transaction = player.session.link.transaction
         inside = kind is EventKind.BEGIN or bool(transaction and transaction not in self._ended)
-        self._own_at[len(self.moments)] = self._own[session].states
+        self._own_at[len(self.moments)] = self._own_states(player)
         self.moments.append(
-            Moment(session, kind, text, site=site, job_id=job_id, in_transaction=inside)
+            Moment(lane, kind, text, site=site, job_id=job_id, in_transaction=inside)
         )
         self._committed_at.append(self._committed)
 

@@ -134,12 +134,12 @@ class ScriptRuntime(Trial[ScriptPlayer]):
         conditions: Conditions,
         injector: Injector,
         choose: Chooser | None,
-        narrator: ScriptNarrator,
+        narrator: ScriptNarrator | None = None,
     ) -> None:
         timeout = conditions.timeout + sum(conditions.pauses.seconds.values())
         super().__init__(injector, choose, env.threads.run, timeout, conditions.requests)
         self.env, self.conditions = env, conditions
-        self.narrator, self.judge = narrator, ScriptJudge(env)
+        self.narrator, self.judge = narrator or ScriptNarrator(), ScriptJudge(env)
         self.blockers, self.cancel = env.blockers, env.cancel
         self.results: Results = {}
         self.replica = env.replica if REPLICA_LAG in injector.faults else None

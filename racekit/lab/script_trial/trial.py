@@ -5,36 +5,22 @@ from __future__ import annotations
 from functools import partial
 from typing import Self
 
-from racekit.lab.faults import BrokerDown, Injector, RequestFailed
+from racekit.lab.faults import BrokerDown, RequestFailed
 from racekit.lab.messages import failure
 from racekit.lab.outcomes import Schedule, Story, severity
-from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import Step
 from racekit.lab.script_trial.jobs import Jobs
 from racekit.lab.script_trial.rollbacks import Rollbacks
 from racekit.lab.script_trial.runtime import (
-    Conditions,
-    ScriptNarrator,
     ScriptPlayer,
     ScriptRuntime,
     transact,
 )
-from racekit.lab.setup.environment import Environment
 
 
 class ScriptTrial(ScriptRuntime):
-    def __init__(
-        self,
-        env: Environment,
-        conditions: Conditions,
-        injector: Injector,
-        choose: Chooser | None,
-        narrator: ScriptNarrator | None = None,
-    ) -> None:
-        super().__init__(env, conditions, injector, choose, narrator or ScriptNarrator())
-        self._jobs = Jobs(self)
-
     def play(self) -> Self:
+        self._jobs = Jobs(self)
         self.env.reset(self.conditions.strategy)
         if self.replica:
             self.replica.catch_up()

@@ -18,9 +18,7 @@ from racekit.postgres.workspace import workspace
 
 
 class MemoryBroker:
-    """In this process. A message is ready, then taken, until it is acknowledged or given back."""
-
-    name = "in-process"
+    """A broker in this process. A message is ready, then taken, then acknowledged or given back."""
 
     def __init__(self) -> None:
         self._ready: Counter[str] = Counter()
@@ -40,7 +38,7 @@ class MemoryBroker:
         _move(message, self._taken, Counter())
 
     def give_back(self, message: str) -> bool:
-        """Its worker has died. Returns whether it was still unacknowledged."""
+        """Requeue the message of a dead worker. Returns False if it was already acknowledged."""
         return _move(message, self._taken, self._ready)
 
 
@@ -52,20 +50,18 @@ def _move(message: str, source: Counter[str], target: Counter[str]) -> bool:
 
 
 _PATIENCE, _BETWEEN_PINGS = 30, 0.005
-# So that a run which is killed leaves nothing for good.
+# Keys expire, so that a run which is killed leaves nothing behind.
 _KEY_SECONDS = 3600
 _MOVE = """
     if redis.call('LREM', KEYS[1], 1, ARGV[1]) == 0 then return 0 end
     redis.call('RPUSH', KEYS[2], ARGV[1])
     return redis.call('EXPIRE', KEYS[2], ARGV[2])
 """
-# It ends with racekit however racekit ends, since the pipe then closes.
+# The shell stops Redis when its standard input closes, which happens however racekit ends.
 _SUPERVISED = '"$0" --port 0 --unixsocket "$1" --save "" --dir "$2" & read _; kill $!; wait'
 
 
 class RedisBroker(MemoryBroker):
-    name = "Redis"
-
     def __init__(self, client: Any) -> None:
         prefix = f"racekit:{{{secrets.token_hex(8)}}}"
         self._client, self._keys = client, (f"{prefix}:ready", f"{prefix}:taken")
@@ -109,7 +105,8 @@ def open_broker(choice: str | None) -> Iterator[MemoryBroker]:
             raise RacekitError(
                 "--broker takes redis, or a URL such as redis://host:6379/0."
             ) from None
-        deadline = time.monotonic() + _PATIENCE * throwaway
+        # A server that racekit has just started takes a moment to answer.
+        deadline = time.monotonic() + (_PATIENCE if throwaway else 0)
         while time.monotonic() < deadline:
             with suppress(redis.ConnectionError):
                 client.ping()

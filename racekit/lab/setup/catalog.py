@@ -131,7 +131,7 @@ class Catalog:
         return names
 
     def _with_neighbours(self, tables: set[str]) -> set[str]:
-        """Foreign keys lock the rows that they point to, and cascade the other way."""
+        """Add the tables linked by foreign keys, which lock one way and cascade the other."""
         while more := {t for pair in self._neighbours if tables & set(pair) for t in pair} - tables:
             tables = tables | more
         return tables

@@ -53,7 +53,7 @@ def create(connection: Connection[Any], script: Script, schema: str) -> None:
 
 
 def refuse_strays(connection: Connection[Any], script: Script) -> None:
-    """A table that is not reset would carry one schedule's rows into the next one's verdict."""
+    """Refuse tables in other schemas. They are not reset, so rows would leak between schedules."""
     for (name,) in connection.execute(_STRAYS).fetchall():
         raise ScriptError(
             f"{script.path.name}: the setup SQL creates {name}, but only tables with plain names "
@@ -62,7 +62,7 @@ def refuse_strays(connection: Connection[Any], script: Script) -> None:
 
 
 def empty(connection: Connection[Any]) -> None:
-    """The schema itself stays, as it bears the mark by which racekit knows its own."""
+    """Drop what is in the schema. The schema stays, since its name marks it as racekit's."""
     connection.execute("""
         DO $$ DECLARE object record; BEGIN LOOP
             SELECT type, identity INTO object
@@ -121,7 +121,7 @@ def clearing(connection: Connection[Any], script: Script, strategy: Strategy) ->
 
 
 def _together(writes: list[Composable]) -> list[Composable]:
-    """One statement, so that foreign keys, even cyclic ones, are checked only at its end."""
+    """Join the writes into one statement, so that foreign keys are checked only at its end."""
     if len(writes) < 2:
         return writes
     named = (SQL("{} AS ({})").format(Identifier(f"w{n}"), w) for n, w in enumerate(writes[1:]))

@@ -69,7 +69,7 @@ class Watch:
         connection.pgconn.prepare(self._prepared, self._one)
 
     def query(self, key: str) -> Composed:
-        """With no parameters, as psycopg would take a % in a name or a value for one."""
+        """The SQL for a row's state. It has no parameters, so psycopg leaves any % in it alone."""
         return self._select + Literal(key)
 
     def spell(self, key: object) -> str:
@@ -87,7 +87,7 @@ class Watch:
         return f"{self.table}={key}"
 
     def states(self, connection: Connection[Any], key: str) -> list[str]:
-        """Through libpq itself, which no probe sees and which begins no transaction."""
+        """The states of the key's rows. libpq is asked directly, so no probe sees the query."""
         if connection is self._observer:
             result = connection.pgconn.exec_prepared(self._prepared, [key.encode()])
         else:

@@ -11,7 +11,7 @@ from racekit.lab.faults import Fault, Injector
 from racekit.lab.scheduling import tokens
 from racekit.lab.scheduling.search import Chooser, one_at_a_time
 from racekit.prove.app.judge import AppJudge
-from racekit.prove.app.narrator import AppNarrator
+from racekit.prove.app.player import AppNarrator
 from racekit.prove.app.stage import Stage
 from racekit.prove.app.trial import Application, AppTrial
 from racekit.prove.databases import CannotProve

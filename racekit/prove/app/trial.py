@@ -30,8 +30,7 @@ from racekit.probes.publications import Publication, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
 from racekit.prove.app.judge import AppJudge, JobHistory, Use
-from racekit.prove.app.narrator import AppNarrator, shortened
-from racekit.prove.app.player import AppPlayer, playing
+from racekit.prove.app.player import AppNarrator, AppPlayer, playing, shortened
 from racekit.prove.app.stage import Stage
 from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.confinement import jobs

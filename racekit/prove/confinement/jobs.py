@@ -83,7 +83,7 @@ class Confinement:
         self._own: set[Path] = set()
 
     def wait_for_threads(self) -> None:
-        """Give those that the job left running a moment, since what they do is the job's too."""
+        """Wait a moment for threads that the job left running, since their work is the job's."""
         deadline = time.monotonic() + _SECONDS_FOR_THREADS
         for thread in self.threads:
             thread.join(max(0, deadline - time.monotonic()))
@@ -127,7 +127,7 @@ def confined(confinement: Confinement | None) -> Iterator[None]:
 
 @contextmanager
 def following_this_thread() -> Iterator[None]:
-    """For a thread that must not reach the user's database, even if it outlives its run."""
+    """Mark this thread as one that must not reach the user's database, even after its run."""
     _threads.add(thread := threading.current_thread())
     try:
         yield
@@ -152,7 +152,7 @@ def note_temporary_folders() -> None:
 
 
 def is_temporary(path: Path) -> bool:
-    """Not all that is under /tmp: a checkout may be there, and so are other programs' files."""
+    """Whether it is in a temporary folder of this process. /tmp also holds other people's files."""
     return not _temporary.isdisjoint((path, *path.parents))
 
 

@@ -33,7 +33,7 @@ class CopyServer:
         # Other runs take this connection, by its name, as the sign that this run is alive.
         signed = database.changed(application_name=self._run)
         try:
-            # From outside, it does not keep anyone from copying or dropping the user's database.
+            # Connect elsewhere if possible: a session on the user's database blocks copying it.
             self.admin = SideConnection(signed.changed(dbname="postgres"))
         except Exception:
             self.admin = SideConnection(signed)

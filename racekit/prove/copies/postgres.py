@@ -87,7 +87,7 @@ class PostgresCopies:
         self._master_of(database, on_known_server=False)
 
     def route(self, database: Database, *, on_known_server: bool) -> Route | None:
-        """None if it cannot be reached, which is for the application's driver to report."""
+        """The way to the database's copy. None if it is unreachable: the driver reports that."""
         if database not in self._routes:
             if (found := self._master_of(database, on_known_server=on_known_server)) is None:
                 return None
@@ -101,7 +101,7 @@ class PostgresCopies:
         return self._routes[database]
 
     def forget_routes(self) -> None:
-        """A name may now stand for another database."""
+        """Forget the known routes, since a name may now stand for another database."""
         self._routes.clear()
 
     def discard_changes(self) -> None:

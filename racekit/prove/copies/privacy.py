@@ -81,7 +81,7 @@ class Privacy(stream.Listener):
 
 @contextmanager
 def open_copies(begun: Copies | None = None) -> Iterator[Copies]:
-    """They are removed when the block ends, also by a signal."""
+    """Copies that are removed when the block ends, even if a signal ends it."""
     with unwind_before_termination(), cleanup_stack() as exits:
         copies = begun or Copies()
         exits.callback(copies.close)
@@ -100,7 +100,7 @@ def vacated() -> Iterator[Slots]:
 
 @contextmanager
 def in_private(copies: Copies) -> Iterator[Privacy]:
-    """Call `renew` before each run."""
+    """Send the block's connections to the copies. Call `renew` before each run."""
     with vacated() as slots, cleanup_stack() as exits:
         slots.refuse_unseen_connections()
         privacy, patches = Privacy(copies, slots), Patches()
@@ -115,7 +115,7 @@ def in_private(copies: Copies) -> Iterator[Privacy]:
 
 
 class _Stragglers(stream.Listener):
-    """A thread that outlives its copy would next connect to the user's database."""
+    """Stops a thread that outlives its copy, which would next connect to the user's database."""
 
     def __init__(self, threads: list[threading.Thread]) -> None:
         self._threads = threads

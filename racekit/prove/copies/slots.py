@@ -147,7 +147,7 @@ class Slots:
             self._slots.update({holder: kind(holder) for holder in _instances_of(base)})
 
     def links(self) -> list[Link]:
-        """Those of the connections that are in use."""
+        """The links of the connections that are in use."""
         owners = (layers.owner_of(_driver(slot.connection)) for _, slot in self._filled())
         return list(filter(None, owners))
 
@@ -219,7 +219,7 @@ class Slots:
                 slot.reconnect()
 
     def _filled(self) -> list[tuple[Any, _Slot]]:
-        """Each comes with its holder, to keep that alive."""
+        """The slots that have a connection. Each comes with its holder, to keep that alive."""
         return [pair for pair in tuple(self._slots.items()) if pair[1].connection is not None]
 
 
@@ -253,7 +253,7 @@ def _vacate(slot: _Slot) -> None:
 
 
 def _can_reopen(slot: _Slot, driver: Any) -> bool:
-    """A database in memory would be lost with its connection."""
+    """Whether the connection can be closed. A database in memory would be lost with it."""
     if vendor_of(driver) != "sqlite":
         return vendor_of(driver) is not None
     if not isinstance(driver, sqlite3.Connection):
@@ -269,7 +269,7 @@ def _driver(connection: Any) -> Any:
 
 
 def _ask(connection: Any, sql: str, params: Any = None) -> Any:
-    """One value. A connection that was outside a transaction is left so."""
+    """Query one value. A connection that was outside a transaction is left outside one."""
     was_idle = layers.driver_status(connection) is Status.IDLE
     with _silent(connection):
         with closing(connection.cursor()) as cursor:

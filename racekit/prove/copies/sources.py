@@ -84,7 +84,7 @@ def settings_of(connection: SideConnection) -> dict[str, str]:
 
 
 def examine(connection: SideConnection) -> SourceDatabase:
-    """Refuses a database whose copy would mislead, or would not be private."""
+    """Describe the database, or refuse it if a copy would mislead or would not be private."""
     (facts,) = connection.ask(_FACTS)
     version, is_replica, reaches_out, schema, size, owner, may_create, encoding, locale = facts
     name = connection.database.name
@@ -118,7 +118,10 @@ def examine(connection: SideConnection) -> SourceDatabase:
 
 
 def _stays_in_use(connection: SideConnection) -> bool:
-    """A session that was just closed takes a moment to end. A test may have frozen the clock."""
+    """Whether other sessions are still connected after a short wait for closed ones to end.
+
+    The wait is a list of pauses and not a deadline, since a test may have frozen the clock.
+    """
     for pause in _PAUSES:
         if not connection.ask(_OTHER_SESSIONS):
             return False

@@ -5,11 +5,10 @@ from __future__ import annotations
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from racekit.errors import RacekitError
+from racekit.errors import RacekitError, unknown
 from racekit.logs.readers.app import names
 from racekit.logs.readers.app.syntax import Record
 
@@ -94,5 +93,4 @@ def _table(path: Path, document: dict[str, Any], name: str) -> dict[str, list[st
 def _check(path: Path, what: str, given: Iterable[str], allowed: Sequence[str]) -> None:
     for name in given:
         if name not in allowed:
-            choices = get_close_matches(name, allowed, 1) or allowed
-            raise RacekitError(f"{path}: {name!r} is not a {what}. Use {', '.join(choices)}.")
+            raise RacekitError(f"{path}: {unknown(what, name, allowed)}")
