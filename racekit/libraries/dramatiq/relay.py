@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from racekit.libraries.base import relaying
 from racekit.libraries.base.relaying import (
-    PATIENCE_SECONDS,
     REJECTED,
     RelayTarget,
     TaskCall,
@@ -39,7 +39,9 @@ class DramatiqTarget(RelayTarget):
             )
             for host in hosts:
                 if host.blocked_connection_timeout is None:
-                    host.blocked_connection_timeout = PATIENCE_SECONDS / MAX_ENQUEUE_ATTEMPTS
+                    host.blocked_connection_timeout = (
+                        relaying.PATIENCE_SECONDS / MAX_ENQUEUE_ATTEMPTS
+                    )
 
     def task_names(self) -> Iterable[str]:
         return list(self._broker.actors)
