@@ -15,7 +15,8 @@ CREATE MACRO entity_of(type, key) AS coalesce(type, '') || '=' || CASE
     ELSE coalesce(key, '')
 END;
 
--- What one SQL statement is to the checker. NULL for one that is nothing to it.
+-- What one SQL statement is to the checker, or NULL if it is nothing to it. The probes answer the
+-- same question in Python, and tests/probes/test_sql.py holds both to one table of cases.
 CREATE MACRO statement_kind(statement) AS CASE upper(statement[:6])
     WHEN 'SELECT' THEN 'read'
     WHEN 'INSERT' THEN 'write'
@@ -29,9 +30,10 @@ CREATE MACRO statement_kind(statement) AS CASE upper(statement[:6])
         WHEN regexp_matches(statement, '(?i)^(BEGIN|START TRANSACTION)\b') THEN 'begin'
         WHEN regexp_matches(statement, '(?i)^END\b') THEN 'commit'
         WHEN regexp_matches(statement, '(?i)^ABORT\b') THEN 'rollback'
-        WHEN regexp_matches(statement, '(?is)^(MERGE\b|WITH\b.*[()]\s*(INSERT|UPDATE|DELETE)\s)')
+        WHEN regexp_matches(statement, '(?is)^(WITH|COPY)\b.*[()]\s*(INSERT|UPDATE|DELETE|MERGE)\s')
+            OR regexp_matches(statement, '(?i)^(MERGE|REPLACE|TRUNCATE|CALL|COPY\s+[^(\s][^'']*\bFROM)\b')
             THEN 'write'
-        WHEN regexp_matches(statement, '(?i)^WITH\b') THEN 'read'
+        WHEN regexp_matches(statement, '(?i)^(WITH|COPY)\b') THEN 'read'
     END
 END;
 

@@ -1,4 +1,17 @@
-"""The one checker. The rules are in the .sql files; this runs them and collects the results."""
+"""The checker: turns the table `events` into findings, by running the .sql files in this order.
+
+    placement      gives each event a time and a job
+    attribution    gives logged SQL to the jobs that ran it
+    candidates     sets aside the jobs that are plainly safe
+    transactions   finds what became of each write and enqueue
+    jobs, links    sum up each job's own lines, and tie it to the write that it needs
+    clocks         finds which clocks can be compared
+    readings       finds when each job started and what it saw, against that write's commit
+    facts          gathers all this in one row for each job
+    verdicts       picks a kind, from verdicts_exact or from exposure and verdicts_timed
+
+Times are in microseconds. A column named `something_id` holds the `id` of a candidate event.
+"""
 
 from __future__ import annotations
 
@@ -73,7 +86,7 @@ def _place_events(database: Database) -> None:
 
 
 def _judge(database: Database) -> bool:
-    """Whether any job needed a closer look, and so whether there is a table `verdicts`."""
+    """Makes the table `verdicts` and returns True, unless every job is plainly safe."""
     _run(database, "candidates:overview")
     find_speeds(database)
     _run(database, "candidates:jobs")
@@ -83,7 +96,12 @@ def _judge(database: Database) -> bool:
     if exists(database, "steps WHERE kind = 'rollback-to'"):
         _run(database, "transactions:savepoints")
     _run(database, "transactions:commit_outcomes", "jobs", "links", "clocks", "readings", "facts")
-    _run(database, "deferral", "verdicts")
+    _run(database, "verdicts:grades")
+    if exists(database, "jobs WHERE exact"):
+        _run(database, "verdicts_exact")
+    if exists(database, "jobs WHERE NOT exact"):
+        _run(database, "exposure", "verdicts_timed")
+    _run(database, "verdicts:verdicts")
     return True
 
 

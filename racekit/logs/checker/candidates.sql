@@ -2,7 +2,7 @@
 -- for a whole log, so they see only the candidates that are left.
 
 -- name: overview
--- One cheap row for each job. Most jobs are settled here, and only the rest are looked into.
+-- One cheap row for each job in the logs.
 CREATE TABLE overview AS
 SELECT
     job_key,
@@ -10,7 +10,6 @@ SELECT
     bool_or(kind = 'published') AS published,
     bool_or(kind = 'write') AS writes_rows,
     min(stamp) FILTER (kind = 'start') - min(stamp) FILTER (kind = 'published') AS wait,
-    bool_or(kind = 'published' AND in_transaction IS NOT false) AS maybe_inside,
     bool_or(
         exact OR kind = 'skip' OR state = 'missing' AND kind <> 'write'
         OR kind = 'enqueue-requested' AND outcome IS NOT NULL
@@ -25,7 +24,8 @@ FROM events
 WHERE job_key IS NOT NULL AND kind IS NOT NULL
 GROUP BY job_key;
 
--- An enqueue whose line does not say is outside if its actor's last transaction ended before it.
+-- The jobs that may have been enqueued inside a transaction. An enqueue whose line does not say is
+-- outside if all of its actor's transactions ended before it.
 CREATE TABLE unsettled AS
 WITH enqueues AS (
     FROM events WHERE kind = 'published' AND in_transaction IS NULL
@@ -57,7 +57,7 @@ UNION
 SELECT job_key FROM overview LEFT JOIN speeds USING (class)
 WHERE notable OR repeats OR (NOT published AND duration < fast_below)
 UNION
--- It saw a state other than one that was written, or its only tie to a write is the row.
+-- It saw a state other than one that was written to its row.
 SELECT seen.job_key
 FROM events AS seen
 SEMI JOIN (
@@ -66,6 +66,7 @@ SEMI JOIN (
 ) AS written ON row_key = hash(seen.entity) AND (low <> hash(seen.state) OR high <> low)
 WHERE seen.kind = 'observed' AND seen.job_key IS NOT NULL
 UNION
+-- Its enqueue is not logged, but a write to its row is.
 SELECT job_key FROM events
 WHERE job_key IN (SELECT job_key FROM overview WHERE NOT published)
     AND hash(entity) IN (
@@ -81,7 +82,8 @@ ORDER BY wait, job_key
 LIMIT 20;
 
 -- name: events
--- The events of the jobs in candidate_jobs, and all that their enqueuers and the writers of their rows did.
+-- The candidate jobs' events, and all that their enqueuers and the writers of their rows did. `id`
+-- numbers them in order of time.
 CREATE TABLE candidate_events AS
 WITH own AS MATERIALIZED (
     SELECT actor, kind, entity, exact, job_key FROM events WHERE job_key IN (FROM candidate_jobs)
@@ -131,6 +133,7 @@ SELECT
     if(ahead, NULL, stamp + coalesce(resolution, 1)) AS until
 FROM numbered JOIN events ON events.rowid = place JOIN files USING (file);
 
+-- What is missing from each process that numbers its lines.
 CREATE TABLE processes AS
 SELECT
     process,

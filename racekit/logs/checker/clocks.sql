@@ -1,5 +1,6 @@
--- No job runs before it is published. The shortest wait between two clocks therefore bounds how
--- far the worker's can be ahead, and a negative one shows that it is behind.
+-- One row for each pair of a publisher's clock and a worker's. No job runs before it is published,
+-- so the shortest wait from an enqueue to its job tells how the two compare. If it is 3 ms, the
+-- worker's clock is at most 3 ms ahead (`slack`). If it is -2 s, that clock is behind (`shift`).
 CREATE TABLE clocks AS
 WITH waits AS (
     SELECT
@@ -26,6 +27,7 @@ WITH waits AS (
 judged AS (
     SELECT
         *,
+        -- A wait within 30 s of a whole quarter of an hour is a missing time zone, and no queue.
         round(shortest / 9e8)::BIGINT * 900000000 AS quarter_hours,
         NOT untimed AND zoneless AND publisher <> worker AND quarter_hours <> 0
             AND abs(shortest - quarter_hours) < 30000000 AS wrong_zone,
@@ -41,6 +43,7 @@ SELECT
     if((publisher = worker AND NOT maybe_ahead) OR untimed, 0, greatest(shortest - shift, 0)) AS slack,
     -- With no times, a job that comes before its enqueue shows that two logs were put end to end.
     untimed AND (publisher <> worker OR generous < 0) AS incomparable,
+    -- The two are one clock, as far as the logs show. Only then can their order prove anything.
     NOT (wrong_zone OR behind OR incomparable OR coalesce(two_hosts, false))
         AND NOT (coalesce(mixed_zones, false) AND shortest > 60000000) AS trusted
 FROM judged;

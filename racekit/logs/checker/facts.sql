@@ -1,4 +1,4 @@
--- All that is known about each job, in one row.
+-- All that is known about each candidate job, in one row. The verdicts read nothing else.
 CREATE TABLE facts AS
 WITH effects AS (
     SELECT
@@ -9,10 +9,12 @@ WITH effects AS (
     WHERE kind = 'effect'
     GROUP BY job_key
 ),
+-- Each transaction's last write that no rollback undid.
 surviving AS (
     SELECT transaction, max(id) FILTER (undone_id IS NULL) AS write_id, max(undone_id) AS last_undone
     FROM commit_outcomes WHERE kind = 'write' GROUP BY transaction
 ),
+-- How the request that enqueued ended. This is all that a log with no SQL shows of its transaction.
 replies AS (
     SELECT enqueue.id, reply.until, reply.outcome, reply.id AS reply_id
     FROM (FROM candidate_events WHERE kind = 'published') AS enqueue
@@ -20,14 +22,16 @@ replies AS (
         ON reply.actor = enqueue.actor AND enqueue.id < reply.id
     WHERE enqueue.actor_guess IS NULL
 ),
+-- The earliest that each job can have begun, by its enqueuer's clock.
 first_runs AS (
-    SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - slack * (maybe_ahead OR NOT trusted)::INTEGER) AS stamp
+    SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - if(maybe_ahead OR NOT trusted, slack, 0)) AS stamp
     FROM jobs AS job
     JOIN candidate_events AS enqueue ON enqueue.id = published_id
     JOIN candidate_events AS run ON run.job_key = job.job_key AND run.kind <> 'published'
     JOIN clocks ON publisher = enqueue.clock AND worker = run.clock AND NOT incomparable
     GROUP BY job.job_key
 ),
+-- The numbered lines after which one is missing.
 gaps AS (
     SELECT process, seq FROM events
     WHERE process IN (SELECT process FROM processes WHERE has_gap)
@@ -47,11 +51,14 @@ SELECT
     job.* REPLACE (
         if(type_of(job.entity) = '', coalesce(own_need.entity, job.entity), job.entity) AS entity
     ),
+
+    -- The write that the job needs.
     link.basis,
     anchor_id,
     anchor.kind = 'write' AS anchored_on_write,
     coalesce(anchor.committed AND (anchored_on_write OR NOT job.exact), false) AS committed,
     coalesce(anchor.undone_id, if(job.exact, request.undone_id, NULL)) AS undone_id,
+    -- The log ends before it shows whether that write commits.
     coalesce(
         anchor.unfinished AND anchor.undone_id IS NULL
         OR job.exact AND NOT (anchor.committed AND anchored_on_write) AND request.unfinished
@@ -71,6 +78,9 @@ SELECT
     surviving.write_id IS NOT NULL OR coalesce(last_undone >= anchor.undone_id, false) AS wrote,
     coalesce(anchor.complete, false) AS complete,
     anchor.actor_guess,
+
+    -- How good the evidence is. Nothing is proven unless it is `solid`: the transaction's lines are
+    -- all there and surely its own, and so are the job's.
     coalesce(
         anchor.one_file AND (anchor.actor_guess IS NULL OR (
             anchor.actor_guess = 'entity' AND anchor.transaction NOT IN (FROM crowded)
@@ -86,8 +96,11 @@ SELECT
     coalesce(has_gap, false) AS has_gap,
     coalesce(ended, false) AS ended,
     job.exact AND NOT coalesce(ended, false) AND request.seq IS NOT NULL AS tail_cut,
+    coalesce(head_cut OR has_gap OR tail_cut OR enqueue.before_orphan_ending, false) AS incomplete,
+
+    -- The enqueue. `request` is the call, which a trace logs apart from the job's publication.
     request.committed AS request_stands,
-    if(request.expects = '', [], string_split(request.expects, chr(10))) AS expects,
+    if(request.expects = '', [], string_split(request.expects, chr(10))) AS owed_effects,
     job.exact AND published_id IS NULL AND starts > 0 AS inline,
     enqueue.in_transaction AS said_inside,
     enqueue.process AS publisher,
@@ -101,21 +114,31 @@ SELECT
     reply_id,
     first_runs.stamp > replies.until AS started_after_reply,
     coalesce(replies.outcome <> 'done', false) AS request_failed,
+
+    -- The run.
     coalesce(cut_short, duration < fast_below, false) AS too_fast,
     coalesce(watched, false) AS watched,
     coalesce(contested, false) AS contested,
+    -- It succeeded without a write, where other jobs of its class do write.
     coalesce(
-        link.basis = 'enclosing' AND shows_reads AND NOT worked AND last_outcome = 'done'
-            AND class IN (SELECT class FROM overview WHERE writes_rows),
+        link.basis = 'enclosing' AND shows_reads AND NOT worked AND last_outcome = 'done' AND class_writes,
         false
     ) AS wrote_nothing,
     duration >= fast_below AS took_its_time,
+    -- What an early job looks like from outside. Each can have an innocent cause.
+    skipped OR not_found OR too_fast OR wrote_nothing AS symptom,
+    -- One attempt may send two mails on purpose, so an effect must be owed or the job have run twice.
+    list_filter(
+        counted_effects, lambda effect: coalesce(list_contains(owed_effects, effect), job.starts > 1)
+    ) AS intended_effects,
+    len(intended_effects) > list_unique(intended_effects) AS repeated_an_effect,
     starts.* EXCLUDE (job_key),
     readings.* EXCLUDE (job_key),
     effects.* EXCLUDE (job_key)
 FROM jobs AS job
 JOIN overview USING (job_key)
 LEFT JOIN speeds USING (class)
+LEFT JOIN (SELECT class, bool_or(writes_rows) AS class_writes FROM overview GROUP BY class) USING (class)
 LEFT JOIN attributed USING (job_key)
 LEFT JOIN links AS link USING (job_key)
 LEFT JOIN starts USING (job_key)
@@ -128,6 +151,7 @@ LEFT JOIN commit_outcomes AS request ON request.id = requested_id
 LEFT JOIN replies ON replies.id = published_id
 LEFT JOIN surviving ON surviving.transaction = anchor.transaction
 LEFT JOIN processes ON processes.process = job.trace
+-- Of the rows that the job needs, the one that its argument names, or else the first written.
 LEFT JOIN (
     SELECT needs.* FROM needs JOIN jobs USING (job_key)
     QUALIFY row_number() OVER (

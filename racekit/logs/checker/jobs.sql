@@ -5,12 +5,13 @@ CREATE MACRO alike(a, b) AS
     ends_with(replace(a, '_', ''), replace(b, '_', ''))
     OR ends_with(replace(b, '_', ''), replace(a, '_', ''));
 
--- What each job's own lines say.
+-- What each candidate job's own lines say.
 CREATE TABLE jobs AS
 WITH lines AS (
     SELECT
         *,
         type_of(entity) <> '' AND key_of(entity) <> '' AS names_row,
+        -- The key that the job was given: from its enqueue if possible, and from its SQL at worst.
         first_value(key_of(entity)) OVER (
             PARTITION BY job_key
             ORDER BY

@@ -1,4 +1,10 @@
--- Ties each job to one event, its anchor, whose fate is the fate of the write that the job needs.
+-- Ties each job to one event, its anchor, which commits or is undone with the write that the job
+-- needs. `basis` says how:
+--   declared   a trace's enqueue names the row and the state
+--   enclosing  it was enqueued inside a transaction, whose writes it is taken to need
+--   earlier    it was enqueued outside one, after the same actor wrote its row
+--   later      it was enqueued outside one, before the same actor wrote its row
+--   overlap    its enqueue is not logged, and another actor wrote its row before it began
 CREATE TABLE links AS
 WITH writes AS (FROM commit_outcomes WHERE kind = 'write'),
 -- A trace names the state. The first write of it to commit is the one that counts.
@@ -22,7 +28,8 @@ enqueues AS (
     FROM jobs AS job JOIN commit_outcomes AS enqueue ON enqueue.id = coalesce(published_id, requested_id)
     WHERE NOT job.exact
 ),
--- A savepoint undid the enqueue's surroundings, but none of the writes to the job's row.
+-- UPDATE, SAVEPOINT, enqueue, ROLLBACK TO, COMMIT: the enqueue's savepoint was undone, but no write
+-- to the job's row. That job is no phantom, so its anchor is the write and not the enqueue.
 spared AS (
     SELECT job.job_key, max(w.id) AS write_id
     FROM jobs AS job
@@ -58,7 +65,7 @@ orphans AS (
 ),
 open_writes AS (FROM writes WHERE inside AND NOT exact),
 -- An INSERT does not show the key that the database gave it, nor an UPDATE of many rows any key.
--- Of those so far, the one that ended last is the one that can still have been open.
+-- Of a table's such writes up to each moment, the one that ended last may still have been open.
 keyless_writes AS (
     SELECT
         entity, stamp, coalesce(inserted, false) AS inserted,

@@ -1,3 +1,5 @@
+-- Sets what each job did against the commit of the write that it needs.
+
 -- Each linked job's events, with their times moved onto its anchor's clock.
 CREATE TABLE runs AS
 SELECT
@@ -25,6 +27,7 @@ LEFT JOIN files ON files.file = run.file
 LEFT JOIN clocks ON publisher = anchor.clock AND worker = run.clock
 WHERE run.kind NOT IN ('enqueue-requested', 'published');
 
+-- When each job ran, as against that commit.
 CREATE TABLE starts AS
 SELECT
     job_key,
@@ -52,6 +55,7 @@ WITH looks AS (
         need.inserted AS row_inserted,
         need.write_id,
         run.state IS NOT NULL AND run.kind <> 'read' AS has_value,
+        -- Whether it saw something other than what the transaction wrote. NULL if that is unknown.
         CASE
             WHEN NOT has_value THEN NULL
             WHEN list_contains(need.states, run.state) THEN false
@@ -63,6 +67,7 @@ WITH looks AS (
             WHEN run.state = 'missing' THEN if(need.inserted, true, NULL)
             WHEN need.inserted THEN false
             WHEN list_contains(need.states, 'missing') THEN true
+            -- The same field with another value: `status=pending`, where `status=paid` was written.
             WHEN list_contains(list_transform(need.states, lambda s: type_of(s)), type_of(run.state))
                 THEN true
         END AS differs
@@ -90,6 +95,8 @@ sources AS (
     WHERE look.differs AND other.kind = 'write' AND (NOT look.exact OR other.process = look.process)
     GROUP BY look.id
 ),
+-- A state that differs is the old one, unless it came later. `shipped` is not old if someone wrote
+-- it after `paid`, or if the job had already seen `paid`.
 valued AS (
     SELECT
         *,
@@ -134,7 +141,7 @@ SELECT
     max(commit_since - until) FILTER (timed AND keyed) AS read_lead,
     max(commit_since - until) FILTER (timed AND keyed AND trusted) AS trusted_read_lead,
     max(commit_until - coalesce(since, stamp) + slack) FILTER (timed AND maybe_ahead) AS overlap_if_ahead,
-    max(commit_until - coalesce(since, stamp) + slack * (NOT trusted)::INTEGER) FILTER (timed)
+    max(commit_until - coalesce(since, stamp) + if(trusted, 0, slack)) FILTER (timed)
         AS read_overlap
 FROM attempts
 GROUP BY job_key;

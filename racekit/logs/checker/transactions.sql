@@ -1,7 +1,8 @@
 -- Finds the transactions among the candidate events, and what became of each thing done in one.
 
 -- name: steps
--- Each actor's events, cut into transactions at every begin and every ending.
+-- Each actor's events, cut into stretches at every begin and every ending. `transaction` names the
+-- stretch, and `inside` says whether one was really open at that event.
 CREATE TABLE steps AS
 WITH counted AS (
     SELECT
@@ -38,6 +39,8 @@ SELECT
     ) AS inside
 FROM candidate_events JOIN counted USING (id) JOIN firsts USING (transaction);
 
+-- How each stretch ended. Its commit took effect after `surely_since`, probably after `since`, which
+-- rests on the COMMIT line's own duration, and before `until`.
 CREATE TABLE transactions AS
 SELECT
     transaction,
@@ -53,6 +56,7 @@ SELECT
     min(since) FILTER (kind = 'commit') AS since,
     min(coalesce(until, least(next_stamp, stamp + 100000)))
         FILTER (kind IN ('commit', 'rollback', 'crash')) AS until,
+    -- If its lines are in several files, one that was not given may hold more of them.
     min(file) FILTER (inside OR kind IN ('commit', 'rollback'))
         = max(file) FILTER (inside OR kind IN ('commit', 'rollback'))
         -- Or it was open while its log was rotated, and no file is missing in between.
@@ -69,11 +73,12 @@ FROM steps
 JOIN (SELECT file, first_stamp AS file_begins, last_stamp AS file_ends FROM files) USING (file)
 GROUP BY transaction;
 
+-- The events between `after` and `at_id` were undone by a rollback to a savepoint.
 CREATE TABLE undone (transaction UBIGINT, after BIGINT, at_id BIGINT);
 
 -- name: savepoints
--- The stretches of each transaction that a rollback-to undid. Names repeat and shadow each other,
--- so only replaying the stack, newest first, tells which savepoint is meant. A name that is not
+-- Fills `undone`. Names repeat: after SAVEPOINT a twice and one RELEASE a, `a` is the first again.
+-- So only replaying the stack, newest first, tells which savepoint is meant. A name that is not
 -- on the stack was set before the log begins, below everything that is.
 CREATE MACRO depth(stack, name) AS coalesce(list_position(stack.names, name), len(stack.names) + 1);
 
@@ -120,7 +125,8 @@ replayed AS (
 SELECT transaction, stretch[1], stretch[2] FROM replayed;
 
 -- name: commit_outcomes
--- What became of each write, enqueue and effect, and between which times it became visible.
+-- What became of each write, enqueue and effect, and between which times it became visible. One
+-- outside any transaction counts as a transaction of its own, which commits at once.
 CREATE TABLE commit_outcomes AS
 WITH rolled_back AS (
     SELECT id, min(at_id) AS at_id
@@ -139,7 +145,7 @@ SELECT
     if(inside, surely_since, coalesce(step.since, previous_stamp)) AS surely_since,
     if(inside, greatest(whole.since, surely_since), step.since) AS since,
     if(inside, whole.until, coalesce(step.until, stamp + 100000)) AS until,
-    -- The log has its end and not its beginning, so this may well have been inside.
+    -- A COMMIT follows whose BEGIN is not in the log, so this may well have been inside.
     NOT inside AND in_transaction IS NULL AND begin_id IS NULL AND ending_id IS NOT NULL
         AND (complete OR writes = 0) AS before_orphan_ending,
     coalesce(one_file, true) OR seq IS NOT NULL AS one_file,

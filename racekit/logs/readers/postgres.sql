@@ -94,18 +94,7 @@ CREATE OR REPLACE TEMP MACRO cells(record, mark) AS
     regexp_extract_all(record || mark, ' ?((?:"[^"]*")+|[^ "' || mark || '][^"' || mark || ']*|)' || mark, 1);
 
 CREATE TEMP TABLE records AS
-WITH heads AS (FROM postgres_lines WHERE NOT continues),
-rests AS (
-    SELECT head.file, head.line, string_agg(more.message, chr(10) ORDER BY more.line) AS rest
-    FROM (FROM postgres_lines WHERE continues) AS more
-    ASOF JOIN heads AS head ON head.file = more.file
-        AND head.source IS NOT DISTINCT FROM more.source AND more.line > head.line
-    GROUP BY ALL
-),
-whole AS (
-    SELECT * REPLACE (concat_ws(chr(10), message, rest) AS message)
-    FROM heads LEFT JOIN rests USING (file, line)
-),
+WITH whole AS ($whole_records),
 split AS MATERIALIZED (
     -- A spreadsheet may have saved it with another delimiter.
     SELECT *, CASE regexp_extract(message, '[,;\t]')

@@ -33,7 +33,12 @@ class DjangoReader(StagingReader):
         return sql("readers/django:lines")
 
     def assemble(self, database: Database) -> None:
-        database.execute(sql("readers/django:records") + sql("readers/statements"))
+        whole = sql(
+            "readers/staging:whole_records", lines=self.table, is_first="seconds IS NOT NULL"
+        )
+        database.execute(
+            sql("readers/django:records", whole_records=whole) + sql("readers/statements")
+        )
 
 
 class PostgresReader(StagingReader):
@@ -49,7 +54,10 @@ class PostgresReader(StagingReader):
         return sql(f"readers/postgres:{_destination(block)}", record=_CSV_RECORD)
 
     def assemble(self, database: Database) -> None:
-        database.execute(sql("readers/postgres:records") + sql("readers/statements"))
+        whole = sql("readers/staging:whole_records", lines=self.table, is_first="NOT continues")
+        database.execute(
+            sql("readers/postgres:records", whole_records=whole) + sql("readers/statements")
+        )
 
 
 def _destination(block: Block) -> str | None:

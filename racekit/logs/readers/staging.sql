@@ -33,3 +33,16 @@ SELECT
     if(own.stamp IS NULL, claimed.resolution, own.resolution) AS resolution
 FROM claimed
 LEFT JOIN (SELECT line, $stamp_columns FROM claimed WHERE written <> '') AS own USING (line)
+
+-- name: whole_records
+-- The first line of each record, with the lines that continue it joined to its message.
+WITH heads AS (FROM $lines WHERE $is_first),
+rests AS (
+    SELECT head.file, head.line, string_agg(more.message, chr(10) ORDER BY more.line) AS rest
+    FROM (FROM $lines WHERE continues) AS more
+    ASOF JOIN heads AS head ON head.file = more.file
+        AND head.source IS NOT DISTINCT FROM more.source AND more.line > head.line
+    GROUP BY ALL
+)
+SELECT * REPLACE (concat_ws(chr(10), message, rest) AS message)
+FROM heads LEFT JOIN rests USING (file, line)

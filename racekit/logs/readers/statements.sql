@@ -56,7 +56,7 @@ named AS (
         regexp_replace(statement, '''[^'']*''', '?', 'g') AS masked,
         if(
             verb = 'write',
-            table_after('INSERT\s+INTO|UPDATE|DELETE\s+FROM|MERGE\s+INTO', masked),
+            table_after('(?:INSERT|MERGE|REPLACE)\s+INTO|UPDATE|DELETE\s+FROM|TRUNCATE(?:\s+TABLE)?|COPY', masked),
             table_after('FROM', masked)
         ) AS target
     FROM kinds

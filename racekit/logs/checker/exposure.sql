@@ -5,14 +5,16 @@ CREATE TABLE exposure AS
 WITH own AS (
     SELECT
         *,
-        -- Among a process's threads, the rollback may have been another's.
+        -- A job that was held back cannot run before the commit, or after a rollback. But among a
+        -- process's threads, the rollback may have been another's.
         (undone_id IS NOT NULL AND ran AND actor_guess IS DISTINCT FROM 'process')
             OR surely_ran_before_commit IS true AS surely_escaped,
-        -- Undoing a skew puts the quickest job at its enqueue, even one that waited for the commit.
+        -- Order across two clocks does not count here. Correcting a skew moves the quickest job
+        -- back to its enqueue, even if it did wait for the commit.
         surely_escaped OR ran_before_commit_on_one_clock IS true
             OR (old_id IS NOT NULL AND coalesce(start_lag <= slack, true)) AS escaped,
-        -- No COMMIT fits in so short a time, so it came before the enqueue and was logged after.
-        -- With no times that cannot be ruled out, except in plain lines, whose order is a promise.
+        -- No COMMIT fits in the 1 ms after an enqueue, so it came first and was only logged later.
+        -- With no times that cannot be ruled out, except in plain lines, which must be in order.
         said_inside IS NULL
             AND coalesce(commit_line_stamp - anchor_stamp < 1000, committed AND actor_guess IS NULL)
             AS commit_logged_late
@@ -28,12 +30,14 @@ SELECT
         WHEN actor_guess = 'process' AND NOT needs_a_keyed_row THEN NULL
         WHEN surely_escaped OR (said_inside AND NOT deferrable_enqueue) THEN 'proven'
         WHEN NOT deferrable_enqueue AND complete THEN 'proven'
+        -- One sign of a late commit line puts the whole class in doubt, as they share the code.
         WHEN NOT deferrable_enqueue THEN if(
             old_id IS NULL
                 AND bool_or(saw_new_before_commit_line OR commit_logged_late) OVER (PARTITION BY job),
             NULL,
             'likely'
         )
+        -- Every Rails version in the logs is too old to hold a job back.
         WHEN (SELECT bool_and(outcome = 'done') FROM events WHERE kind = 'never-defers')
             -- A client that defers logs nothing, so only a job that got out shows that it does not.
             AND (NOT client_may_defer OR bool_or(escaped) OVER same_client)
