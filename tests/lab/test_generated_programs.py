@@ -1,5 +1,7 @@
 """The lab and the log checker judge the same random programs, each in its own way."""
 
+import json
+import os
 import random
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +21,7 @@ from racekit.lab.strategies import STRATEGIES
 from racekit.lab.trials.narrator import Narrator
 from racekit.lab.trials.trial import Conditions, Trial
 from racekit.logs import analyze
+from tests.logs.stamping import as_recorded, attempts_of, tie_of
 
 scenario = Scenario("""
     CREATE TABLE orders (id int PRIMARY KEY, status text NOT NULL);
@@ -99,6 +102,7 @@ jobs = st.builds(
     st.just(["row", "mail"])
     | st.lists(st.sampled_from(["row", "mail", "undone row", "check", "raise"]), max_size=4),
 )
+PROGRAMS = int(os.environ.get("RACEKIT_PROGRAMS", "200"))
 quick = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
 
@@ -108,21 +112,24 @@ def bench(server):
         yield experiment.bench
 
 
-def test_the_checker_agrees_with_the_lab(bench, tmp_path):
-    by_the_lab = {}
+@pytest.fixture(scope="module")
+def runs(bench):
+    """Each random run's trace, and what the lab made of every job in it."""
+    played = []
 
-    @settings(quick, max_examples=150)
+    @settings(quick, max_examples=PROGRAMS)
     @given(
         requests(),
         jobs,
-        st.sampled_from(list(STRATEGIES)),
-        st.sampled_from(["none", *FAULTS]),
+        # Most strategies are fixes, and most faults end a run early. Races need the rest.
+        st.just("direct") | st.sampled_from(list(STRATEGIES)),
+        st.just("none") | st.sampled_from(list(FAULTS)),
         st.integers(0, 2**32).map(random.Random),
     )
     def run(ops, job, strategy, fault, rng):
         program.request, program.job = ops, job
-        trace = tmp_path / f"{len(by_the_lab)}-{strategy}-{fault}.jsonl"
-        narrator = Narrator(trace.stem)
+        name = f"{len(played)}-{strategy}-{fault}"
+        narrator = Narrator(name)
         conditions = Conditions(STRATEGIES[strategy], timeout=30)
         injector = Injector([FAULTS[fault]], lambda *_: rng.random() < 0.5)
         trial = Trial(bench, conditions, injector, lambda r, _: rng.choice(list(r)), narrator)
@@ -130,16 +137,71 @@ def test_the_checker_agrees_with_the_lab(bench, tmp_path):
             trial.run()
         except (NotApplicable, Deadlock):
             reject()
-        trace.write_text("".join(f"{line.to_json()}\n" for line in narrator.events))
-        by_the_lab[trace] = {(r.id, r.kind, r.effect_lost) for r in trial.ledger.records if r.kind}
+        trace = [json.loads(event.to_json()) for event in narrator.events]
+        played.append(SimpleNamespace(name=name, trace=trace, jobs=trial.ledger.records))
 
     run()
-    # All at once, since starting the checker costs far more than one trace does.
-    findings = analyze([tmp_path]).findings
-    assert all(finding.certainty == "proven" for finding in findings)
-    for trace, expected in by_the_lab.items():
-        own = (f for f in findings if f.evidence.lines[0].file == str(trace))
-        assert {(f.job_id, f.kind, f.effect_lost) for f in own} == expected, trace.read_text()
+    return played
+
+
+def judged(logs, directory):
+    """Each log's findings, by job id. One analysis of all, as starting one is most of its cost."""
+    found = {}
+    for name, lines in logs.items():
+        (directory / name).write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        found[name] = {}
+    for finding in analyze([directory]).findings:
+        found[Path(finding.evidence.lines[0].file).name][finding.job_id] = finding
+    return found
+
+
+def test_the_checker_agrees_with_the_lab(runs, tmp_path):
+    found = judged({run.name: run.trace for run in runs}, tmp_path)
+    for run in runs:
+        told = {job: (f.kind, f.effect_lost, f.certainty) for job, f in found[run.name].items()}
+        expected = {job.id: (job.kind, job.effect_lost, "proven") for job in run.jobs if job.kind}
+        assert told == expected, tmp_path / run.name
+
+
+@pytest.mark.parametrize(
+    "skews", [None, [0], [-2, -0.003, 0.003, 2]], ids=["one host", "hosts", "skewed hosts"]
+)
+def test_the_checker_agrees_with_the_lab_on_timed_logs(runs, tmp_path, skews):
+    """The same runs as production would log them: on one host, or on several with these skews.
+
+    A timed log does not say which write a job needs. So jobs that were published in a transaction
+    that has nothing to do with their row are left out. For all others:
+
+    - A `proven` finding has the lab's kind, whatever the clocks.
+    - A job in which the lab found nothing is at most a suspect.
+    - On one host, a job whose enqueue commits or is undone with its write has the lab's kind.
+    """
+    rng = random.Random(0)
+    logs = {
+        run.name: as_recorded(run.trace, n, skews and rng.choices(skews, k=5), rng)
+        for n, run in enumerate(runs)
+    }
+    found = judged(logs, tmp_path)
+    wrong, decided = [], set()
+    for run in runs:
+        for job in run.jobs:
+            job_id, kind = f"{run.name}/{job.id}", job.kind
+            if kind == "duplicate" and attempts_of(job_id, logs[run.name]) == 1:
+                # Nothing in a timed log says that one attempt should not send two mails.
+                kind = "latent" if job.published_uncommitted else None
+            tie, finding = tie_of(job_id, logs[run.name]), found[run.name].get(job_id)
+            told, certainty = (finding.kind, finding.certainty) if finding else (None, None)
+            times_decide = skews is None and tie == "together"
+            must_agree = (
+                times_decide or certainty == "proven" or (certainty == "likely" and not kind)
+            )
+            if tie != "unrelated" and must_agree:
+                decided.add(kind)
+                if told != kind:
+                    wrong.append(f"{job_id} is {kind}, and not {certainty} {told}")
+    assert not wrong, f"in {tmp_path}:\n" + "\n".join(wrong)
+    assert {"phantom", "latent"} <= decided
+    assert skews or "early" in decided
 
 
 @settings(quick, max_examples=25)

@@ -1,8 +1,12 @@
+import json
+import random
+
 import pytest
 
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
 from tests.logs.histories import EARLY, RUN_NEW, RUN_OLD, analyze_files, trace, verdicts
+from tests.logs.stamping import as_recorded
 
 OPEN = "begin; write paid; enqueue"
 SAFE_START = f"{OPEN}; commit; published"
@@ -137,3 +141,25 @@ def test_two_runs_under_one_name_are_refused(tmp_path):
 def test_newer_version_is_refused(tmp_path):
     with pytest.raises(RacekitError, match=r"0\.log:2 is in trace version 2.*Upgrade"):
         analyze_files(tmp_path, ["", '{"racekit": 2, "event": "new-kind"}'])
+
+
+IN_DOUBT_WHEN_TIMED = {
+    "a savepoint undid the enqueue, and the write came later": (
+        "begin; savepoint a; enqueue; published; rollback-to a; write paid; commit",
+        None,
+        "phantom",
+    ),
+    "the first attempt's clock puts it after its retry": (
+        f"{OPEN}; published; {RUN_OLD}; commit; {RUN_NEW}",
+        [0, 2, 0],
+        "latent",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", IN_DOUBT_WHEN_TIMED)
+def test_a_timed_log_with_two_readings_proves_neither(tmp_path, case):
+    history, skews, kind = IN_DOUBT_WHEN_TIMED[case]
+    lines = as_recorded(map(json.loads, trace(history)), 0, skews, random.Random(0))
+    (finding,) = analyze_files(tmp_path, list(map(json.dumps, lines))).findings
+    assert (finding.kind, finding.certainty) == (kind, "likely")

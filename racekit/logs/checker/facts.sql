@@ -37,6 +37,18 @@ gaps AS (
     WHERE process IN (SELECT process FROM processes WHERE has_gap)
     QUALIFY lead(seq) OVER (PARTITION BY process ORDER BY seq) > seq + 1
 ),
+-- A savepoint undid the enqueue and kept every write to the job's row, or the other way round. The
+-- log then cannot tell whether the job was meant for what was kept or for what was undone.
+parted AS (
+    SELECT job_key
+    FROM links JOIN jobs AS job USING (job_key)
+    JOIN commit_outcomes AS anchor ON anchor.id = anchor_id
+    JOIN commit_outcomes AS w ON w.transaction = anchor.transaction AND key_of(w.entity) = job.argument
+    WHERE basis = 'enclosing' AND anchor.transaction IN (SELECT transaction FROM undone)
+        AND w.kind = 'write' AND alike(type_of(w.entity), type_of(job.entity))
+    GROUP BY job_key
+    HAVING bool_and(w.committed <> anchor.committed)
+),
 -- Told apart only by their entity, two requests close together may have swapped lines.
 crowded AS (
     SELECT transaction FROM (
@@ -85,7 +97,7 @@ SELECT
         anchor.one_file AND (anchor.actor_guess IS NULL OR (
             anchor.actor_guess = 'entity' AND anchor.transaction NOT IN (FROM crowded)
         ))
-        AND NOT job.ambiguous AND NOT job.joined_by_time
+        AND NOT job.ambiguous AND NOT job.joined_by_time AND job.job_key NOT IN (FROM parted)
         AND NOT EXISTS (
             FROM gaps WHERE gaps.process = anchor.process
                 AND (job.exact OR gaps.seq BETWEEN anchor.first_seq AND anchor.last_seq - 1)

@@ -121,6 +121,8 @@ attempts AS (
 SELECT
     job_key,
     min(id) FILTER (old) AS old_id,
+    -- On hosts whose clocks differ, a first attempt can seem to come after its own retry.
+    bool_or(old OR (differs AND is_newer IS NOT true AND NOT trusted)) AS maybe_saw_old,
     min(id) FILTER (old AND attempt_start > commit_until) AS old_after_commit_id,
     -- A row that is missing long after its commit may as well have been deleted since.
     coalesce(bool_or(

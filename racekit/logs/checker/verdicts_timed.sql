@@ -114,8 +114,8 @@ SELECT
         WHEN raceable AND undone_id IS NULL AND exposed IS NOT NULL AND published_id IS NOT NULL
             THEN proven_if(
                 solid AND wrote AND committed AND exposed = 'proven'
-                -- With symptoms, it may have come to harm after all.
-                AND (saw_new OR NOT symptom)
+                -- If it saw an old state or has symptoms, it may have come to harm after all.
+                AND maybe_saw_old IS NOT true AND (saw_new OR NOT symptom)
             )
         -- No enqueue is logged, but a job that ran before the commit was published before it.
         WHEN basis = 'overlap' AND committed AND needs_a_keyed_row AND ran_before_commit

@@ -28,7 +28,7 @@ WITH judged AS (
         CASE
             WHEN mishap IS NULL AND contains(rtrim(text, '; '), ';')
                 AND NOT regexp_matches(text, '\$\w*\$|(?i)\bBEGIN ATOMIC\b')
-            THEN regexp_extract_all(text, '(?s)(?:''[^'']*''|"[^"]*"|--[^\n]*|/\*.*?\*/|[^;])+')
+            THEN regexp_extract_all(text, '(?s)(?:\b[eE]''(?:[^''\\]|\\.)*''|''[^'']*''|"[^"]*"|--[^\n]*|/\*.*?\*/|[^;])+')
             ELSE [text]
         END AS parts
     FROM records
