@@ -16,10 +16,11 @@ from racekit.lab.experiment import open_experiment
 from racekit.lab.faults import FAULTS, Injector
 from racekit.lab.scheduling.problems import Deadlock, NotApplicable
 from racekit.lab.scheduling.search import Search
+from racekit.lab.script_trial.narrator import TracingNarrator
+from racekit.lab.script_trial.runtime import Conditions
+from racekit.lab.script_trial.trial import ScriptTrial
 from racekit.lab.scripts import Script
 from racekit.lab.strategies import STRATEGIES
-from racekit.lab.trials.narrator import Narrator
-from racekit.lab.trials.trial import Conditions, Trial
 from racekit.logs import analyze
 from tests.logs.stamping import as_recorded, attempts_of, tie_of
 
@@ -107,13 +108,13 @@ quick = settings(deadline=None, derandomize=True, suppress_health_check=list(Hea
 
 
 @pytest.fixture(scope="module")
-def bench(server):
+def env(server):
     with open_experiment(Script("generated", Path(__file__), "", scenario), server) as experiment:
-        yield experiment.bench
+        yield experiment.env
 
 
 @pytest.fixture(scope="module")
-def runs(bench):
+def runs(env):
     """Each random run's trace, and what the lab made of every job in it."""
     played = []
 
@@ -129,16 +130,16 @@ def runs(bench):
     def run(ops, job, strategy, fault, rng):
         program.request, program.job = ops, job
         name = f"{len(played)}-{strategy}-{fault}"
-        narrator = Narrator(name)
+        narrator = TracingNarrator(name)
         conditions = Conditions(STRATEGIES[strategy], timeout=30)
         injector = Injector([FAULTS[fault]], lambda *_: rng.random() < 0.5)
-        trial = Trial(bench, conditions, injector, lambda r, _: rng.choice(list(r)), narrator)
+        trial = ScriptTrial(env, conditions, injector, lambda r, _: rng.choice(list(r)), narrator)
         try:
             trial.run()
         except (NotApplicable, Deadlock):
             reject()
         trace = [json.loads(event.to_json()) for event in narrator.events]
-        played.append(SimpleNamespace(name=name, trace=trace, jobs=trial.ledger.records))
+        played.append(SimpleNamespace(name=name, trace=trace, jobs=trial.judge.records))
 
     run()
     return played
@@ -206,15 +207,17 @@ def test_the_checker_agrees_with_the_lab_on_timed_logs(runs, tmp_path, skews):
 
 @settings(quick, max_examples=25)
 @given(requests(keys=(1,)), jobs, st.sampled_from(["direct", "row-lock", "after-commit"]))
-def test_the_reduced_search_agrees_with_the_full_one(bench, ops, job, strategy):
+def test_the_reduced_search_agrees_with_the_full_one(env, ops, job, strategy):
     program.request, program.job = ops, job[:3]
 
     def fates(search):
         seen, more = set(), True
         while more:
-            trial = Trial(bench, Conditions(STRATEGIES[strategy], timeout=30), Injector(), search)
+            trial = ScriptTrial(
+                env, Conditions(STRATEGIES[strategy], timeout=30), Injector(), search
+            )
             trial.run()
-            seen.add(tuple((r.kind, r.saw_old, r.missing) for r in trial.ledger.records))
+            seen.add(tuple((r.kind, r.saw_old, r.missing) for r in trial.judge.records))
             more = search.advance(trial.scheduler.taken)
         return seen
 
