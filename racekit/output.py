@@ -10,10 +10,10 @@ from racekit.errors import RacekitError
 
 
 def check_destination(path: Path, option: str, *suffixes: str) -> None:
-    """Call it before the work, which may be long.
+    """Refuse a file that must not be written. Call this before the work, which may be long.
 
-    An option whose value was forgotten takes the next argument, so `--html mine.py` must not cost
-    a script. Only a file with one of the option's usual suffixes is ever replaced.
+    An option whose value was forgotten takes the next argument, and `--html mine.py` must not
+    overwrite a script. Only a file with one of the option's usual suffixes is ever replaced.
     """
     with _writing(path):
         if str(path) == "-" or path.is_dir():
@@ -32,7 +32,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def create_text(path: Path, text: str) -> None:
-    """For a file that the user will edit, and that is therefore never replaced."""
+    """Write a new file. One that exists is never replaced, as the user may have edited it."""
     if path.exists():
         raise RacekitError(f"{path} exists and was left as it is. Edit it, or name another file.")
     with _writing(path):

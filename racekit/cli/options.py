@@ -28,12 +28,12 @@ def output_file(description: str, *suffixes: str) -> Any:
 
 
 def names_in(values: list[str] | None) -> list[str]:
-    """Of an option that may be repeated, or be given a list with commas."""
+    """The names given to an option that may be repeated, or take a list with commas."""
     return [name.strip() for value in values or () for name in value.split(",")]
 
 
 def _step_limit(value: object) -> float:
-    """A bare number is seconds, as it is in `race(timeout=...)`."""
+    """The seconds of `--timeout`. A bare number is seconds, as in `race(timeout=...)`."""
     seconds = parse_duration(str(value)) or parse_duration(f"{value}s")
     if not seconds or seconds > 86_400:
         raise BadParameter("write a duration above 0 and up to a day, as in 30s.")

@@ -15,7 +15,7 @@ from racekit.reports.console import console, plain
 
 @contextmanager
 def stepping(psql_command: str | None) -> Iterator[Gate]:
-    """With no command, the gate waits for nothing."""
+    """The function to call before each step. With no psql command, it returns at once."""
     if psql_command is None:
         yield lambda moments: None
         return
@@ -46,7 +46,7 @@ class _Stepper:
             self._waiting = key != "" and key.strip().lower() != "c"
 
     def show_new_moments(self) -> bool:
-        # An enqueue call that is published next becomes one moment, which is not new.
+        # A step can rewrite the last moment and add none, as when it publishes an enqueue call.
         lines = timeline_lines(self._moments or (), show_sites=False)[self._shown :]
         self._shown += len(lines)
         for line in lines:

@@ -39,7 +39,7 @@ def read(path: Path) -> set[CallPath]:
 
 
 def write(path: Path, entries: Iterable[CallPath]) -> None:
-    """Sorted, with one entry on each line, so that changes merge and review well."""
+    """Write the entries sorted, one on each line, so that changes merge and review well."""
     lines = ",\n".join(f"    {json.dumps(entry._asdict())}" for entry in sorted(entries))
     findings = f"[\n{lines}\n  ]" if lines else "[]"
     write_text(path, f'{{\n  "version": {VERSION},\n  "findings": {findings}\n}}\n')

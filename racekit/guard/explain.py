@@ -87,10 +87,9 @@ def _notes(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> Iterato
 
 
 def _about_inner_block(unsafe: UnsafeEnqueue, project: Project) -> Iterator[str]:
+    """Notes for an enqueue after an inner block, whose end looks like a commit and is none."""
     block = unsafe.enqueue.ended_block
-    if block is None or unsafe.level not in block.chain()[:-1]:
-        return
-    if block.rolled_back:
+    if block is None or unsafe.level not in block.chain()[:-1] or block.rolled_back:
         return
     if any(
         code.co_name == "commit" and "orm" in code.co_filename for code, _ in unsafe.enqueue.stack
@@ -109,13 +108,12 @@ def _about_inner_block(unsafe: UnsafeEnqueue, project: Project) -> Iterator[str]
 
 
 def _about_ending(stack: Stack, project: Project) -> Iterator[str]:
+    """A note if a FastAPI dependency ended the transaction, in the code after its `yield`."""
     generators = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-    if not any("fastapi" in code.co_filename for code, _ in stack):
-        return
-    for call in project.own_calls(stack)[:1]:
-        if call[0].co_flags & generators:
-            place = project.place(call)
-            yield (
-                f"The dependency {place.function} ends the transaction at {place}, after the "
-                "endpoint and its background tasks have run."
-            )
+    in_fastapi = any("fastapi" in code.co_filename for code, _ in stack)
+    if in_fastapi and (call := project.own_call(stack)) and call[0].co_flags & generators:
+        place = project.place(call)
+        yield (
+            f"The dependency {place.function} ends the transaction at {place}, after the "
+            "endpoint and its background tasks have run."
+        )

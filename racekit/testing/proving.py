@@ -28,7 +28,7 @@ from racekit.prove.seed_rows import SeedRows, flushes
 from racekit.testing.session_fixtures import SessionFixtures
 
 _MOST_TESTS_TRIED = 3
-# Another test may mock that call, or be fit to run again.
+# After these outcomes the next test is tried: it may mock that call, or allow a second run.
 _UNSETTLED = (ProofOutcome.CANNOT_RUN, ProofOutcome.REFUSED_CONNECTION)
 
 
@@ -98,7 +98,7 @@ class Proving:
                 self.rerun.on_test_end()
 
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
-        """Without its job a test tends to fail. That is no news for the run, or for `--pdb`."""
+        """Hide a rerun's failure from the run and from `--pdb`. Without its job, it is expected."""
         if self.rerun and call.excinfo:
             self.rerun.failure = self.rerun.failure or call.excinfo.exconly(tryshort=True)
             # A subtest's report is logged even now. A failed set-up must still stop the test.
@@ -131,9 +131,10 @@ class Proving:
 
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:
-        """pytest ends them, and so the test database, after the last test or at `-x`.
+        """Keep the session's fixtures, and so the test database, until the proofs have run.
 
-        No hook can prevent that at `-x`, where pytest discards the `nextitem` that it was given.
+        pytest ends them after the last test or at `-x`. No hook can prevent that at `-x`, where
+        pytest discards the `nextitem` that it was given, so this replaces its teardown method.
         """
         state, original = session._setupstate, session._setupstate.teardown_exact
 

@@ -29,7 +29,7 @@ class GuardOptions:
 
     @classmethod
     def among(cls, parsed: Mapping[str, Any]) -> GuardOptions:
-        """From a runner's parsed command line."""
+        """The guard's options among those of a runner's parsed command line."""
         given = {field.name: parsed.get(f"racekit_{field.name}") for field in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value})
 
@@ -98,7 +98,7 @@ class GuardedRun:
 
 
 def _file(option: str, name: str) -> Path:
-    """Absolute, since tests may change the working directory."""
+    """An option's file as an absolute path, since tests may change the working directory."""
     if name.endswith(".py") or ".py::" in name:
         raise RacekitError(f"{option} took {name} for its file. Write {option}=FILE before it.")
     return Path(name).expanduser().absolute()
