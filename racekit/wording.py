@@ -77,10 +77,11 @@ def after_commit_call(function: str, arguments: Sequence[str], *, awaited: bool 
     return f"{defer}({', '.join([function, *arguments])})"
 
 
-RAILS_DEFERS = "self.enqueue_after_transaction_commit = true  # ApplicationJob; :always in 7.2"
+RAILS_DEFERS = "self.enqueue_after_transaction_commit = true  # Rails 8.0; :always in 7.2"
 # For a report that has not seen the user's own enqueue call.
 AFTER_COMMIT_EXAMPLES = {
     AppStack.RAILS: (
+        "# in ApplicationJob:",
         RAILS_DEFERS,
         "after_commit { SomeJob.perform_later(id) }  # any Rails, in the model",
     ),

@@ -9,7 +9,7 @@ from racekit.findings import JSON_SCHEMA
 def list_all(json: AsJson = False) -> None:
     """Describe the bundled scenarios, and the strategies, faults and pause points."""
     from racekit.lab import faults, pauses, scripts, strategies
-    from racekit.reports.listing import show
+    from racekit.reports.console import print_sections
 
     sections = {
         "scenarios": {name: scripts.load(name).summary for name in scripts.bundled()},
@@ -20,4 +20,4 @@ def list_all(json: AsJson = False) -> None:
     if json:
         print_json({"schema": JSON_SCHEMA, **sections})
     else:
-        show(sections)
+        print_sections(sections)

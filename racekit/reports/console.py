@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -42,6 +42,20 @@ def print_table(terminal: Console, table: Table) -> None:
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
         terminal.print(line)
+
+
+def print_sections(sections: Mapping[str, Mapping[str, str]]) -> None:
+    """Print names and their descriptions, under a title for each section."""
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(no_wrap=True)
+    table.add_column()
+    for title, entries in sections.items():
+        if table.rows:
+            table.add_row()
+        table.add_row(plain(title.replace("_", " ").capitalize(), "bold"))
+        for name, description in entries.items():
+            table.add_row(plain(f"  {name}", "cyan"), plain(description))
+    print_table(console(), table)
 
 
 def timeline(

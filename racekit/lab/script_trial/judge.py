@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from racekit.events import Site
-from racekit.findings import Certainty, Finding, Kind
+from racekit.findings import Certainty, Finding, Kind, first_kind
 from racekit.lab.faults import BrokerDown
 from racekit.lab.messages import describe
 from racekit.lab.outcomes import LabEvidence, LabFinding
@@ -168,15 +168,19 @@ class ScriptJudge:
         if not record.committed:
             rolled_back = call_undone or self.was_written(record)
             escaped = record.published or record.sent_anything
-            if rolled_back and escaped:
-                return Kind.PHANTOM
-            return Kind.DUPLICATE if record.repeated else None
-        if not record.started:
-            return None if call_undone and not record.cut_off else Kind.LOST
-        if record.stale:
-            return Kind.STALE
-        if record.saw_old is not None or (record.read_across_commit and record.effect_lost):
-            return Kind.EARLY
-        if record.repeated:
-            return Kind.DUPLICATE
-        return Kind.LATENT if record.published_uncommitted else None
+            return first_kind(
+                {Kind.PHANTOM: rolled_back and escaped, Kind.DUPLICATE: record.repeated}
+            )
+        if not record.started and call_undone and not record.cut_off:
+            # The application withdrew its own enqueue, so no job is missing.
+            return None
+        read_old = record.saw_old is not None or (record.read_across_commit and record.effect_lost)
+        return first_kind(
+            {
+                Kind.LOST: not record.started,
+                Kind.STALE: record.stale,
+                Kind.EARLY: read_old,
+                Kind.DUPLICATE: record.repeated,
+                Kind.LATENT: record.published_uncommitted,
+            }
+        )
