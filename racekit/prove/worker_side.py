@@ -45,7 +45,7 @@ class _Teller(stream.Listener):
         self._folder = folder
 
     def before_statement(self, statement: Statement) -> None:
-        """A worker that falls back on its usual settings would change a developer's own rows."""
+        """Refuse writes to other databases, as when a worker falls back on its usual settings."""
         unit = units.current()
         writes = any(c.verb is Verb.WRITE or c.calls_function for c in statement.commands)
         if not (writes and unit and unit.job) or layers.connecting.get():

@@ -29,7 +29,7 @@ _URI_POSITION = 6
 
 
 class Redirection:
-    """`refuse` is told of each obstacle, and raises it. The application may swallow that."""
+    """Sends new connections to the copies. `refuse` records each obstacle, and raises it."""
 
     def __init__(self, copies: Copies, refuse: Callable[[str], None]) -> None:
         self._copies, self._refuse = copies, refuse
