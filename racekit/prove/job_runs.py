@@ -20,7 +20,7 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication
 from racekit.probes.sql import Verb
-from racekit.prove import isolation
+from racekit.prove import job_sandbox
 from racekit.prove.confinement import jobs
 from racekit.prove.confinement.dry_run import DryRun
 from racekit.prove.databases import CannotProve, Database, SideConnection, query
@@ -87,7 +87,7 @@ class JobRunner(stream.Listener):
         dice = random.getstate()
         random.setstate(self._dice)
         self._aliases = {link.alias for link in self._databases if link.alias}
-        connections, patches = isolation.SqlAlchemyConnections(self.on_its_thread), Patches()
+        connections, patches = job_sandbox.SqlAlchemyConnections(self.on_its_thread), Patches()
         files = DryRun(self._note)
         files.refused = self._run.refused
         files.attach(patches)
@@ -175,7 +175,7 @@ class JobRunner(stream.Listener):
         with units.entering(units.Unit("fixture")), jobs.following_this_thread():
             try:
                 # The job's `on_commit` callbacks run as its transactions end, and are its work too.
-                with jobs.confined(files), isolation.django_transactions(self._aliases):
+                with jobs.confined(files), job_sandbox.django_transactions(self._aliases):
                     if inspect.isawaitable(result := job()):
                         asyncio.run(wait_for(result))
             except BaseException as error:
@@ -222,7 +222,7 @@ class JobRunner(stream.Listener):
                 with closing(SideConnection(database)) as db:
                     db.ask(_TERMINATE, backends)
                     # A backend ends in its own time, and the next run must not meet its locks.
-                    db.ask(_AWAIT_END, isolation.JOB_LOCK, backends)
+                    db.ask(_AWAIT_END, job_sandbox.JOB_LOCK, backends)
 
 
 def _flat(value: Any) -> Any:

@@ -16,7 +16,7 @@ from racekit.findings import Kind
 from racekit.guard.guard import Guard
 from racekit.guard.results import GuardFinding, ProofOutcome, Results, settle
 from racekit.probes import outside, registry, stream
-from racekit.prove import isolation
+from racekit.prove import job_sandbox
 from racekit.prove.confinement import jobs
 from racekit.prove.copies.privacy import in_private, open_copies
 from racekit.prove.copies.store import Copies
@@ -51,7 +51,7 @@ class Proving:
         self._flushed = False
         self._session_fixtures = SessionFixtures()
         config.pluginmanager.register(self._session_fixtures, "racekit-session-fixtures")
-        isolation.note_network_use()
+        job_sandbox.note_network_use()
         jobs.note_temporary_folders()
 
     def consider(self, item: pytest.Item, results: Results) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from racekit.probes.imports import ImportWatcher
 from racekit.probes.patches import Function, Patches, replace_everywhere
-from racekit.prove import isolation
+from racekit.prove import job_sandbox
 from racekit.prove.copies.postgres import Route
 from racekit.prove.copies.store import Copies
 from racekit.prove.databases import (
@@ -103,7 +103,7 @@ class Redirection:
                 params = params._replace(database=to["dbname"], server_settings=settings)
                 if "host" in to:
                     addr = f"{to['host']}/.s.PGSQL.{to['port']}"
-                    isolation.permit(addr)
+                    job_sandbox.permit(addr)
                     params = params._replace(password=to["password"], ssl=None)
             return await original(addr=addr, params=params, **kwargs)
 
