@@ -13,6 +13,11 @@ SAFE_START = f"{OPEN}; commit; published"
 INLINE = "start; observed paid"
 
 FINDINGS = {
+    "a crash in a later transaction": (
+        "begin; write paid; commit; begin; enqueue; crash",
+        "lost",
+        True,
+    ),
     "early": (f"{OPEN}; published; {RUN_OLD}; commit", "early", True),
     "rescued by a retry": (
         f"{OPEN}; published; {RUN_OLD}; w published; commit; {RUN_NEW}",

@@ -111,7 +111,8 @@ SELECT
     coalesce(head_cut OR has_gap OR tail_cut OR enqueue.before_orphan_ending, false) AS incomplete,
 
     -- The enqueue. `request` is the call, which a trace logs apart from the job's publication.
-    request.committed AS request_stands,
+    -- A rollback takes the call back. A crash does not: a write that committed earlier is owed its job.
+    request.committed OR request.undone_id IN (SELECT id FROM steps WHERE kind = 'crash') AS request_stands,
     if(request.expects = '', [], string_split(request.expects, chr(10))) AS owed_effects,
     job.exact AND published_id IS NULL AND starts > 0 AS inline,
     enqueue.in_transaction AS said_inside,
