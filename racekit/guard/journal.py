@@ -34,6 +34,9 @@ class GuardJournal(Journal):
         super().__init__(unit)
         self.test_frame: FrameType | None = None
         self.enqueues: list[ObservedEnqueue] = []
+        self.enqueuing_calls: set[int] = set()
+        self.is_exposed = False
+        """Whether it has enqueued in a transaction that may be more than a test's wrapper."""
         self.repeats: dict[tuple[object, ...], int] = {}
         """How often each path has enqueued in each level."""
         self.held_by_wrapper: list[ObservedEnqueue] = []
@@ -45,6 +48,11 @@ class GuardJournal(Journal):
         """Whether its callbacks are among a test's outstanding ones."""
         self.ended_block: Level | None = None
         self.rolled_back: list[Level] = []
+
+    def add(self, enqueue: ObservedEnqueue) -> None:
+        self.enqueues.append(enqueue)
+        self.enqueuing_calls.add(enqueue.call)
+        self.is_exposed |= not all(chain[-1].origin.test_case for chain in enqueue.chains)
 
     def opened(self, level: Level) -> bool:
         return level.unit is self.unit

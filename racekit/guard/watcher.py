@@ -23,6 +23,7 @@ from racekit.rule.watcher import Watcher
 # A loop that enqueues from one line in one transaction teaches nothing after its first turns.
 _TURNS_KEPT = 5
 _MOST_DETAILED_WRITES = 2_000
+_FRAMES_ABOVE_A_WRITE = 3
 _OPENINGS = (EventKind.BEGIN, EventKind.SAVEPOINT)
 _REPLACED_COMMIT = (
     "A test replaces Session.commit, so the order of commits and enqueues on that session is "
@@ -72,19 +73,18 @@ class GuardWatcher(Watcher):
             return
         if (journal := self.journal()) is None:
             return
-        link = statement.link
-        levels, call = link.levels(), self._call(journal)
+        link, levels, call = statement.link, statement.levels, self._call(journal)
         arranged = self.is_arranged(journal, link, table)
         key: Hashable = link, levels, table, call, arranged, len(journal.enqueues)
-        follows_a_job = journal.enqueues or journal.held_by_wrapper
-        detailed = follows_a_job and len(journal.writes) < _MOST_DETAILED_WRITES
-        if key in journal.kept and not detailed:
-            return
-        journal.kept[key] = write = Write(next(numbers), link, levels, table, 0.0, call, arranged)
-        journal.writes.append(write)
-        if detailed:
+        # The rule reads a write's text only to compare it with a job that came before it.
+        follows_a_job = journal.is_exposed or call in journal.enqueuing_calls
+        if follows_a_job and len(journal.kept) < _MOST_DETAILED_WRITES:
+            write = Write(next(numbers), link, levels, table, 0.0, call, arranged)
             write.sql, write.params = statement.sql, statement.params
-            write.stack = self.project.stack_to_own_call(2)
+            write.stack = self.project.stack_to_own_call(_FRAMES_ABOVE_A_WRITE)
+            journal.kept[write] = write
+        elif key not in journal.kept:
+            journal.kept[key] = Write(next(numbers), link, levels, table, 0.0, call, arranged)
 
     def observed(self, publication: Publication) -> ObservedEnqueue:
         enqueue = super().observed(publication)
@@ -93,7 +93,9 @@ class GuardWatcher(Watcher):
             enqueue.chains = [c for c in enqueue.chains if c[0].transaction.link is not link]
         if journal := self.journal():
             enqueue.call, enqueue.ended_block = self._call(journal), journal.ended_block
-            enqueue.skipped = django_shapes.skipped_transaction(journal.unit, self.settings)
+            enqueue.skipped = django_shapes.skipped_transaction(
+                journal.unit, enqueue.stack, self.settings
+            )
             for link, changes in enqueue.unflushed.items():
                 # A fixture's changes are not in this journal.
                 changes[:] = [each for each in changes if (link, each[0]) in journal.staged]
@@ -108,7 +110,7 @@ class GuardWatcher(Watcher):
         key = (enqueue.publication.job, stacks.identity(enqueue.stack), enqueue.allowances, *levels)
         journal.repeats[key] = turns = journal.repeats.get(key, 0) + 1
         if turns <= _TURNS_KEPT:
-            journal.enqueues.append(enqueue)
+            journal.add(enqueue)
 
     def on_commit_hook(self, hook: CommitHook) -> None:
         if (journal := self.journal()) is None:
@@ -129,9 +131,10 @@ class GuardWatcher(Watcher):
             others = (t for t in context.open_transactions() if t.link is not hook.link)
             if any(journal.application_level(other.level.chain()) for other in others):
                 enqueue.hook_alias, registration.level = hook.link.alias, None
-                journal.enqueues.append(enqueue)
+                journal.add(enqueue)
             else:
                 journal.held_by_wrapper.append(enqueue)
+                journal.enqueuing_calls.add(enqueue.call)
 
     def on_finish(self, unit: Unit) -> None:
         if (journal := self.journals.pop(unit, None)) is None:

@@ -10,15 +10,15 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from racekit.events import EventKind
 from racekit.probes import context, failures, stream
 from racekit.probes.callbacks import run_all
-from racekit.probes.publications import Publication, in_progress
-from racekit.probes.sql import DATA_VERBS, MYSQL_SQL, STANDARD_SQL, Command, Verb
+from racekit.probes.context import claimed
+from racekit.probes.publications import in_progress
+from racekit.probes.sql import DATA_VERBS, MYSQL_SQL, STANDARD_SQL, Command, Commands, Verb
 from racekit.probes.transactions import (
     ANY_STATEMENT,
     COMMITTED,
@@ -37,7 +37,6 @@ POSTGRESQL, MYSQL, SQLITE = "postgresql", "mysql", "sqlite"
 
 _numbers = itertools.count(1)
 _BEGIN_IMPLICITLY = DATA_VERBS | {Verb.SAVEPOINT}
-_MAY_END = frozenset({Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER})
 # Before Python 3.12, looking a member up on an enum is slow.
 _WRITE, _BEGIN, _COMMIT = Verb.WRITE, Verb.BEGIN, Verb.COMMIT
 _BEGAN, _COMMITTED = EventKind.BEGIN, EventKind.COMMIT
@@ -55,17 +54,18 @@ class Status(Enum):
 IDLE, OPEN, ABORTED = Status.IDLE, Status.OPEN, Status.ABORTED
 
 
-@dataclass(slots=True)
 class Statement:
-    link: Link
-    sql: str
-    commands: tuple[Command, ...]
-    params: Any
-    cursor: Any
-    keeps_open: bool
-    """It is one command, of a kind that leaves an open transaction open if it succeeds."""
-    aborted_before: bool = False
+    aborted_before = False
     error: BaseException | None = None
+    levels: tuple[Level, ...] = ()
+    """For a write that has run: `Link.levels` as they were then."""
+
+    def __init__(self, link: Link, sql: str, commands: Commands, params: Any, cursor: Any) -> None:
+        self.link = link
+        self.sql = sql
+        self.commands = commands
+        self.params = params
+        self.cursor = cursor
 
 
 class Link:
@@ -75,10 +75,11 @@ class Link:
     physical = True
     """False for an ORM session, whose statements are reported by the connections under it."""
     alias: str | None = None
-    dialect = POSTGRESQL
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: str = POSTGRESQL) -> None:
         self.number = next(_numbers)
+        self.dialect = dialect
+        self.parsed = MYSQL_SQL if dialect == MYSQL else STANDARD_SQL
         self.transaction: Transaction | None = None
         self.upcoming: Transaction | None = None
         """In `with connection:`, the transaction that the block's first statement will begin."""
@@ -154,50 +155,55 @@ class Link:
 
     def before(self, sql: str, params: Any = None, cursor: Any = None) -> Statement:
         """Call this before a statement is sent, and `after` once it has returned or failed."""
-        parts = (MYSQL_SQL if self.dialect == MYSQL else STANDARD_SQL)[sql]
-        keeps_open = len(parts) == 1 and parts[0].verb not in _MAY_END
-        statement = Statement(self, sql, parts, params, cursor, keeps_open)
-        transaction = self.transaction
-        if not (keeps_open and self.blocks and transaction and not transaction.awaited):
+        commands, transaction = self.parsed[sql], self.transaction
+        statement = Statement(self, sql, commands, params, cursor)
+        if not (self.blocks and commands.keeps_open and transaction and not transaction.awaited):
             status = self.status()
             if status is not (OPEN if transaction else IDLE):
                 self._follow(status, UNSEEN)
                 statement.aborted_before, transaction = status is ABORTED, self.transaction
-        if transaction and transaction not in context.claimed():
+        if transaction and transaction not in claimed():
             context.claim(transaction)
-        for hear in stream.before_statement:
-            hear(statement)
+        if stream.hears_statements:
+            for listener in stream.listeners:
+                listener.before_statement(statement)
         self.running += 1
         return statement
 
     def after(self, statement: Statement, rows: int = -1) -> None:
         """`rows` is how many rows the statement changed, or -1 if that is not known."""
         self.running -= 1
-        for hear in stream.after_statement:
-            hear(statement)
-        if publication := in_progress():
-            self._note_if_it_stored(publication, statement)
-        parts, aborted = statement.commands, statement.aborted_before
+        if stream.hears_statements:
+            for listener in stream.listeners:
+                listener.after_statement(statement)
+        if in_progress():
+            self._note_if_it_stored(statement)
+        commands = statement.commands
         if statement.error is not None:
-            self.failed_on(statement.error, parts, aborted=aborted)
+            self.failed_on(statement.error, commands, aborted=statement.aborted_before)
             self._follow(self.status(), IMPLICIT)
             return
-        if self.transaction is None and parts and parts[0].verb in _BEGIN_IMPLICITLY:
+        if self.transaction is None and commands and commands[0].verb in _BEGIN_IMPLICITLY:
             self._follow(self.status(), IMPLICIT)
-        for command in parts:
+        if commands.only_reads:
+            return
+        aborted = statement.aborted_before
+        for command in commands:
             if command.verb is _WRITE:
-                self._wrote(command, statement, rows if statement.keeps_open else -1)
-            elif not command.only_reads:
+                self._wrote(command, statement, rows if commands.only_writes else -1)
+            else:
                 self._apply(command, aborted)
             # In an aborted transaction, only what ends that state can succeed.
             aborted = False
-        if not statement.keeps_open:
+        if not commands.keeps_open:
             self._follow(self.status(), IMPLICIT)
 
-    def _note_if_it_stored(self, publication: Publication, statement: Statement) -> None:
+    def _note_if_it_stored(self, statement: Statement) -> None:
         """A queue that is a table stores its job through a statement inside the enqueue call."""
+        if (publication := in_progress()) is None or not publication.stored_by:
+            return
         verbs = DATA_VERBS if publication.stored_by == "statement" else {Verb.WRITE}
-        if publication.stored_by and any(command.verb in verbs for command in statement.commands):
+        if any(command.verb in verbs for command in statement.commands):
             new = (link for link in (self, self.session) if link not in publication.carriers)
             publication.carriers += tuple(filter(None, new))
 
@@ -318,9 +324,11 @@ class Link:
                 self.transaction.may_have_ended = True
         if context.loans:
             context.note_write()
-        for level in self.levels():
+        statement.levels = levels = self.levels()
+        for level in levels:
             level.written = True
-            level.changed |= certain
+            if certain:
+                level.changed = True
         for table in command.tables or (None,):
             for hear in stream.on_write:
                 hear(statement, table)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
 from enum import IntEnum, auto
 from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 
 class Verb(IntEnum):
@@ -23,10 +23,10 @@ class Verb(IntEnum):
 
 
 DATA_VERBS = frozenset({Verb.READ, Verb.WRITE, Verb.OTHER})
+_MAY_END = frozenset({Verb.COMMIT, Verb.ROLLBACK, Verb.PREPARE, Verb.OTHER})
 
 
-@dataclass(frozen=True, slots=True)
-class Command:
+class Command(NamedTuple):
     verb: Verb
     savepoint: str = ""
     tables: tuple[str, ...] = ()
@@ -43,12 +43,17 @@ class Command:
     """Whether it is a write that may well have changed nothing, as CALL and DDL may."""
     implied: bool = False
     """Whether it is a COMMIT that MySQL makes by itself before a statement such as TRUNCATE."""
-    only_reads: bool = field(init=False)
-    """Whether it is a read that calls nothing which could write."""
 
-    def __post_init__(self) -> None:
-        calls = self.calls_function or self.functions
-        object.__setattr__(self, "only_reads", self.verb is Verb.READ and not calls)
+
+class Commands(tuple[Command, ...]):
+    """The commands in one string, with the answers that each statement's path needs."""
+
+    def __init__(self, _: Iterable[Command]) -> None:
+        only = self[0] if len(self) == 1 else Command(Verb.OTHER)
+        self.keeps_open = only.verb not in _MAY_END
+        """Whether it is one command, which leaves an open transaction open if it succeeds."""
+        self.only_writes = only.verb is Verb.WRITE
+        self.only_reads = only.verb is Verb.READ and not (only.calls_function or only.functions)
 
 
 _TOKEN = re.compile(
@@ -118,17 +123,17 @@ def words(sql: str, *, mysql: bool = False) -> list[str]:
     ]
 
 
-class Parsed(dict[str, tuple[Command, ...]]):
+class Parsed(dict[str, Commands]):
     """`parsed[sql]` gives its commands. An ORM sends the same few strings again and again."""
 
     def __init__(self, *, mysql: bool) -> None:
         self._mysql = mysql
 
-    def __missing__(self, sql: str) -> tuple[Command, ...]:
+    def __missing__(self, sql: str) -> Commands:
         # A savepoint's name never repeats, so it would only push others out.
         if match := _SAVEPOINT.fullmatch(sql):
-            return (Command(_SAVEPOINT_VERBS[match[1]], match[2]),)
-        found = _parse(sql, self._mysql)
+            return Commands([Command(_SAVEPOINT_VERBS[match[1]], match[2])])
+        found = Commands(_parse(sql, self._mysql))
         if len(sql) <= _LONGEST_CACHED:
             if len(self) >= _MOST_CACHED:
                 self.clear()
@@ -139,7 +144,7 @@ class Parsed(dict[str, tuple[Command, ...]]):
 STANDARD_SQL, MYSQL_SQL = Parsed(mysql=False), Parsed(mysql=True)
 
 
-def commands(sql: str, mysql: bool = False) -> tuple[Command, ...]:
+def commands(sql: str, mysql: bool = False) -> Commands:
     return (MYSQL_SQL if mysql else STANDARD_SQL)[sql]
 
 
@@ -201,7 +206,7 @@ def _is_in_body(tokens: list[str]) -> bool:
 def _select(sql: str) -> Command:
     command = _FUNCTION_CALL if _SELECTS_FUNCTION.match(sql) else _READ
     functions = _functions(sql)
-    return replace(command, functions=functions) if functions else command
+    return command._replace(functions=functions) if functions else command
 
 
 def _functions(sql: str) -> frozenset[str]:

@@ -71,9 +71,8 @@ def blind_spot(what: str) -> None:
 
 # Replaced, never changed, so that other threads can loop over it without a lock.
 listeners: tuple[Listener, ...] = ()
-# The methods that hear each of a statement's events.
-before_statement: tuple[Callable[[Statement], None], ...] = ()
-after_statement: tuple[Callable[[Statement], None], ...] = ()
+# Each statement would call these, so only the listeners that override them are kept.
+hears_statements = False
 on_write: tuple[Callable[[Statement, str | None], None], ...] = ()
 on_open: tuple[Callable[[Level], None], ...] = ()
 on_boundary: tuple[Callable[[EventKind, Link, str | None], None], ...] = ()
@@ -93,10 +92,11 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def _publish_subscriptions() -> None:
-    global listeners, before_statement, after_statement, on_write, on_open, on_boundary
+    global listeners, hears_statements, on_write, on_open, on_boundary
     listeners = tuple(dict.fromkeys(_subscriptions))
-    before_statement = _overrides_of(Listener.before_statement)
-    after_statement = _overrides_of(Listener.after_statement)
+    hears_statements = any(
+        map(_overrides_of, [Listener.before_statement, Listener.after_statement])
+    )
     on_write = _overrides_of(Listener.on_write)
     on_open = _overrides_of(Listener.on_open)
     on_boundary = _overrides_of(Listener.on_boundary)

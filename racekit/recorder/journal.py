@@ -37,32 +37,33 @@ class RecorderJournal(Journal):
         self._prune_at = _FEWEST_TO_PRUNE
 
     def keep(self, write: Write, subject: Hashable) -> None:
-        """One write for each subject in a transaction is enough, unless that one was undone."""
-        key = write.levels[0].transaction if write.levels else None, subject
-        like = self.kept.get(key)
-        if like is None or any(level.undone for level in like.levels):
-            self.kept[key] = write
-            self.writes.append(write)
-            if len(self.writes) >= self._prune_at:
-                self._prune()
+        """Keep the first write to each subject that a connection has yet to commit or undo."""
+        key = write.link, subject
+        if like := self.kept.get(key):
+            if _is_uncommitted(like):
+                return
+            del self.kept[key]
+        elif len(self.kept) >= self._prune_at:
+            self._prune()
+        self.kept[key] = write
 
     def still_logged(self) -> list[LoggedTransaction]:
         self.logged = [each for each in self.logged[-_MOST_LOGGED:] if each.is_open]
         return self.logged
 
     def _prune(self) -> None:
-        alive = [item for item in self.kept.items() if _is_uncommitted(item[1])]
-        self.kept = dict(alive[-_MOST_WRITES:])
-        # The rule also asks whether anything was written before a transaction. The first tells.
-        first, *others = self.writes
-        wanted = set(self.kept.values())
-        self.writes = [first, *[write for write in others if write in wanted]]
-        self._prune_at = _FEWEST_TO_PRUNE + 2 * len(self.writes)
+        # The rule also asks whether anything was written before a transaction. The oldest tells.
+        oldest, *others = self.kept.items()
+        uncommitted = [item for item in others if _is_uncommitted(item[1])]
+        self.kept = dict([oldest, *uncommitted[-_MOST_WRITES:]])
+        self._prune_at = _FEWEST_TO_PRUNE + 2 * len(self.kept)
 
 
 def _is_uncommitted(write: Write) -> bool:
-    # The last level is the session's, which a commit of one of its connections need not end.
-    return bool(write.levels) and not write.levels[-1].transaction.ended
+    for level in write.levels:
+        if level.transaction.ended or level.undone:
+            return False
+    return bool(write.levels)
 
 
 _outside: ContextVar[RecorderJournal | None] = ContextVar("racekit_journal", default=None)

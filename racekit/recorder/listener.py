@@ -40,8 +40,8 @@ class Recorder(Watcher):
             return
         # This runs for every write, so it does without the cost of `contained`.
         try:
-            link, journal = statement.link, current_journal()
-            write = Write(next(numbers), link, link.levels(), table, time())
+            journal = current_journal()
+            write = Write(next(numbers), statement.link, statement.levels, table, time())
             journal.keep(write, table)
             if journal.logged:
                 write.sql, write.params = statement.sql, statement.params

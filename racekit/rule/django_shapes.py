@@ -29,7 +29,7 @@ _ADMIN_HOOKS = {
 }
 
 
-def skipped_transaction(unit: Unit, settings: Settings) -> Skipped | None:
+def skipped_transaction(unit: Unit, stack: Stack, settings: Settings) -> Skipped | None:
     """Look at the live stack for an admin hook or a view that the test called by itself."""
     http, conf = sys.modules.get("django.http"), sys.modules.get("django.conf")
     if http is None or conf is None or not conf.settings.configured or unit.kind == "job":
@@ -41,6 +41,8 @@ def skipped_transaction(unit: Unit, settings: Settings) -> Skipped | None:
         atomic = {"default"} - atomic if settings.atomic_requests else set()
     elif settings.atomic_requests is not None:
         atomic = (atomic or {"default"}) if settings.atomic_requests else set()
+    if not atomic and _ADMIN_HOOKS.isdisjoint([code.co_name for code, _ in stack]):
+        return None
 
     frames = []
     for frame in stacks.frames():
@@ -61,6 +63,8 @@ def skipped_transaction(unit: Unit, settings: Settings) -> Skipped | None:
 
 
 def is_model_signal(stack: Stack) -> bool:
+    if not any(code.co_filename.endswith("dispatcher.py") for code, _ in stack):
+        return False
     files = [code.co_filename.replace("\\", "/") for code, _ in stack]
     return any(
         file.endswith("django/dispatch/dispatcher.py") and "django/db/models/" in sender

@@ -82,14 +82,16 @@ class Journal:
 
     def __init__(self, unit: Unit | None) -> None:
         self.unit = unit
-        self.writes: list[Write] = []
-        """Oldest first. A write is left out if an earlier one tells the rule as much."""
         self.kept: dict[Hashable, Write] = {}
-        """The same writes, by whatever makes two of them alike."""
+        """Its writes, oldest first, by what makes two alike: the rule needs one of each sort."""
         self.staged: dict[tuple[Link, str], bool] = {}
         """For each table with changes in a session: whether the test's own code made them all."""
         self.endings: dict[Level, Stack] = {}
         """Where each transaction that was open at an enqueue was committed or rolled back."""
+
+    @property
+    def writes(self) -> list[Write]:
+        return list(self.kept.values())
 
     def opened(self, level: Level) -> bool:
         """Whether this request, job or test opened the level itself."""

@@ -10,13 +10,14 @@ import sys
 import sysconfig
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import TypeVar
 
 from racekit.events import Site
 from racekit.probes import stacks
@@ -33,6 +34,8 @@ _BUILD_FOLDERS = {"build", "dist"}
 _ANONYMOUS = re.compile(r"\.<locals>|\.<(lambda|listcomp|dictcomp|setcomp|genexpr)>")
 
 _QUOTE_WIDTH = 160
+
+Value = TypeVar("Value")
 
 
 class Role(IntEnum):
@@ -54,21 +57,32 @@ class Place(Site):
         return f"{self.file}::{self.function}"
 
 
+class _Memo(dict[str, Value]):
+    """A cache whose hits run no Python."""
+
+    def __init__(self, compute: Callable[[str], Value]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: str) -> Value:
+        return self.setdefault(key, self._compute(key))
+
+
 class Project:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self._places: dict[tuple[object, ...], Place] = {}
-        self._files: dict[str, tuple[Role, str]] = {}
-        self._foreign: set[str] = set()
+        self._files = _Memo(self._classify)
+        """By a code object's file name: its role, and the name to show."""
+        self._owned = _Memo(lambda filename: self._files[filename][0] in _OWN_ROLES)
 
     def role(self, code: CodeType) -> Role:
-        return (self._files.get(code.co_filename) or self._about(code.co_filename))[0]
+        return self._files[code.co_filename][0]
 
     def role_of_file(self, relative: str) -> Role:
-        return self._about(str(self.root / relative))[0]
+        return self._files[str(self.root / relative)][0]
 
     def owns(self, code: CodeType) -> bool:
-        return self.role(code) in _OWN_ROLES
+        return self._owned[code.co_filename]
 
     def place(self, call: Call) -> Place:
         # Equal code objects can come from different files.
@@ -78,13 +92,13 @@ class Project:
         return self._places[key]
 
     def place_at(self, code: CodeType, line: int) -> Place:
-        return Place(self._about(code.co_filename)[1], line, _ANONYMOUS.sub("", code.co_qualname))
+        return Place(self._files[code.co_filename][1], line, _ANONYMOUS.sub("", code.co_qualname))
 
     def own_calls(self, stack: Stack) -> Stack:
         """The project's frames, innermost first, up to the test that they were called from."""
         calls = []
         for call in stack:
-            if self.owns(call[0]):
+            if self._owned[call[0].co_filename]:
                 calls.append(call)
                 if self.is_test_function(call[0]):
                     break
@@ -96,15 +110,14 @@ class Project:
 
     def stack_to_own_call(self, skipped: int) -> Stack:
         """The running stack, as far as the project's first frame: far quicker than all of it."""
-        stack, foreign = [], self._foreign
+        stack, owned = [], self._owned
         frame: FrameType | None = sys._getframe(skipped + 1)
         while frame:
-            stack.append((code := frame.f_code, frame.f_lasti))
-            if code.co_filename not in foreign:
-                if self.owns(code):
-                    return stack
-                foreign.add(code.co_filename)
-            elif code.co_name in stacks.RUNNER_ENTRIES:
+            code = frame.f_code
+            stack.append((code, frame.f_lasti))
+            if owned[code.co_filename]:
+                return stack
+            if code.co_name in stacks.RUNNER_ENTRIES:
                 break
             frame = frame.f_back
         return stacks.capture()
@@ -114,7 +127,8 @@ class Project:
 
     def test_frame(self) -> FrameType | None:
         """The running test function's frame, or else the outermost one in a test's file."""
-        tests = [frame for frame in stacks.frames() if self.role(frame.f_code) is Role.TEST]
+        owned = [frame for frame in stacks.frames() if self._owned[frame.f_code.co_filename]]
+        tests = [frame for frame in owned if self.role(frame.f_code) is Role.TEST]
         named = [frame for frame in tests if frame.f_code.co_name.startswith("test")]
         return (named or tests)[-1] if tests else None
 
@@ -147,11 +161,6 @@ class Project:
             for path in (Path(folder, name) for name in sorted(names) if name.endswith(".py")):
                 if not _is_test(path.relative_to(self.root)):
                     yield path
-
-    def _about(self, filename: str) -> tuple[Role, str]:
-        if filename not in self._files:
-            self._files[filename] = self._classify(filename)
-        return self._files[filename]
 
     def _classify(self, filename: str) -> tuple[Role, str]:
         path = Path(filename).resolve()

@@ -14,6 +14,7 @@ from racekit.errors import RacekitError
 from racekit.guard.guard import Guard
 from racekit.guard.results import GuardFinding
 from racekit.probes import units
+from racekit.probes.patches import Function, Patches
 from racekit.reports import guard_text
 from racekit.rule.allowing import Allowance
 from racekit.testing import blocks
@@ -42,6 +43,9 @@ class Watching:
         config.add_cleanup(exits.close)
         exits.enter_context(self.guard.attached())
         exits.enter_context(blocks.activated(self.guard))
+        patches = Patches()
+        exits.callback(patches.undo)
+        patches.wrap(pytest.FixtureRequest, "getfixturevalue", self._fixtures_apart)
 
     @classmethod
     def of(cls, config: pytest.Config) -> Watching:
@@ -78,12 +82,16 @@ class Watching:
             message = 'write @pytest.mark.racekit_allow(reason="...") with an optional job="..."'
             pytest.fail(message, pytrace=False)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_fixture_setup(self) -> Generator[None, Any, Any]:
-        # A test can ask for a fixture in mid-run.
-        if (unit := units.current()) and unit.kind == "fixture":
-            return (yield)
-        return (yield from self._as_unit("fixture"))
+    def _fixtures_apart(self, original: Function) -> Function:
+        """A test can ask for a fixture in mid-run. A hook for this would cost every fixture."""
+        as_fixture = self.guard.as_unit("fixture")(original)
+
+        def get_value(request: Any, argname: str) -> Any:
+            __tracebackhide__ = True
+            unit = units.current()
+            return (original if unit and unit.kind == "fixture" else as_fixture)(request, argname)
+
+        return get_value
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         # xdist does not pass this hook on from its workers.

@@ -6,6 +6,7 @@ import itertools
 import sys
 import weakref
 from asyncio import _get_running_loop
+from contextlib import ContextDecorator
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
@@ -16,11 +17,12 @@ from racekit.probes import callbacks, layers, questions, stream
 from racekit.probes.callbacks import CommitHook
 from racekit.probes.links import IDLE, OPEN, Link, Status
 from racekit.probes.patches import Function, Patches
-from racekit.probes.sql import Verb
 from racekit.probes.transactions import EXPLICIT, IMPLICIT, Origin
 
 _NO_SAVEPOINT = "atomic block"
-_WRITE = Verb.WRITE
+_TEST_CASE = Origin(test_case=True)
+_DECORATOR = ContextDecorator()(len).__code__
+"""The code that enters a block which decorates a function."""
 _blocks = itertools.count()
 
 
@@ -28,9 +30,9 @@ class DjangoLink(Link):
     library = "Django"
 
     def __init__(self, wrapper: Any) -> None:
-        super().__init__()
+        super().__init__(wrapper.vendor)
         self._wrapper = weakref.ref(wrapper)
-        self.alias, self.dialect = wrapper.alias, wrapper.vendor
+        self.alias = wrapper.alias
         self.hooks: weakref.WeakSet[CommitHook] = weakref.WeakSet()
         self.manual = False
         """Whether the application ends the transaction itself, with autocommit off."""
@@ -41,16 +43,14 @@ class DjangoLink(Link):
         wrapper = self._wrapper()
         if wrapper is None or wrapper.connection is None or wrapper.closed_in_transaction:
             return IDLE
-        # The driver is idle in an atomic block until the first query.
-        status = layers.driver_status(wrapper.connection)
-        if status is not IDLE:
+        if (status := layers.driver_status(wrapper.connection)) is not IDLE:
             return status
+        # The driver is idle in an atomic block until the first query.
         is_open = wrapper.in_atomic_block or (self.transaction and not wrapper.autocommit)
         return OPEN if is_open else IDLE
 
     def begin(self, origin: Origin) -> None:
-        wrapper = self._wrapper() if origin.unseen else None
-        if wrapper is not None:
+        if origin.unseen and (wrapper := self._wrapper()) is not None:
             blocks = wrapper.atomic_blocks
             origin = origin._replace(test_case=bool(blocks) and blocks[0]._from_testcase)
             self.manual = not (wrapper.in_atomic_block and wrapper.commit_on_exit)
@@ -63,9 +63,8 @@ class DjangoLink(Link):
         return layers.driver_status(self.dbapi_connection()) in (Status.OPEN, Status.ABORTED)
 
     def ask_before(self, wrapper: Any, sql: str) -> None:
-        if self.transaction and self.transaction.awaited:
-            with wrapper.wrap_database_errors:
-                questions.ask_before(self, sql)
+        with wrapper.wrap_database_errors:
+            questions.ask_before(self, sql)
 
     def dbapi_connection(self) -> Any:
         return getattr(self._wrapper(), "connection", None)
@@ -81,10 +80,13 @@ class DjangoLink(Link):
 
 
 def link_of(wrapper: Any) -> DjangoLink:
-    link: DjangoLink | None = getattr(wrapper, "_racekit_link", None)
-    # Test runners copy wrappers, and a copy is another connection.
-    if link is None or link._wrapper() is not wrapper:
-        link = wrapper._racekit_link = DjangoLink(wrapper)
+    try:
+        # Test runners copy wrappers, and a copy is another connection.
+        if wrapper._racekit_link._wrapper() is wrapper:
+            return wrapper._racekit_link  # type: ignore[no-any-return]
+    except AttributeError:
+        pass
+    link = wrapper._racekit_link = DjangoLink(wrapper)
     return link
 
 
@@ -134,19 +136,18 @@ def _disown_connection(original: Function) -> Function:
 
 def _observe_query(original: Function) -> Function:
     def execute(cursor: Any, sql: Any, params: Any, *context: Any) -> Any:
-        wrapper = cursor.db
-        link = link_of(wrapper)
+        link = link_of(cursor.db)
         if link.running:
             return original(cursor, sql, params, *context)
         text = sql if isinstance(sql, str) else ""
         if link.transaction is None:
-            link.begin_if_manual(wrapper)
+            link.begin_if_manual(cursor.db)
         elif link.transaction.awaited:
-            link.ask_before(wrapper, text)
+            link.ask_before(cursor.db, text)
         statement, rows = link.before(text, params, cursor.cursor), -1
         try:
             result = original(cursor, sql, params, *context)
-            if statement.keeps_open and statement.commands[0].verb is _WRITE:
+            if statement.commands.only_writes:
                 rows = layers.rows_changed(cursor.cursor, link.dialect)
             return result
         except BaseException as error:
@@ -165,7 +166,8 @@ def _observe_end(original: Function, sql: str) -> Function:
         if wrapper.in_atomic_block or not (link.transaction or link.open_transaction()):
             return original(wrapper)
         try:
-            link.ask_before(wrapper, sql)
+            if link.transaction and link.transaction.awaited:
+                link.ask_before(wrapper, sql)
             return link.report(sql, original, wrapper)
         finally:
             # After an atomic block, callbacks wait until Django has turned autocommit on again.
@@ -231,13 +233,10 @@ def _wrapper_for(atomic: Any) -> Any:
 
 def _origin(atomic: Any) -> Origin:
     caller = sys._getframe(2)
-    as_decorator = caller.f_code.co_name == "inner" and caller.f_globals["__name__"] == "contextlib"
-    test_case = getattr(atomic, "_from_testcase", False)
-    name = getattr(atomic, "_racekit_setting", None)
-    decorated = caller.f_locals.get("func") if as_decorator else None
-    if test_case or name or decorated:
-        return Origin(test_case=test_case, name=name, decorated=decorated)
-    return EXPLICIT
+    if caller.f_code is _DECORATOR:
+        decorated = caller.f_locals.get("func")
+        return Origin(name=getattr(atomic, "_racekit_setting", None), decorated=decorated)
+    return _TEST_CASE if atomic._from_testcase else EXPLICIT
 
 
 def _observe_hook(original: Function) -> Function:

@@ -26,10 +26,8 @@ _SERVER_STATUS_IN_TRANS = 1
 
 
 class MysqlLink(Link):
-    dialect = MYSQL
-
     def __init__(self, connection: Any, *, is_new: bool) -> None:
-        super().__init__()
+        super().__init__(MYSQL)
         self.library = "PyMySQL" if hasattr(connection, "server_status") else "mysqlclient"
         self._connection = weakref.ref(connection)
         self._found_open = not is_new and _may_be_in_transaction(connection)

@@ -34,9 +34,8 @@ class CoreLink(Link):
     library = "SQLAlchemy"
 
     def __init__(self, connection: Any) -> None:
-        super().__init__()
+        super().__init__(MYSQL if connection.dialect.name == "mariadb" else connection.dialect.name)
         self._connection = weakref.ref(connection)
-        self.dialect = MYSQL if connection.dialect.name == "mariadb" else connection.dialect.name
         self.sending: Statement | None = None
         self.failed = False
         """For asyncpg, which does not tell an aborted transaction from an open one."""

@@ -17,10 +17,9 @@ _HAS_AUTOCOMMIT = hasattr(sqlite3.Connection, "autocommit")
 
 class SqliteLink(Link):
     library = "sqlite3"
-    dialect = SQLITE
 
     def __init__(self, connection: Any) -> None:
-        super().__init__()
+        super().__init__(SQLITE)
         self._connection = weakref.ref(connection)
         self._used = False
         self.runs_callbacks = True

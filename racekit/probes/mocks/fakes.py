@@ -17,16 +17,16 @@ _MODULE_THEN_TASK = 2
 def cover(replacement: Any, original: object, place: str | None = None) -> None:
     if (mock := mock_in(replacement)) is not None:
         remember(mock, original)
+    if not _may_enqueue(original):
+        return
+    if mock is not None:
         # Those that were given a name, or that are no mocks, do not know their parent.
         names = [name for name in vars(mock) if name != "method_calls"]
     else:
         names = _names_in(replacement)
-    if any(not name.startswith("_") for name in names) and _may_enqueue(original):
+    if hidden := _hidden(replacement, original, names, _MODULE_THEN_TASK):
         kind = call_registry.kind_of(replacement).__name__
-        if hidden := _hidden(replacement, original, names, _MODULE_THEN_TASK):
-            stream.blind_spot(
-                f"{place or 'a queue'} was replaced by a {kind}, hiding {hidden[0]}()"
-            )
+        stream.blind_spot(f"{place or 'a queue'} was replaced by a {kind}, hiding {hidden[0]}()")
 
 
 def _may_enqueue(original: object) -> bool:
