@@ -38,7 +38,9 @@ class RecorderJournal(Journal):
 
     def keep(self, write: Write, subject: Hashable) -> None:
         """Keep the first write to each subject that a connection has yet to commit or undo."""
-        key = write.link, subject
+        # The rule also asks whether anything was written before a transaction. The very first
+        # write tells that, so it has a key of its own and is never replaced.
+        key = (write.link, subject) if self.kept else None
         if like := self.kept.get(key):
             if _is_uncommitted(like):
                 return
@@ -52,7 +54,6 @@ class RecorderJournal(Journal):
         return self.logged
 
     def _prune(self) -> None:
-        # The rule also asks whether anything was written before a transaction. The oldest tells.
         oldest, *others = self.kept.items()
         uncommitted = [item for item in others if _is_uncommitted(item[1])]
         self.kept = dict([oldest, *uncommitted[-_MOST_WRITES:]])

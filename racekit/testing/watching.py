@@ -13,7 +13,6 @@ import pytest
 from racekit.errors import RacekitError
 from racekit.guard.guard import Guard
 from racekit.guard.results import GuardFinding
-from racekit.probes import units
 from racekit.probes.patches import Function, Patches
 from racekit.reports import guard_text
 from racekit.rule.allowing import Allowance
@@ -34,6 +33,7 @@ class Watching:
         self._run: GuardedRun | None = None
         self._proving: Proving | None = None
         self._unsafe: list[GuardFinding] = []
+        self._in_test = False
         self._process = os.getpid()
         self.strict = False
         """The current test asked for the rule, whatever the mode and the baseline say."""
@@ -88,8 +88,7 @@ class Watching:
 
         def get_value(request: Any, argname: str) -> Any:
             __tracebackhide__ = True
-            unit = units.current()
-            return (original if unit and unit.kind == "fixture" else as_fixture)(request, argname)
+            return (as_fixture if self._in_test else original)(request, argname)
 
         return get_value
 
@@ -142,10 +141,11 @@ class Watching:
         return report
 
     def _as_unit(self, kind: Literal["test", "fixture"]) -> Generator[None, Any, Any]:
-        unit = self.guard.begin(kind)
+        unit, self._in_test = self.guard.begin(kind), kind == "test"
         try:
             return (yield)
         finally:
+            self._in_test = False
             self.guard.end(unit)
 
     def _read_markers(self, item: pytest.Item) -> bool:
