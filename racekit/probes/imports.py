@@ -10,43 +10,45 @@ from typing import Any
 
 
 class ImportWatcher:
-    def __init__(self) -> None:
-        self._waiting: dict[str, list[Callable[[], None]]] = {}
-
     def when_imported(self, name: str, callback: Callable[[], None]) -> None:
         if name in sys.modules:
             callback()
             return
-        self._waiting.setdefault(name, []).append(callback)
-        if self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
+        _waiting.setdefault(name, []).append((self, callback))
+        if _finder not in sys.meta_path:
+            sys.meta_path.insert(0, _finder)
 
     def stop(self) -> None:
-        self._waiting.clear()
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
+        for entries in tuple(_waiting.values()):
+            entries[:] = [entry for entry in entries if entry[0] is not self]
+        if not any(_waiting.values()) and _finder in sys.meta_path:
+            sys.meta_path.remove(_finder)
+
+
+class _Finder:
+    """Every import asks every finder, so all watchers share this one."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self._waiting:
+        if not _waiting.get(name):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             # Python 3.11 still allows finders that have only `find_module`.
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader:
-                    spec.loader = _NotifyingLoader(spec, lambda: self._notify(name))  # type: ignore[assignment]
+                    spec.loader = _NotifyingLoader(spec, name)  # type: ignore[assignment]
                 return spec
         return None
 
-    def _notify(self, name: str) -> None:
-        for callback in self._waiting.pop(name, ()):
-            callback()
+
+_finder = _Finder()
+_waiting: dict[str, list[tuple[ImportWatcher, Callable[[], None]]]] = {}
 
 
 class _NotifyingLoader:
-    def __init__(self, spec: ModuleSpec, notify: Callable[[], None]) -> None:
-        self._spec, self._notify = spec, notify
+    def __init__(self, spec: ModuleSpec, name: str) -> None:
+        self._spec, self._name = spec, name
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -55,4 +57,5 @@ class _NotifyingLoader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        self._notify()
+        for _, callback in _waiting.pop(self._name, ()):
+            callback()
