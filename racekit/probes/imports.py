@@ -25,7 +25,7 @@ class ImportWatcher:
             sys.meta_path.remove(_finder)
 
 
-class _Finder:
+class _SharedFinder:
     """Every import asks every finder, so all watchers share this one."""
 
     def find_spec(
@@ -42,7 +42,7 @@ class _Finder:
         return None
 
 
-_finder = _Finder()
+_finder = _SharedFinder()
 _waiting: dict[str, list[tuple[ImportWatcher, Callable[[], None]]]] = {}
 
 
