@@ -19,7 +19,7 @@ from racekit.probes import layers, registry, stream
 from racekit.probes.databases import asyncpg as asyncpg_probe
 from racekit.probes.databases import psycopg2 as psycopg2_probe
 from racekit.probes.databases import sqlite3 as sqlite3_probe
-from racekit.probes.databases.sqlite3_links import SqliteLink
+from racekit.probes.databases.sqlite3 import SqliteLink
 from racekit.probes.links import Link, Status
 
 DRIVERS = [p for p in registry.DATABASES if p.library in ("psycopg2", "asyncpg", "sqlite3")]

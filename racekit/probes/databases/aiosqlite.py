@@ -11,7 +11,6 @@ import aiosqlite
 from racekit.probes import context, layers
 from racekit.probes.callbacks import await_all
 from racekit.probes.databases import sqlite3
-from racekit.probes.databases.sqlite3_links import SqliteLink
 from racekit.probes.links import Link
 from racekit.probes.patches import Function, Patches
 
@@ -40,7 +39,7 @@ def _connect_in_context(original: Function) -> Function:
 def _execute_as_errand(original: Function) -> Function:
     async def observed(connection: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         link = sqlite3.link_of(connection._connection)
-        if not isinstance(link, SqliteLink):
+        if not isinstance(link, sqlite3.SqliteLink):
             return await original(connection, function, *args, **kwargs)
         link.runs_callbacks = False
         errand = context.as_errand(partial(function, *args, **kwargs))

@@ -6,13 +6,29 @@ connections that it leaves behind behave as the driver's own.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 from racekit.probes import layers, questions, stream
-from racekit.probes.links import Link
+from racekit.probes.links import POSTGRESQL, Link
 from racekit.probes.patches import Function, Patches, module_namespaces
+
+LinkOf = Callable[[Any], Link | None]
+Send = Callable[[], tuple[Any, int]]
+"""Calls the driver. Returns its result, and how many rows changed or else -1."""
+
+
+class DriverLink(Link):
+    """The link of a driver's own connection, which it must not keep alive."""
+
+    def __init__(self, connection: Any, dialect: str = POSTGRESQL) -> None:
+        super().__init__(dialect)
+        self._connection = weakref.ref(connection)
+
+    def driver_connection(self) -> Any:
+        return self._connection()
 
 
 def observed_factory(factory: Any, observer: type) -> Any:
@@ -48,13 +64,14 @@ def _combine(cls: type, observer: type) -> type:
     return type(cls.__name__, (cls, observer), names)
 
 
-def report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], int]) -> None:
-    """Report one statement, and run what it released. `send` returns how many rows it changed."""
+def report(link: Link, sql: str, send: Send, params: Any = None, cursor: Any = None) -> Any:
+    """Report one statement, run what it released, and return the driver's result."""
     statement, rows = None, -1
     try:
         questions.ask_before(link, sql)
         statement = link.before(sql, params, cursor)
-        rows = send()
+        result, rows = send()
+        return result
     except BaseException as error:
         if statement:
             statement.error = error
@@ -69,26 +86,35 @@ def report(link: Link, sql: str, params: Any, cursor: Any, send: Callable[[], in
         link.run_callbacks()
 
 
-def following_close(link_of: Callable[[Any], Link | None]) -> Callable[[Function], Function]:
+def observe_control(sql: str, link_of: LinkOf, original: Function) -> Function:
+    """For a method such as `commit`, which stands for the statement `sql`."""
+
+    def observed(connection: Any, *args: Any) -> Any:
+        link = layers.reporter(connection, link_of)
+        if link and (sql == "BEGIN" or link.open_transaction()):
+            return report(link, sql, lambda: (original(connection, *args), -1))
+        return original(connection, *args)
+
+    return observed
+
+
+def observe_close(link_of: LinkOf, original: Function) -> Function:
     """For a method that may discard the transaction without a statement."""
 
-    def decorate(original: Function) -> Function:
-        def observed(connection: Any, *args: Any, **kwargs: Any) -> Any:
-            link = None if layers.is_owned(connection) else link_of(connection)
-            if link and not link.running:
-                questions.ask_before_closing(link)
-            result = original(connection, *args, **kwargs)
-            if link and (link.transaction or link.ready):
-                link.open_transaction()
-                link.run_callbacks()
-            return result
+    def observed(connection: Any, *args: Any, **kwargs: Any) -> Any:
+        link = None if layers.is_owned(connection) else link_of(connection)
+        if link and not link.running:
+            questions.ask_before_closing(link)
+        result = original(connection, *args, **kwargs)
+        if link and (link.transaction or link.ready):
+            link.open_transaction()
+            link.run_callbacks()
+        return result
 
-        return observed
-
-    return decorate
+    return observed
 
 
-def observe_block(patches: Patches, observer: type, link_of: Callable[[Any], Link | None]) -> None:
+def observe_block(patches: Patches, observer: type, link_of: LinkOf) -> None:
     """Follow `with connection:`, whose transaction begins only at its first statement."""
 
     def entering(original: Function) -> Function:

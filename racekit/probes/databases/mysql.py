@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import sys
 import threading
-import weakref
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from inspect import unwrap
 from typing import Any
 
@@ -21,15 +20,13 @@ from racekit.probes.patches import Function, Patches
 from racekit.probes.sql import Verb, commands
 from racekit.probes.transactions import IMPLICIT, Outcome
 
-_CONTROLS = {"begin": "BEGIN", "commit": "COMMIT", "rollback": "ROLLBACK"}
 _SERVER_STATUS_IN_TRANS = 1
 
 
-class MysqlLink(Link):
+class MysqlLink(factories.DriverLink):
     def __init__(self, connection: Any, *, is_new: bool) -> None:
-        super().__init__(MYSQL)
+        super().__init__(connection, MYSQL)
         self.library = "PyMySQL" if hasattr(connection, "server_status") else "mysqlclient"
-        self._connection = weakref.ref(connection)
         self._found_open = not is_new and _may_be_in_transaction(connection)
 
     def status(self) -> Status:
@@ -38,9 +35,6 @@ class MysqlLink(Link):
         return (
             Status.OPEN if is_open and connection is not None and connection.open else Status.IDLE
         )
-
-    def driver_connection(self) -> Any:
-        return self._connection()
 
     def before(self, sql: str, params: Any = None, cursor: Any = None) -> Statement:
         connection, parts = self._connection(), commands(sql, True)
@@ -110,9 +104,9 @@ def _attach(patches: Patches, cls: type, *, connect: str, controls: tuple[str, .
     patches.wrap(cls, connect, _observe_connect)
     patches.wrap(cls, "query", _observe_query)
     for name in controls:
-        patches.wrap(cls, name, _observe_control(_CONTROLS[name]))
+        patches.wrap(cls, name, partial(factories.observe_control, name.upper(), link_of))
     patches.wrap(cls, "autocommit", _observe_autocommit)
-    patches.wrap(cls, "close", factories.following_close(link_of))
+    patches.wrap(cls, "close", partial(factories.observe_close, link_of))
     patches.wrap(cls, "__enter__", _observe_enter)
     questions.channels[cls] = MysqlChannel
 
@@ -165,39 +159,20 @@ def _observe_query(original: Function) -> Function:
     def query(connection: Any, sql: Any, *args: Any, **kwargs: Any) -> Any:
         if layers.reporter(connection, link_of) is None:
             return original(connection, sql, *args, **kwargs)
-        link, was_manual, result = link_of(connection), _is_manual(connection), None
+        link, was_manual = link_of(connection), _is_manual(connection)
 
-        def send() -> int:
-            nonlocal result
+        def send() -> tuple[Any, int]:
             result = original(connection, sql, *args, **kwargs)
             rows = connection.affected_rows()
             # Both drivers give the largest unsigned number for a count that they do not have.
-            return rows if isinstance(rows, int) and rows < 2**63 else -1
+            return result, (rows if isinstance(rows, int) and rows < 2**63 else -1)
 
         text = sql if isinstance(sql, str) else bytes(sql).decode(errors="replace")
-        factories.report(link, text, None, None, send)
+        result = factories.report(link, text, send)
         _follow_autocommit(link, connection, was_manual)
         return result
 
     return query
-
-
-def _observe_control(sql: str) -> Callable[[Function], Function]:
-    def decorate(original: Function) -> Function:
-        def observed(connection: Any) -> None:
-            def send() -> int:
-                original(connection)
-                return -1
-
-            link = layers.reporter(connection, link_of)
-            if link and (sql == "BEGIN" or link.open_transaction()):
-                factories.report(link, sql, None, None, send)
-            else:
-                send()
-
-        return observed
-
-    return decorate
 
 
 def _observe_autocommit(original: Function) -> Function:

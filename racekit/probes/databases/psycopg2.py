@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import psycopg2
@@ -38,18 +38,11 @@ _QUERIES: dict[str, Any] = {
 }
 
 
-class Psycopg2Link(Link):
+class Psycopg2Link(factories.DriverLink):
     library = "psycopg2"
-
-    def __init__(self, connection: Any) -> None:
-        super().__init__()
-        self._connection = weakref.ref(connection)
 
     def status(self) -> Status:
         return layers.driver_status(self._connection())
-
-    def driver_connection(self) -> Any:
-        return self._connection()
 
 
 class Psycopg2Channel(questions.Channel):
@@ -100,11 +93,11 @@ def attach(patches: Patches) -> None:
     patches.wrap(psycopg2, "_connect", _inject_connection_factory)
     patches.wrap(_Connection, "cursor", _inject_cursor_factory)
     for name, sql in _CONTROLS.items():
-        patches.wrap(_Connection, name, _observe_control(sql))
+        patches.wrap(_Connection, name, partial(factories.observe_control, sql, link_of))
     for name in ("close", "reset", "set_isolation_level"):
-        patches.wrap(_Connection, name, factories.following_close(link_of))
+        patches.wrap(_Connection, name, partial(factories.observe_close, link_of))
     for name, describe in _QUERIES.items():
-        patches.wrap(_Cursor, name, _observe_query(describe))
+        patches.wrap(_Cursor, name, partial(_observe_query, describe))
     factories.observe_block(patches, _Connection, link_of)
     questions.channels[psycopg2.extensions.connection] = Psycopg2Channel
     factories.report_older_connections(_Connection)
@@ -133,48 +126,21 @@ def _inject_cursor_factory(original: Function) -> Function:
     return cursor
 
 
-def _observe_control(sql: str) -> Callable[[Function], Function]:
-    def decorate(original: Function) -> Function:
-        def observed(connection: Any, *args: Any) -> None:
-            def send() -> int:
-                original(connection, *args)
-                return -1
+def _observe_query(describe: Callable[..., tuple[Any, Any]], original: Function) -> Function:
+    def observed(cursor: Any, *args: Any, **kwargs: Any) -> Any:
+        if (link := layers.reporter(cursor.connection, link_of)) is None:
+            return original(cursor, *args, **kwargs)
+        try:
+            query, params = describe(*args, **kwargs)
+            sql = _text(query, cursor)
+        except Exception:
+            # psycopg2 is about to raise its own error for these arguments.
+            sql, params = "", None
+        return factories.report(
+            link, sql, lambda: (original(cursor, *args, **kwargs), cursor.rowcount), params, cursor
+        )
 
-            link = layers.reporter(connection, link_of)
-            if link and (sql == "BEGIN" or link.open_transaction()):
-                factories.report(link, sql, None, None, send)
-            else:
-                send()
-
-        return observed
-
-    return decorate
-
-
-def _observe_query(describe: Callable[..., tuple[Any, Any]]) -> Callable[[Function], Function]:
-    def decorate(original: Function) -> Function:
-        def observed(cursor: Any, *args: Any, **kwargs: Any) -> Any:
-            result = None
-
-            def send() -> int:
-                nonlocal result
-                result = original(cursor, *args, **kwargs)
-                return cursor.rowcount  # type: ignore[no-any-return]
-
-            if (link := layers.reporter(cursor.connection, link_of)) is None:
-                return original(cursor, *args, **kwargs)
-            try:
-                query, params = describe(*args, **kwargs)
-                sql = _text(query, cursor)
-            except Exception:
-                # psycopg2 is about to raise its own error for these arguments.
-                sql, params = "", None
-            factories.report(link, sql, params, cursor, send)
-            return result
-
-        return observed
-
-    return decorate
+    return observed
 
 
 def _text(query: Any, cursor: Any) -> str:
