@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from racekit.deferral import holding, tracking, waiting
 from racekit.libraries import LIBRARIES, clients_in_words, library_of, publishes_when_called
-from racekit.libraries.base.deferring import enqueueing, goes_at_once, with_new_containers
+from racekit.libraries.base import enqueueing, goes_at_once, with_new_containers
 from racekit.probes import callbacks, publications
 from racekit.probes.enqueues import call_registry
 from racekit.probes.publications import names_job

@@ -15,8 +15,7 @@ from typing import Any
 
 from racekit.libraries.base import InSource, QueueLibrary, pickled
 from racekit.probes.enqueues import call_registry
-from racekit.probes.enqueues.call_registry import EnqueueMethod, Unbuilt
-from racekit.probes.enqueues.replacements import name_and_body
+from racekit.probes.enqueues.call_registry import EnqueueMethod, Unbuilt, name_and_body
 from racekit.probes.enqueues.tables import on_django_alias
 from racekit.probes.enqueues.wrapping import describe_run, observe_function, running
 from racekit.probes.patches import Patches

@@ -13,7 +13,7 @@ from racekit.probes.patches import Patches
 
 
 def attach(patches: Patches) -> None:
-    from racekit.libraries.rq import calls
+    from racekit.libraries.rq import probe
 
     queues = sys.modules["django_rq.queues"]
 
@@ -24,13 +24,13 @@ def attach(patches: Patches) -> None:
         patches,
         queues.DjangoRQ,
         {
-            "enqueue": EnqueueMethod(calls.enqueue, _defers),
-            "enqueue_call": EnqueueMethod(calls.enqueue_call, _defers),
-            "original_enqueue_call": EnqueueMethod(calls.enqueue_call),
+            "enqueue": EnqueueMethod(probe.enqueue, _defers),
+            "enqueue_call": EnqueueMethod(probe.enqueue_call, _defers),
+            "original_enqueue_call": EnqueueMethod(probe.enqueue_call),
         },
     )
     call_registry.declare_function(patches, queues.get_queue, BuilderMethod(get_queue))
-    on_default_queue = EnqueueMethod(calls.enqueue, _defers).bind(get_queue())
+    on_default_queue = EnqueueMethod(probe.enqueue, _defers).bind(get_queue())
     call_registry.declare_function(patches, queues.enqueue, on_default_queue)
 
 

@@ -10,11 +10,18 @@ from contextvars import ContextVar
 from typing import Any
 from weakref import WeakValueDictionary
 
-from racekit.libraries.base import InSource, LibraryClass, QueueLibrary, pickled
-from racekit.libraries.base.deferring import Deferrer, enqueueing, frozen, unpatched
+from racekit.libraries.base import (
+    Deferrer,
+    InSource,
+    LibraryClass,
+    QueueLibrary,
+    enqueueing,
+    frozen,
+    pickled,
+    unpatched,
+)
 from racekit.probes.enqueues import call_registry, tables
-from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod
-from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, reveal
 from racekit.probes.enqueues.wrapping import describe_run, observe, or_blind_spot, running
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import JobBatch, Publication

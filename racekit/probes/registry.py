@@ -124,8 +124,8 @@ def _database(library: str, trigger: str, module: str, function: str = "attach")
     return Probe(library, trigger, Lazy(f"{__package__}.databases.{module}", function))
 
 
-def _entry(library: str, trigger: str, module: str, function: str = "attach") -> Probe:
-    return Probe(library, trigger, Lazy(f"{__package__}.entries.{module}", function), rebinds=True)
+def _entry(library: str, trigger: str, function: str) -> Probe:
+    return Probe(library, trigger, Lazy(f"{__package__}.entries", function), rebinds=True)
 
 
 PSYCOPG = _database("psycopg", "psycopg", "psycopg")
@@ -143,22 +143,22 @@ DATABASES = (
     _database("SQLAlchemy", "sqlalchemy.ext.asyncio", "sqlalchemy_orm", "attach_to_async"),
 )
 THREAD_HOPS = (
-    _entry("asyncio", "asyncio", "asyncio"),
-    _entry("uvloop", "uvloop", "asyncio", "attach_to_uvloop"),
-    _entry("AnyIO", "anyio._backends._asyncio", "asyncio", "attach_to_anyio"),
+    _entry("asyncio", "asyncio", "attach_to_asyncio"),
+    _entry("uvloop", "uvloop", "attach_to_uvloop"),
+    _entry("AnyIO", "anyio._backends._asyncio", "attach_to_anyio"),
 )
 LOANS = (
-    _entry("threading", "threading", "threads"),
-    _entry("concurrent.futures", "concurrent.futures.thread", "threads", "attach_to_executor"),
-    _entry("multiprocessing", "multiprocessing.pool", "threads", "attach_to_pool"),
-    _entry("gevent", "gevent", "threads", "attach_to_gevent"),
-    _entry("gevent", "gevent.threadpool", "threads", "attach_to_gevents_pool"),
-    _entry("eventlet", "eventlet.greenthread", "threads", "attach_to_eventlet"),
+    _entry("threading", "threading", "attach_to_threading"),
+    _entry("concurrent.futures", "concurrent.futures.thread", "attach_to_executor"),
+    _entry("multiprocessing", "multiprocessing.pool", "attach_to_pool"),
+    _entry("gevent", "gevent", "attach_to_gevent"),
+    _entry("gevent", "gevent.threadpool", "attach_to_gevents_pool"),
+    _entry("eventlet", "eventlet.greenthread", "attach_to_eventlet"),
 )
 REQUESTS = (
-    _entry("Django", "django.core.handlers.base", "web", "attach_to_django"),
-    _entry("Starlette", "starlette.middleware.errors", "web", "attach_to_starlette"),
-    _entry("Flask", "flask.app", "web", "attach_to_flask"),
+    _entry("Django", "django.core.handlers.base", "attach_to_django"),
+    _entry("Starlette", "starlette.middleware.errors", "attach_to_starlette"),
+    _entry("Flask", "flask.app", "attach_to_flask"),
 )
 TEST_HOOKS = (_database("Django", "django.test.testcases", "django_tests"),)
 

@@ -21,11 +21,10 @@ from psycopg.sql import SQL
 
 from racekit.errors import NotPublishedError, OutageError, RacekitError
 from racekit.probes.sql import Verb, commands
-from racekit.queue.current_job import CurrentJob
 from racekit.queue.job import DEFAULT_QUEUE, Handler, Job, require_name
 from racekit.queue.session import Session
 from racekit.queue.wakeups import Wakeups
-from racekit.queue.watchdog import TimeLimitError
+from racekit.queue.watchdog import CurrentJob, TimeLimitError
 
 log = logging.getLogger("racekit.queue")
 

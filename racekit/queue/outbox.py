@@ -12,9 +12,8 @@ from racekit.deferral import waiting
 from racekit.deferral.auto_defer import enqueue_now
 from racekit.errors import NotPublishedError
 from racekit.libraries import LIBRARIES, clients_in_words, library_of, publishes_when_called
-from racekit.libraries.base.relaying import RelayTarget, TaskCall
-from racekit.queue.handlers import require_handler
-from racekit.queue.job import Handler, Job
+from racekit.libraries.base import RelayTarget, TaskCall
+from racekit.queue.job import Handler, Job, require_handler
 
 
 def relay_to(broker: Any, *, external: Collection[str] = ()) -> Relay:

@@ -19,8 +19,7 @@ import psycopg
 from racekit.errors import OutageError, RacekitError
 from racekit.queue import schema
 from racekit.queue.batch import Batch, BrokenBatchError, Policy, Unsettled, log
-from racekit.queue.handlers import one_handler
-from racekit.queue.job import Handler, Job
+from racekit.queue.job import Handler, Job, one_handler
 from racekit.queue.session import Connect, Session, open_session
 from racekit.queue.wakeups import Wakeups
 from racekit.queue.watchdog import Watchdog, interruptible

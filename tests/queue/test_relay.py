@@ -20,7 +20,7 @@ from dramatiq.brokers.redis import RedisBroker
 
 import racekit
 from racekit import queue
-from racekit.libraries.base import relaying
+from racekit.libraries import base
 
 PROJECT = Path(__file__).parent / "projects" / "relay"
 # The tests of one worker share a RabbitMQ node, which takes seconds to start.
@@ -123,7 +123,7 @@ def message_id(table, job_id):
 def test_a_blocked_and_then_killed_rabbitmq_loses_nothing(
     table, relay, rabbitmq, name, monkeypatch
 ):
-    monkeypatch.setattr(relaying, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(base, "PATIENCE_SECONDS", 2)
     app = celery_app(rabbitmq.url, f"c{name}")
     broker = dramatiq_broker(rabbitmq.url, f"d{name}")
     # Each client now has a connection that was made before confirms were on.

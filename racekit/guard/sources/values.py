@@ -7,9 +7,16 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from racekit.guard.sources.libraries import PACKAGES
-from racekit.guard.sources.modules import Modules
-from racekit.guard.sources.scopes import DEFINITIONS, FUNCTIONS, Binding, Imported, Scope, Typed
+from racekit.guard.sources.modules import (
+    DEFINITIONS,
+    FUNCTIONS,
+    PACKAGES,
+    Binding,
+    Imported,
+    Modules,
+    Scope,
+    Typed,
+)
 
 Value = str | Path | Scope | tuple[Scope] | None
 """A route into a library, like `rq.Queue().enqueue`; the project's own module; its function or

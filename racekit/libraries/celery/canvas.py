@@ -13,8 +13,7 @@ from celery.canvas import signature as make_signature
 from racekit.libraries.celery import NAME
 from racekit.libraries.celery.jobs import job, waits_for_commit
 from racekit.probes.enqueues import call_registry
-from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall
-from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall, reveal
 from racekit.probes.enqueues.wrapping import observe
 from racekit.probes.patches import Patches
 from racekit.probes.publications import JobBatch, Publication

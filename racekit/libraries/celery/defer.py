@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from racekit.libraries.base.deferring import Deferrer, enqueueing, frozen, unpatched
+from racekit.libraries.base import Deferrer, enqueueing, frozen, unpatched
 from racekit.libraries.celery import jobs
 from racekit.probes.enqueues.wrapping import announcing
 from racekit.probes.publications import setting

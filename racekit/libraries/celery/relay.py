@@ -9,14 +9,8 @@ from functools import partial
 from typing import Any
 
 from racekit.errors import NotPublishedError, OutageError
-from racekit.libraries.base import relaying
-from racekit.libraries.base.relaying import (
-    REJECTED,
-    RelayTarget,
-    TaskCall,
-    outage,
-    refusal,
-)
+from racekit.libraries import base
+from racekit.libraries.base import REJECTED, RelayTarget, TaskCall, outage, refusal
 
 _NO_QUEUE = "no queue is bound to its route. Check the task's routing."
 
@@ -70,7 +64,7 @@ class CeleryTarget(RelayTarget):
             tries = len(connection.alt)
             connection.ensure_connection(max_retries=tries, interval_start=0, interval_step=0)
             if connection.transport.driver_type == "amqp":
-                connection.connection.sock.settimeout(relaying.PATIENCE_SECONDS)
+                connection.connection.sock.settimeout(base.PATIENCE_SECONDS)
             return self._app.amqp.Producer(connection.default_channel, auto_declare=False)
         except Exception as error:
             connection.collect()

@@ -10,8 +10,13 @@ from dramatiq import Actor, Broker, GenericActor, group, pipeline, worker
 
 from racekit.libraries.dramatiq import NAME
 from racekit.probes.enqueues import call_registry
-from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall, Unbuilt
-from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.call_registry import (
+    BuilderMethod,
+    EnqueueMethod,
+    KnownCall,
+    Unbuilt,
+    reveal,
+)
 from racekit.probes.enqueues.wrapping import describe_run, observe, observe_subclasses, running
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import JobBatch, Publication, in_progress, setting

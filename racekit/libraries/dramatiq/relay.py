@@ -8,28 +8,20 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from racekit.libraries.base import relaying
-from racekit.libraries.base.relaying import (
-    REJECTED,
-    RelayTarget,
-    TaskCall,
-    outage,
-    refusal,
-)
+from racekit.libraries import base
+from racekit.libraries.base import REJECTED, LibraryClass, RelayTarget, TaskCall, outage, refusal
+
+_STUB = LibraryClass("dramatiq.brokers.stub", "StubBroker")
+_RABBITMQ = LibraryClass("dramatiq.brokers.rabbitmq", "RabbitmqBroker")
 
 
 class DramatiqTarget(RelayTarget):
     """Turns confirms on in the user's own broker, so that its middleware still applies."""
 
     def __init__(self, client: Any) -> None:
-        def is_a(module: str, name: str) -> bool:
-            return isinstance(
-                client, getattr(sys.modules.get(f"dramatiq.brokers.{module}"), name, ())
-            )
-
         self._broker, self._thread = client, threading.local()
-        self.in_memory = is_a("stub", "StubBroker")
-        self._on_rabbitmq = is_a("rabbitmq", "RabbitmqBroker")
+        self.in_memory = _STUB.has_instance(client)
+        self._on_rabbitmq = _RABBITMQ.has_instance(client)
         if self._on_rabbitmq:
             from dramatiq.brokers.rabbitmq import MAX_ENQUEUE_ATTEMPTS
 
@@ -39,9 +31,7 @@ class DramatiqTarget(RelayTarget):
             )
             for host in hosts:
                 if host.blocked_connection_timeout is None:
-                    host.blocked_connection_timeout = (
-                        relaying.PATIENCE_SECONDS / MAX_ENQUEUE_ATTEMPTS
-                    )
+                    host.blocked_connection_timeout = base.PATIENCE_SECONDS / MAX_ENQUEUE_ATTEMPTS
 
     def task_names(self) -> Iterable[str]:
         return list(self._broker.actors)

@@ -1,10 +1,114 @@
 """RQ. Its other modules import the library, so each is loaded when it is first needed."""
 
-from racekit.libraries.base import DECORATED, InSource, LibraryClass, QueueLibrary, pickled
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+from racekit.libraries.base import (
+    DECORATED,
+    Deferrer,
+    InSource,
+    LibraryClass,
+    QueueLibrary,
+    enqueueing,
+    frozen,
+    pickled,
+    unpatched,
+)
 from racekit.probes.registry import Lazy
 
 NAME = "RQ"
 _RQ = r"(django_)?rq\.(\w+\.)*"
+
+
+class _WouldUseRedis(Exception):
+    pass
+
+
+class _NoRedis:
+    def __getattr__(self, name: str) -> Any:
+        raise _WouldUseRedis
+
+
+def _defer(queue: Any, deferrer: Deferrer) -> None:
+    rq = sys.modules["rq"]
+    held_unique: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+    def rehearse(name: str, call: inspect.BoundArguments) -> None:
+        """RQ checks a call before it first uses Redis, so run a copy of it up to there."""
+        offline, job = copy.copy(queue), copy.copy(call.arguments["job"])
+        offline.connection = job.connection = _NoRedis()
+        with suppress(_WouldUseRedis):
+            inspect.unwrap(getattr(rq.Queue, name))(offline, job, *call.args[2:], **call.kwargs)
+
+    def refuse_duplicate(job: Any, commit: Any) -> None:
+        earlier = held_unique.get(job.id)
+        is_held = earlier and earlier.is_alive and commit.includes(earlier)
+        if is_held or queue.connection.exists(job.key):
+            raise rq.exceptions.DuplicateJobError(f"Job with ID '{job.id}' already exists")
+
+    def deferring_one(name: str) -> Callable[..., object]:
+        real, accepted = unpatched(queue, name), inspect.signature(getattr(rq.Queue, name))
+
+        def enqueue(job: Any, *args: Any, **kwargs: Any) -> object:
+            call = accepted.bind(queue, job, *args, **kwargs)
+            # With a Redis pipeline, the caller decides when the job becomes visible.
+            has_pipeline = call.arguments.get("pipeline") is not None
+            if has_pipeline or not (commit := deferrer.commit_for(job.func_name)):
+                return real(job, *args, **kwargs)
+            rehearse(name, call)
+            if "datetime" in call.arguments:
+                call.arguments["datetime"].utctimetuple()
+            # This serialises the arguments, and the job keeps the result.
+            job.to_dict()
+            publish: Any = functools.partial(real, job, *args, **kwargs)
+            if not call.arguments.get("unique"):
+                deferrer.hold(commit, job.func_name, publish)
+                return job
+            refuse_duplicate(job, commit)
+
+            def publish_unless_there() -> None:
+                # Another process was quicker. The job exists, which is all that was asked for.
+                with suppress(rq.exceptions.DuplicateJobError):
+                    publish()
+
+            held_unique[job.id] = deferrer.hold(commit, job.func_name, publish_unless_there)
+            return job
+
+        return enqueue
+
+    def enqueue_many(job_datas: Any, pipeline: Any = None, *args: Any, **kwargs: Any) -> object:
+        real, given = unpatched(queue, "enqueue_many"), list(job_datas)
+        jobs = [] if pipeline is not None else list(map(job_of, given))
+        if not (commit := deferrer.commit_for(*(job.func_name for job in jobs))):
+            return real(given, pipeline, *args, **kwargs)
+        for job in jobs:
+            job.to_dict()
+        copies = [
+            data._replace(args=frozen(data.args), kwargs=frozen(data.kwargs), job_id=job.id)
+            for data, job in zip(given, jobs, strict=True)
+        ]
+        deferrer.hold(commit, jobs[0].func_name, lambda: real(copies, None, *args, **kwargs))
+        return jobs
+
+    def job_of(data: Any) -> Any:
+        options = data._asdict()
+        del options["at_front"]
+        return queue.create_job(**options)
+
+    queue.enqueue_job = deferring_one("enqueue_job")
+    queue.schedule_job = deferring_one("schedule_job")
+    queue.enqueue_many = enqueue_many
+    # A job that runs inline has its own enqueues wait for its own commit.
+    queue.run_job = enqueueing(at_once=False)(unpatched(queue, "run_job"))
+
 
 LIBRARY = QueueLibrary(
     NAME,
@@ -20,7 +124,7 @@ LIBRARY = QueueLibrary(
         ],
     ),
     client=LibraryClass("rq", "Queue", "an RQ queue"),
-    defer=Lazy(f"{__name__}.defer", "defer"),
+    defer=_defer,
     relay=Lazy(f"{__name__}.relay", "RQTarget"),
     codec=pickled,
 )

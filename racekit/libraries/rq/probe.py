@@ -9,18 +9,21 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from redis.client import Pipeline
 from rq import Retry, get_current_job
+from rq.decorators import job as job_decorator
 from rq.job import Job
 from rq.queue import Queue
 from rq.registry import BaseRegistry
 
-from racekit.libraries.rq import NAME, calls
-from racekit.libraries.rq.calls import described, goes_at_once, stored
+from racekit.libraries.rq import NAME
 from racekit.probes import stream
+from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues.call_registry import EnqueueMethod, Unbuilt, name_and_body
 from racekit.probes.enqueues.wrapping import (
     announcing,
     describe_run,
@@ -35,6 +38,12 @@ from racekit.probes.publications import JobBatch, Publication
 
 _waiting: WeakKeyDictionary[Any, list[Publication]] = WeakKeyDictionary()
 
+_DELAY_OPTIONS = frozenset({"depends_on", "job_id", "at_front"})
+_OPTIONS = _DELAY_OPTIONS | {
+    *("job_timeout", "description", "result_ttl", "ttl", "failure_ttl", "meta", "retry", "repeat"),
+    *("on_success", "on_failure", "on_stopped", "rate_limit", "webhooks", "pipeline", "unique"),
+}
+
 
 def attach(patches: Patches) -> None:
     for name in ("enqueue_job", "schedule_job", "enqueue_many"):
@@ -47,7 +56,7 @@ def attach(patches: Patches) -> None:
     patches.wrap(Pipeline, "execute", _executing)
     patches.wrap(Pipeline, "reset", _discarding)
     patches.on_undo(_waiting.clear)
-    calls.attach(patches)
+    _declare_calls(patches)
     patches.wrap(Job, "perform", lambda perform: lambda job: _run(job, lambda: perform(job)))
     if begun := get_current_job():
         _catch_up_with(patches, begun)
@@ -133,10 +142,10 @@ def _discarding(original: Function) -> Function:
 def _run(job: Any, body: Callable[[], object]) -> object:
     # RQ counts only the retries that a job asks for by returning Retry.
     attempt = (getattr(job, "number_of_retries", None) or 0) + 1
-    with running(described := describe_run(stored, job), attempt):
+    with running(publication := describe_run(stored, job), attempt):
         result = body()
-        if described:
-            described.wants_retry = type(result) is Retry
+        if publication:
+            publication.wants_retry = type(result) is Retry
         return result
 
 
@@ -159,3 +168,87 @@ def _catch_up_with(patches: Patches, begun: Job) -> None:
         return functools.wraps(function)(lambda *a, **k: _run(job, lambda: to_the_end(*a, **k)))
 
     patches.set(Job, "func", property(func))
+
+
+def _declare_calls(patches: Patches) -> None:
+    """The calls above the probe, which a test may mock."""
+    call_registry.declare(
+        patches,
+        Queue,
+        {
+            "enqueue": EnqueueMethod(enqueue),
+            "enqueue_call": EnqueueMethod(enqueue_call),
+            "enqueue_at": EnqueueMethod(_enqueue_later),
+            "enqueue_in": EnqueueMethod(_enqueue_later),
+        },
+    )
+    call_registry.declare_class(patches, Queue, lambda kind, /, *_, **__: Unbuilt(kind))
+    constants = job_decorator.__call__.__code__.co_consts
+    delay = [code for code in constants if isinstance(code, CodeType)]
+    call_registry.recognise(
+        patches, lambda f: _delay(f) if type(f) is FunctionType and f.__code__ in delay else None
+    )
+
+
+def described(function: Any, args: Any, kwargs: Any, *, delayed: bool = False) -> Publication:
+    name, function = name_and_body(function)
+    return Publication(
+        NAME, name, tuple(args or ()), dict(kwargs or {}), function, function, delayed=delayed
+    )
+
+
+def stored(job: Any, *, delayed: bool = False) -> Publication:
+    function = job.func_name if job.instance is None else getattr(job.instance, job.func_name)
+    publication = described(function, job.args, job.kwargs, delayed=delayed)
+    # Reading `job.id` would make one up, and RQ refuses a unique job that has none.
+    publication.job_id, publication.result = job._id, job
+    return publication
+
+
+def goes_at_once(queue: Any, pipeline: Any, unique: Any = False) -> bool:
+    return pipeline is None or bool(unique) or not getattr(queue, "_is_async", True)
+
+
+def enqueue(queue: Any, /, f: Any, *args: Any, **kwargs: Any) -> Publication | None:
+    if not goes_at_once(queue, kwargs.get("pipeline"), kwargs.get("unique")):
+        return None
+    if "args" in kwargs or "kwargs" in kwargs:
+        publication = described(f, kwargs.get("args"), kwargs.get("kwargs"))
+    else:
+        publication = described(f, args, {n: v for n, v in kwargs.items() if n not in _OPTIONS})
+    publication.client = queue
+    return publication
+
+
+def enqueue_call(
+    queue: Any, /, func: Any, args: Any = None, kwargs: Any = None, *_: Any, **options: Any
+) -> Publication | None:
+    return enqueue(queue, func, args=args, kwargs=kwargs, **options)
+
+
+def would_defer(queue: Any, /, *_: Any, **__: Any) -> bool:
+    """Whether django-rq holds this queue's jobs until a commit or the end of the request."""
+    found = call_registry.method(queue, "enqueue_call")
+    return bool(isinstance(found, EnqueueMethod) and found.deferred and found.deferred())
+
+
+def _enqueue_later(queue: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
+    if not args:
+        kwargs.pop("datetime", None)
+        kwargs.pop("time_delta", None)
+    job = args[1:] or (kwargs.pop("f" if "f" in kwargs else "func"),)
+    if publication := enqueue(queue, *job, **kwargs):
+        publication.delayed = True
+    return publication
+
+
+def _delay(delay: Any) -> EnqueueMethod:
+    closure = inspect.getclosurevars(delay).nonlocals
+    decorator = closure["self"]
+    queue = Unbuilt(decorator.queue_class) if isinstance(decorator.queue, str) else decorator.queue
+
+    def describe(*args: Any, **kwargs: Any) -> Publication | None:
+        own = {name: value for name, value in kwargs.items() if name not in _DELAY_OPTIONS}
+        return enqueue_call(queue, closure["f"], args, own)
+
+    return EnqueueMethod(describe, lambda *_, **__: would_defer(queue))

@@ -10,11 +10,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from racekit.errors import NotPublishedError
-from racekit.libraries.base.relaying import (
-    RelayTarget,
-    TaskCall,
-    outage,
-)
+from racekit.libraries.base import RelayTarget, TaskCall, outage
 
 
 class RQTarget(RelayTarget):

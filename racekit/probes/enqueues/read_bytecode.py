@@ -10,8 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from racekit.probes.enqueues import call_registry
-from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod
-from racekit.probes.enqueues.replacements import reveal
+from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, reveal
 from racekit.probes.publications import Publication
 
 UNKNOWN = ...
