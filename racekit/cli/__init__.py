@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from racekit.cli import analyze, doctor, listing, matrix, new, queue, run
+from racekit.cli import analyze, doctor, lab, queue
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
 
@@ -17,10 +17,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(run.run)
-app.command()(matrix.matrix)
-app.command("list")(listing.list_all)
-app.command()(new.new)
+app.command()(lab.run)
+app.command()(lab.matrix)
+app.command("list")(lab.list_all)
+app.command()(lab.new)
 app.command()(analyze.analyze)
 app.command()(doctor.doctor)
 app.add_typer(queue.app, name="queue")

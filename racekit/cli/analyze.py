@@ -62,9 +62,8 @@ def analyze(
     from dataclasses import replace
 
     from racekit import logs
-    from racekit.cli.times import parse_period
     from racekit.logs.files import DEFAULT_MAPPING
-    from racekit.logs.options import Selection
+    from racekit.logs.options import Selection, parse_period
     from racekit.reports import analysis as report
     from racekit.reports import exports
     from racekit.reports.html.analysis import as_html

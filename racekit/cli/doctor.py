@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from racekit.cli.database import connected
-from racekit.cli.options import AsJson, Dsn, print_json, seconds_of
+from racekit.cli.options import AsJson, Dsn, connected, print_json, seconds_of
 from racekit.errors import RacekitError
 
 Jobs = list[str] | None

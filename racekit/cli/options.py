@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, CallbackParam, Option
+from typer import CallbackParam, Option
 
 from racekit.durations import parse_duration
 from racekit.errors import RacekitError
-from racekit.lab.isolation import Isolation
 from racekit.output import check_destination
+
+if TYPE_CHECKING:
+    from psycopg import Connection
 
 
 def output_file(description: str, *suffixes: str) -> Any:
@@ -27,23 +30,28 @@ def output_file(description: str, *suffixes: str) -> Any:
     return Option(metavar="FILE", callback=checked, readable=False, help=description)
 
 
-def names_in(values: list[str] | None) -> list[str]:
-    """The names given to an option that may be repeated, or take a list with commas."""
-    return [name.strip() for value in values or () for name in value.split(",")]
-
-
-def _step_limit(value: object) -> float:
-    """The seconds of `--timeout`. A bare number is seconds, as in `race(timeout=...)`."""
-    seconds = parse_duration(str(value)) or parse_duration(f"{value}s")
-    if not seconds or seconds > 86_400:
-        raise BadParameter("write a duration above 0 and up to a day, as in 30s.")
-    return seconds
-
-
 def seconds_of(option: str, text: str) -> float:
     if (seconds := parse_duration(text)) is None:
         raise RacekitError(f"{option} needs a number and a unit: 90s, 15m, 12h, 30d, 2w or 1y.")
     return seconds
+
+
+@contextmanager
+def connected(dsn: str | None) -> Iterator[Connection[Any]]:
+    """A connection to the database that `--dsn` names."""
+    import psycopg
+
+    from racekit.postgres.dsn import connect, libpq_variables_hidden, parse_dsn
+
+    if not dsn:
+        raise RacekitError("name the database with --dsn URL, or in RACEKIT_DSN.")
+    with libpq_variables_hidden():
+        connection = connect(parse_dsn(dsn), autocommit=True)
+    try:
+        with connection:
+            yield connection
+    except psycopg.Error as error:
+        raise RacekitError(f"the database refused: {error}") from None
 
 
 def print_json(document: Mapping[str, object]) -> None:
@@ -54,24 +62,3 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Html = Annotated[Path | None, output_file("Write a self-contained HTML report.", ".html", ".htm")]
 
 Dsn = Annotated[str | None, Option(metavar="URL", envvar="RACEKIT_DSN", help="The database.")]
-ServerDsn = Annotated[
-    str | None,
-    Option(metavar="URL", help="Use this server, in a scratch database.  [env var: RACEKIT_DSN]"),
-]
-Postgres = Annotated[
-    Literal["local", "docker", "embedded"] | None,
-    Option(case_sensitive=False, help="Where a throwaway server comes from."),
-]
-Level = Annotated[
-    Isolation | None,
-    Option(case_sensitive=False, help="Of every transaction.  [default: read-committed]"),
-]
-BrokerUrl = Annotated[
-    str | None,
-    Option("--broker", metavar="redis|URL", help="Use real Redis: a throwaway one, or this one."),
-]
-MaxSchedules = Annotated[int, Option(metavar="N", min=1, help="Stop after this many orders.")]
-Timeout = Annotated[
-    float,
-    Option(metavar="DURATION", parser=_step_limit, help="A step that takes longer is a hang."),
-]

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from racekit.cli.database import connected
-from racekit.cli.options import AsJson, Dsn, print_json, seconds_of
+from racekit.cli.options import AsJson, Dsn, connected, print_json, seconds_of
 from racekit.errors import RacekitError
 from racekit.findings import JSON_SCHEMA
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 
+import typer
+
 from racekit.cli.options import print_json
-from racekit.cli.stepping import stepping
-from racekit.findings import ExitStatus, Kind
+from racekit.findings import ExitStatus, Kind, Moment, timeline_lines
 from racekit.lab import scripts
-from racekit.lab.exploration import tell_worst
+from racekit.lab.exploration import Gate, tell_worst
 from racekit.lab.plan import Mode, RunPlan
 from racekit.lab.runs import PreparedRun, open_scenario_run
 from racekit.output import write_text
@@ -34,7 +36,7 @@ def carry_out(scenario: str, plan: RunPlan, dsn: str | None, postgres: str | Non
         ):
             with counter(_COUNTED.get(plan.mode, "orders tried"), plan.free) as advance:
                 outcome = run.try_schedules(advance)
-            with stepping(run.scratch.psql_command if plan.step else None) as gate:
+            with _stepping(run.scratch.psql_command if plan.step else None) as gate:
                 outcome, story = tell_worst(outcome, lambda token: run.show(token, gate))
     return RunReport(
         scenario=script.name,
@@ -81,3 +83,47 @@ def _open_run(
 
 def _notice(text: str) -> None:
     console(stderr=True).print(plain(f"racekit: {text}"))
+
+
+@contextmanager
+def _stepping(psql_command: str | None) -> Iterator[Gate]:
+    """For `--step`: the function that shows each step, and waits for a key before the next.
+
+    With no psql command, it returns at once.
+    """
+    if psql_command is None:
+        yield lambda moments: None
+        return
+    stepper = _Stepper(psql_command)
+    try:
+        yield stepper.before_step
+    finally:
+        stepper.show_new_moments()
+        console(stderr=True).print()
+
+
+class _Stepper:
+    def __init__(self, psql_command: str) -> None:
+        self._console = console(stderr=True)
+        self._psql_command = psql_command
+        self._moments: Sequence[Moment] | None = None
+        self._shown = 0
+        self._waiting = True
+
+    def before_step(self, moments: Sequence[Moment]) -> None:
+        if self._moments is None:
+            self._console.print("While it waits, look at the database from another terminal:")
+            self._console.print(plain(f"  {self._psql_command}", "cyan"), soft_wrap=True)
+            self._console.print("Press any key for the next step, or c to run to the end.\n")
+        self._moments = moments
+        if self.show_new_moments() and self._waiting:
+            key = typer.getchar() if sys.stdin.isatty() else sys.stdin.readline()
+            self._waiting = key != "" and key.strip().lower() != "c"
+
+    def show_new_moments(self) -> bool:
+        # A step can rewrite the last moment and add none, as when it publishes an enqueue call.
+        lines = timeline_lines(self._moments or (), show_sites=False)[self._shown :]
+        self._shown += len(lines)
+        for line in lines:
+            self._console.print(plain(line))
+        return bool(lines)
