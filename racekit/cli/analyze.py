@@ -65,9 +65,8 @@ def analyze(
     from racekit.logs.files import DEFAULT_MAPPING
     from racekit.logs.options import Selection, parse_period
     from racekit.reports import analysis as report
-    from racekit.reports import exports
+    from racekit.reports.console import reading
     from racekit.reports.html.analysis import as_html
-    from racekit.reports.progress import reading
 
     piped = not paths
     if piped and stat.S_ISCHR(os.fstat(0).st_mode):
@@ -91,12 +90,12 @@ def analyze(
         notice = f"Using the mapping in ./{found_mapping}."
         analysis = replace(analysis, notices=[notice, *analysis.notices])
     if csv:
-        write_text(csv, exports.as_csv(analysis.findings))
+        write_text(csv, report.as_csv(analysis.findings))
     if html:
         write_text(html, as_html(analysis))
     if json:
         report.show_notices(analysis)
-        print_json(exports.as_json(analysis))
+        print_json(report.as_json(analysis))
     else:
         report.show(analysis, csv)
     raise typer.Exit(analysis.exit_status)
@@ -104,7 +103,7 @@ def analyze(
 
 def _refuse_to_replace_a_log(csv: Path) -> None:
     """A log may be a CSV file too, so its suffix does not make it safe to replace."""
-    from racekit.reports.exports import is_export
+    from racekit.reports.analysis import is_export
 
     if csv.is_file() and csv.stat().st_size and not is_export(csv):
         raise RacekitError(f"--csv would overwrite {csv}, which may be a log. Name a new file.")

@@ -151,8 +151,8 @@ def matrix(
     from racekit.lab.strategies import strategies_named
     from racekit.postgres import open_server
     from racekit.reports import matrix as report
-    from racekit.reports.html.matrix import as_html
-    from racekit.reports.progress import counter
+    from racekit.reports.console import counter
+    from racekit.reports.html.lab import matrix_page
 
     cells: list[Cell] = []
     level = isolation or Isolation.READ_COMMITTED
@@ -176,7 +176,7 @@ def matrix(
     if markdown:
         write_text(markdown, report.as_markdown(cells))
     if html:
-        write_text(html, as_html(cells, level))
+        write_text(html, matrix_page(cells, level))
     if json:
         print_json(report.as_json(cells))
     else:

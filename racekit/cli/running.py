@@ -18,9 +18,8 @@ from racekit.lab.runs import PreparedRun, open_scenario_run
 from racekit.output import write_text
 from racekit.postgres import Server, open_server
 from racekit.reports import run as run_report
-from racekit.reports.console import console, plain
-from racekit.reports.html.run import as_html
-from racekit.reports.progress import counter
+from racekit.reports.console import console, counter, plain
+from racekit.reports.html.lab import run_page
 from racekit.reports.run import RunReport
 
 _COUNTED = {Mode.FREE: "unsteered runs", Mode.SEARCH: "cases tried"}
@@ -55,7 +54,7 @@ def publish(
 ) -> ExitStatus:
     # Files first, since the terminal's reader may close the pipe.
     if html:
-        write_text(html, as_html(report))
+        write_text(html, run_page(report))
     if trace and report.story:
         write_text(trace, "".join(f"{event.to_json()}\n" for event in report.story.events))
     if json:

@@ -1,24 +1,26 @@
-"""The report of `racekit analyze`, for the terminal."""
+"""The result of `racekit analyze` and what to do about it: for the terminal, as JSON and as CSV."""
 
 from __future__ import annotations
 
+import csv
+import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import Certainty, ExitStatus, Moment, rank
-from racekit.logs.analysis import Analysis, Example, FileCoverage, FileProblem, LogFinding
+from racekit.findings import JSON_SCHEMA, Certainty, ExitStatus, Moment, rank
+from racekit.logs.analysis import Analysis, Doubt, Example, FileCoverage, FileProblem, LogFinding
 from racekit.logs.files import LINE_LIMIT
-from racekit.reports import advice
 from racekit.reports.console import console, plain, timeline
 from racekit.text import count
-from racekit.wording import KINDS
+from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_EXAMPLES, KINDS, RAILS_DEFERS, AppStack
 
 TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "effect lost", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
@@ -30,6 +32,62 @@ _PROBLEMS = {
     FileProblem.UNRECOGNISED: "The format is unrecognised. If it is your application's own JSON "
     "Lines, logfmt or CSV, map its names with --init.",
 }
+
+_SUSPECTS = (
+    "only symptoms, which a legitimate skip has too. To settle them, log each enqueue with "
+    "its transaction:"
+)
+_UNREAD = (
+    "A job there would go unseen, so the result cannot be clean. To leave out a file that is no "
+    "log, name the others, or give a pattern such as 'log/production*'."
+)
+_MOST_NAMES = 3
+_RECORD = AppStack.PYTHON, "racekit.record()  # Python: in the settings and in the worker"
+_DEBUG = AppStack.RAILS, "config.log_level = :debug  # Rails"
+_TAGS = AppStack.RAILS, "config.log_tags = [:request_id]  # Rails"
+_DOUBTS = {
+    Doubt.NO_ENQUEUE: "the enqueue is not in these logs. Add the log of the process that enqueues.",
+    Doubt.NO_WRITE: "no write for the job to depend on. Log the write with its entity and state.",
+    Doubt.UNFINISHED_TRANSACTION: "no commit or rollback follows the write. Add the later lines "
+    "or, if its COMMIT was cut off, look for the row.",
+    Doubt.INCOMPLETE_TRACE: "the log is cut or has a gap. Add the missing files.",
+    Doubt.OVERLAPPING_JOBS: "jobs for one entity overlap. Log job_id= on their lines.",
+    Doubt.NO_TRANSACTIONS: "the logs do not show where transactions begin and end.",
+    Doubt.NO_REQUEST_ID: "no request id tells one thread's transaction from another's.",
+    Doubt.MAYBE_DEFERRED: "each was logged inside a transaction, but no job is seen to get out "
+    "before its commit. That is safe if the application has one of these settings, and a race if "
+    "it has neither:",
+    Doubt.LATE_COMMIT_LINE: "the commit's line may have been written after the commit. Log at each "
+    "enqueue whether a transaction is open.",
+    Doubt.RATE_LIMITED: "the recorder saw them published inside a transaction, but its rate limit "
+    "left them out. To name them all, raise per_minute in racekit.record().",
+}
+# The settings that would settle a doubt, each with the stack that it is for.
+_SETTINGS = {
+    Doubt.NO_ENQUEUE: [_DEBUG, _RECORD],
+    Doubt.NO_WRITE: [_DEBUG, _RECORD],
+    Doubt.OVERLAPPING_JOBS: [_RECORD],
+    Doubt.NO_TRANSACTIONS: [_DEBUG, _RECORD],
+    Doubt.NO_REQUEST_ID: [_TAGS, _RECORD],
+    Doubt.MAYBE_DEFERRED: [
+        (AppStack.RAILS, RAILS_DEFERS),
+        (AppStack.RAILS, "Sidekiq.transactional_push!  # any Rails"),
+    ],
+    Doubt.LATE_COMMIT_LINE: [_DEBUG, _RECORD],
+}
+
+_HEADER = "job,job_id,entity,kind,certainty,effect_lost,rescued,time,evidence"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_TRUTHS = {True: "true", False: "false", None: ""}
+
+
+class Remark(NamedTuple):
+    """A sentence behind a label, and the lines of code that it introduces."""
+
+    label: str
+    sentence: str
+    code: Sequence[str] = ()
+    style: str = "yellow"
 
 
 def show(analysis: Analysis, csv: Path | None = None) -> None:
@@ -59,8 +117,9 @@ def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
         yield from ("", _totals_table(analysis.findings))
     for example in analysis.examples:
         yield from _example(example, [file.file for file in analysis.files])
-    for label, style, said in remarks(analysis):
-        yield from _advice(f"{label}: ", style, said)
+    for label, sentence, code, style in remarks(analysis):
+        yield from ("", Text.assemble((f"{label}: ", style), plain(sentence)))
+        yield from (plain(f"    {line}", "cyan") for line in code)
     if csv:
         yield from ("", plain(f"Wrote {count(len(analysis.findings), 'finding')} to {csv}."))
     elif len(analysis.findings) > len(analysis.examples):
@@ -68,19 +127,26 @@ def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
     yield ""
 
 
-def remarks(analysis: Analysis) -> Iterator[tuple[str, str, advice.Remark]]:
-    """The fixes, and what the logs left open, each with its label and style."""
-    stacks = advice.stacks_of(analysis.files)
-    for fix in advice.fixes((example.finding.kind for example in analysis.examples), stacks):
-        yield "Fix", "bold", fix
+def remarks(analysis: Analysis) -> Iterator[Remark]:
+    """The fixes, and what the logs left open."""
+    stacks = _stacks_of(analysis.files)
+
+    def for_stacks(settings: Iterable[tuple[AppStack, str]]) -> list[str]:
+        return [line for stack, line in settings if stack in stacks]
+
+    code = [line for stack in stacks for line in AFTER_COMMIT_EXAMPLES[stack]]
+    for fix in dict.fromkeys(KINDS[example.finding.kind].fix for example in analysis.examples):
+        yield Remark("Fix", fix, code if fix == AFTER_COMMIT else (), style="bold")
     if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
-        yield count(suspects, "suspect"), "yellow", advice.for_suspects(stacks)
+        yield Remark(count(suspects, "suspect"), _SUSPECTS, for_stacks([_DEBUG, _TAGS, _RECORD]))
     for doubt, jobs in analysis.undecided.items():
-        yield f"{count(jobs, 'job')} undecided", "yellow", advice.missing_signal(doubt, stacks)
+        settings = for_stacks(_SETTINGS.get(doubt, ()))
+        yield Remark(f"{count(jobs, 'job')} undecided", _DOUBTS[doubt], settings)
     if unread := [file.file for file in analysis.files if file.problem]:
-        yield f"{count(len(unread), 'file')} not read", "yellow", advice.for_unread(unread)
+        listed = ", ".join(unread[:_MOST_NAMES]) + (" and others" if unread[_MOST_NAMES:] else "")
+        yield Remark(f"{count(len(unread), 'file')} not read", f"{listed}. {_UNREAD}")
     for notice in analysis.notices:
-        yield "Note", "yellow", (notice, ())
+        yield Remark("Note", notice)
 
 
 def headline(analysis: Analysis) -> Text:
@@ -165,12 +231,6 @@ def with_short_sites(moments: Sequence[Moment], files: list[str]) -> list[Moment
     ]
 
 
-def _advice(label: str, style: str, said: advice.Remark) -> Iterator[RenderableType]:
-    sentence, code = said
-    yield from ("", Text.assemble((label, style), plain(sentence)))
-    yield from (plain(f"    {line}", "cyan") for line in code)
-
-
 def coverage(file: FileCoverage) -> Text:
     formats = f" ({', '.join(file.formats)})" if file.formats else ""
     share = f"{file.lines_understood:,} of {count(file.lines, 'line')}"
@@ -180,3 +240,68 @@ def coverage(file: FileCoverage) -> Text:
     if file.problem:
         return plain(f"{text} {_PROBLEMS[file.problem]}", "yellow")
     return plain(f"{text} Same as {file.same_as}; counted once." if file.same_as else text)
+
+
+def _stacks_of(files: Iterable[FileCoverage]) -> list[AppStack]:
+    """The stacks that the formats of the logs point to, or all of them if none does."""
+    formats = " ".join(name for file in files for name in file.formats).lower()
+    words = formats.replace("-", " ").replace("_", " ").split()
+    return [stack for stack in AppStack if set(stack.value) & set(words)] or list(AppStack)
+
+
+def as_json(analysis: Analysis) -> dict[str, object]:
+    return {
+        "schema": JSON_SCHEMA,
+        "summary": {
+            "lines": analysis.lines,
+            "lines_understood": analysis.lines_understood,
+            "jobs": analysis.jobs,
+            "undecided": analysis.undecided,
+            "filtered_out": analysis.filtered_out,
+            "inconclusive": analysis.exit_status is ExitStatus.INCONCLUSIVE,
+        },
+        "notices": analysis.notices,
+        "files": [asdict(file) for file in analysis.files],
+        "findings": [
+            finding.as_json()
+            | {
+                "rescued": finding.evidence.rescued,
+                "time": finding.evidence.time and finding.evidence.time.isoformat(),
+                "evidence": [line.as_json() for line in finding.evidence.lines],
+            }
+            for finding in analysis.findings
+        ],
+    }
+
+
+def as_csv(findings: Sequence[LogFinding]) -> str:
+    table = io.StringIO()
+    csv.writer(table).writerows([_HEADER.split(","), *map(_row, findings)])
+    return table.getvalue()
+
+
+def is_export(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_HEADER)) == _HEADER.encode()
+    except OSError:
+        return False
+
+
+def _row(finding: LogFinding) -> tuple[str, ...]:
+    return (
+        _inert(finding.job),
+        _inert(finding.job_id or ""),
+        _inert(finding.entity or ""),
+        str(finding.kind),
+        finding.certainty,
+        _TRUTHS[finding.effect_lost],
+        _TRUTHS[finding.evidence.rescued],
+        finding.evidence.time.isoformat() if finding.evidence.time else "",
+        _inert(" ".join(map(str, finding.evidence.lines))),
+    )
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet takes a cell that begins with an apostrophe as text."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text

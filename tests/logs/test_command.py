@@ -17,7 +17,7 @@ from racekit.logs import AnalysisOptions, analyze, files
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage, LogEvidence
 from racekit.logs.options import Selection
 from racekit.reports import analysis as report
-from racekit.reports import exports, progress
+from racekit.reports import console
 from tests.logs.histories import EARLY, RUN_NEW, analyze_files, trace, verdicts
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -101,8 +101,8 @@ def test_progress_counts_bytes(monkeypatch):
 def test_progress_bar_is_drawn_on_standard_error(monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
-    with progress.reading() as advance:
+    monkeypatch.setattr(console, "_QUIET_SECONDS", -1)
+    with console.reading() as advance:
         advance(5, 10)
     out, errors = capsys.readouterr()
     assert (out, "Reading" in errors) == ("", True)
@@ -181,7 +181,7 @@ def test_csv_lists_findings_and_may_be_written_again(two_races, tmp_path):
 def test_csv_keeps_formulas_as_text():
     time = datetime(2026, 3, 1, tzinfo=UTC)
     finding = Finding(Kind.EARLY, Certainty.LIKELY, "=SUM(1,2)", LogEvidence(time=time), "@a", "+b")
-    _, row = csv.reader(exports.as_csv([finding]).splitlines())
+    _, row = csv.reader(report.as_csv([finding]).splitlines())
     assert row[:3] == ["'=SUM(1,2)", "'@a", "'+b"]
 
 

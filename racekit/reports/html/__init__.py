@@ -1,5 +1,5 @@
 """Reports as self-contained HTML files.
 
-`markup`, `page`, `timeline` and `guard` import only the standard library, since the guard must
+`markup`, `timeline` and `guard` import only the standard library, since the guard must
 work after `pip install --no-deps`.
 """

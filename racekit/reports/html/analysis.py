@@ -8,8 +8,17 @@ from racekit.findings import Certainty, ExitStatus, Kind
 from racekit.logs.analysis import Analysis, Example, LogFinding
 from racekit.reports import analysis as terminal
 from racekit.reports.html import log_charts
-from racekit.reports.html.markup import Content, Markup, json_island, labelled, table, tag
-from racekit.reports.html.page import Tone, banner, page
+from racekit.reports.html.markup import (
+    Content,
+    Markup,
+    Tone,
+    banner,
+    json_island,
+    labelled,
+    page,
+    table,
+    tag,
+)
 from racekit.reports.html.timeline import timeline
 from racekit.text import count
 
@@ -33,7 +42,7 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
         yield table("Totals", terminal.TOTALS_HEADINGS, terminal.totals(analysis.findings))
         charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)
         yield tag("div", charts, class_="side-by-side")
-    for label, _, (sentence, code) in terminal.remarks(analysis):
+    for label, sentence, code, _ in terminal.remarks(analysis):
         yield labelled(label, sentence), tag("pre", "\n".join(code)) if code else None
     if analysis.examples:
         yield tag("h2", "The clearest finding of each kind")

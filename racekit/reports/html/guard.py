@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from racekit.guard.results import GuardFinding
 from racekit.guard.summary import Summary
 from racekit.reports import guard_text
-from racekit.reports.html.markup import Content, labelled, tag
-from racekit.reports.html.page import Tone, banner, excerpt, page
+from racekit.reports.html.markup import Content, Tone, banner, excerpt, labelled, page, tag
 from racekit.reports.html.timeline import timeline
 from racekit.rule.project import Project
 

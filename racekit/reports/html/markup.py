@@ -1,13 +1,23 @@
-"""Builds HTML in which every string is text unless it is `Markup`."""
+"""Builds pages and their parts, in which every string is text unless it is `Markup`."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import html
 import json
+import linecache
+import textwrap
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from importlib.resources import files
+from pathlib import Path
+from string import Template
 from typing import TypeAlias
 
 from racekit.text import printable
+
+_CONTEXT = 2
 
 
 class Markup(str):
@@ -60,3 +70,46 @@ def labelled(label: str, *content: Content) -> Markup:
 
 def _escaped(text: str) -> str:
     return html.escape(printable(text))
+
+
+class Tone(StrEnum):
+    """Each has a colour and a symbol in the style sheet."""
+
+    BAD = "bad"
+    DOUBT = "doubt"
+    GOOD = "good"
+
+
+def page(title: str, subtitle: str, body: Content, scripts: Sequence[str] = ()) -> str:
+    script = "".join(map(_asset, ("timeline.js", *scripts)))
+    return Template(_asset("page.html")).substitute(
+        title=join(title),
+        subtitle=join(subtitle),
+        body=join(body),
+        style=_asset("page.css") + _asset("timeline.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def banner(tone: Tone, title: str, *explanation: Content) -> Markup:
+    return tag("div", tag("strong", title), explanation, class_=f"banner {tone}")
+
+
+def excerpt(title: str, shown_as: str, file: Path, line: int) -> Markup:
+    first = max(line - _CONTEXT, 1)
+    code = textwrap.dedent("".join(linecache.getlines(str(file))[first - 1 : line + _CONTEXT]))
+    lines = [
+        tag("mark" if number == line else "span", text, data_line=number)
+        for number, text in enumerate(code.rstrip().split("\n"), first)
+    ]
+    return tag(
+        "figure",
+        tag("figcaption", tag("b", title), " ", tag("code", f"{shown_as}:{line}")),
+        tag("pre", lines) if code else tag("p", "The source could not be read."),
+        class_="source",
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("assets", name).read_text("utf-8")
