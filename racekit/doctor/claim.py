@@ -10,8 +10,7 @@ from typing import Any
 from psycopg import Connection, errors
 from psycopg.sql import SQL, Composable, Identifier
 
-from racekit.doctor.layout import RUNNING, Layout
-from racekit.doctor.libraries import Library, sibling
+from racekit.doctor.layout import RUNNING, Layout, Library, sibling
 from racekit.errors import RacekitError
 
 _INDEX_KEYS = """

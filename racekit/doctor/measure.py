@@ -13,8 +13,7 @@ from psycopg import Connection, errors
 from psycopg.rows import dict_row
 
 from racekit.doctor import claim as claims
-from racekit.doctor.layout import Census, take_census
-from racekit.doctor.libraries import library_with
+from racekit.doctor.layout import Census, library_with, take_census
 from racekit.doctor.vacuum import Autovacuum, settings_of
 from racekit.errors import RacekitError
 

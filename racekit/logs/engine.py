@@ -86,7 +86,7 @@ def connect() -> Iterator[Database]:
             }
         ) as database,
     ):
-        database.execute(sql("schema") + sql("macros") + sql("wrappers/layers:setup"))
+        database.execute(sql("schema") + sql("macros") + sql("wrappers:setup"))
         try:
             yield database
         except (duckdb.OutOfMemoryException, duckdb.IOException, OSError) as error:

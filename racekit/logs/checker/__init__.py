@@ -19,7 +19,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage
-from racekit.logs.checker.attribution import attribute_statements
 from racekit.logs.checker.results import (
     about_clocks,
     durations,
@@ -31,6 +30,23 @@ from racekit.logs.checker.results import (
 from racekit.logs.checker.speeds import find_speeds
 from racekit.logs.engine import Database, exists, find_zone, sql
 from racekit.logs.options import AnalysisOptions
+
+_ROUNDS = 3
+_LOOSE_STATEMENTS = "events WHERE complete AND kind = 'read' AND job_key IS NULL AND seq IS NULL"
+_JOBS_WITHOUT_ENQUEUE = """
+    events WHERE kind = 'finish'
+    AND job_key NOT IN (SELECT job_key FROM events WHERE kind = 'published' AND job_key IS NOT NULL)
+"""
+_ATTRIBUTED = """
+    CREATE TABLE attributed (
+        job_key UBIGINT,
+        -- It succeeded without writing. NULL unless jobs of its class are seen to write.
+        cut_short BOOLEAN,
+        -- The logs show others' transactions on its table, so that no overlap means something.
+        watched BOOLEAN,
+        contested BOOLEAN
+    )
+"""
 
 
 def check(
@@ -45,7 +61,7 @@ def check(
     if options.timezone:
         database.execute(sql("checker/placement:timezone"), [find_zone(database, options.timezone)])
     _place_events(database)
-    notices = [*notices, *attribute_statements(database)]
+    notices = [*notices, *_attribute_statements(database)]
     examined = _judge(database)
     found = read_findings(database, names) if examined else {}
     findings = {
@@ -115,3 +131,34 @@ def _undecided(database: Database, *, examined: bool, filtered: bool) -> Counter
     only_selected = "SEMI JOIN selected USING (job_key)" if filtered else ""
     counts = database.execute(f"SELECT doubt, count(*) FROM ({doubts}) {only_selected} GROUP BY 1")
     return Counter({Doubt(doubt): jobs for doubt, jobs in counts.fetchall()})
+
+
+def _attribute_statements(database: Database) -> list[str]:
+    """Joins logged SQL to jobs by time, where no id links them, in the table `attributed`.
+
+    Returns what the user should know if nothing was joined.
+    """
+    database.execute(_ATTRIBUTED)
+    if not exists(database, _LOOSE_STATEMENTS):
+        return []
+    if not exists(database, "events WHERE job_key IS NOT NULL"):
+        _run(database, "attribution:statements")
+        ((reads,),) = database.execute(sql("checker/attribution:exposed_reads")).fetchall()
+        return [
+            f"These logs show SQL but name no jobs. {reads:,} {'read' if reads == 1 else 'reads'} "
+            "of a row came while another connection held an uncommitted write to it; a job that "
+            "ran early and a harmless status poll look alike. Add the worker's log to tell."
+        ]
+    if not exists(database, _JOBS_WITHOUT_ENQUEUE):
+        return []
+    _run(database, "attribution:statements", "attribution:fits")
+    for _ in range(_ROUNDS):
+        _run(database, "attribution:round")
+    _run(database, "attribution:apply")
+    if exists(database, "attributed") or exists(database, "events WHERE kind = 'published'"):
+        return []
+    return [
+        "No SQL could be joined to the worker's jobs, so they are judged by symptoms. A join "
+        "needs the worker's own statements, a pid or thread on each, and timestamps in "
+        "milliseconds from clocks that agree. If the zones differ, give --timezone."
+    ]

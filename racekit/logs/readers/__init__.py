@@ -3,8 +3,7 @@
 from racekit.logs.readers.app import CsvReader, JsonReader, LogfmtReader
 from racekit.logs.readers.base import Reader
 from racekit.logs.readers.plain import PlainReader
-from racekit.logs.readers.rails import RailsReader
-from racekit.logs.readers.sidekiq import SidekiqReader
+from racekit.logs.readers.rails import RailsReader, SidekiqReader
 from racekit.logs.readers.sql_logs import DjangoReader, PostgresReader
 from racekit.logs.readers.trace import TraceReader
 from racekit.logs.readers.workers import CeleryReader, RQReader

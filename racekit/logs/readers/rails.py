@@ -1,4 +1,4 @@
-"""Rails' own log: requests, Active Record's statements and Active Job's messages."""
+"""Rails' log and Sidekiq's, which both carry Active Record's and Active Job's messages."""
 
 from __future__ import annotations
 
@@ -17,6 +17,18 @@ _SIGN = re.compile(
 _TIME = re.compile(r"[DIWEFA], \[([^\]]*?) #")
 _STARTED = re.compile(r'((?:\[[^\]]*\] )+)Started [A-Z]+ "')
 _ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F-]{27}|[0-9a-fA-F]{8,})[^\]]*\] "
+
+_SIDEKIQ_TEXT = re.compile(r"(?:[A-Z]+ +)?(?:(\d[^=]*) )?pid=\d+ tid=\w+.*?: ")
+_SIDEKIQ_JSON = re.compile(r'\{(?=.*"tid":)(?=.*"lvl":)(?=.*"msg":)(?:.*?"ts": ?"([^"]*))?')
+
+# Only a version line is an event by itself. The others become events in `finish`.
+_UNDERSTOOD = """
+    SELECT line, stamp, zoned, resolution, host, outcome, if(form = 'booted', kind, NULL) AS kind
+    FROM sidekiq_lines WHERE file = {file} AND line IN (SELECT line FROM block)
+    UNION ALL BY NAME
+    SELECT line FROM block
+    WHERE rails_backtrace(text) AND NOT rails_prefixed(text) AND NOT contains(text, ' tid=')
+"""
 
 
 class RailsReader(Reader):
@@ -51,3 +63,33 @@ def _request_id(block: Block) -> str:
     started = (_STARTED.search(line) for line in (*block.head, *block.sample))
     ids = min((len(re.findall(_ID, found[1])) for found in started if found), default=1)
     return f"^(?:.*?{_ID}){{1,{max(ids, 1)}}}"
+
+
+class SidekiqReader(Reader):
+    """As text or JSON, with or without Active Job."""
+
+    name = "Sidekiq"
+
+    def recognises(self, block: Block) -> bool:
+        return any(map(_sidekiq_line, block.sample))
+
+    def read(self, block: Block) -> str:
+        define(block.database, "readers/rails_messages:macros", unless_table="rails_without_sql")
+        define(block.database, "readers/sidekiq:table", unless_table="sidekiq_lines")
+        times = [found[1] for found in map(_sidekiq_line, block.sample) if found and found[1]]
+        block.database.execute(
+            sql(
+                "readers/sidekiq:lines",
+                messages=sql("readers/rails_messages:messages"),
+                stamp_columns=stamp_columns("time", times),
+                file=block.file,
+            )
+        )
+        return _UNDERSTOOD.format(file=block.file)
+
+    def finish(self, database: Database) -> None:
+        database.execute(sql("readers/sidekiq:attempts"))
+
+
+def _sidekiq_line(line: str) -> re.Match[str] | None:
+    return (_SIDEKIQ_TEXT.match(line) or _SIDEKIQ_JSON.match(line)) if "tid" in line else None

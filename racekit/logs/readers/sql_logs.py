@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from racekit.logs.engine import Database, sql
-from racekit.logs.readers.base import Block
-from racekit.logs.readers.staging import StagingReader
+from racekit.logs.readers.base import Block, StagingReader
 
 _DJANGO = re.compile(r"\(\d+\.\d{3}\) .*; args=|; args=.*; alias=")
 # Up to the severity, since a statement's later lines can look like the first few cells.

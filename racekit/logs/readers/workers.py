@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from racekit.logs.engine import Database, exists, sql
-from racekit.logs.readers.base import Block
-from racekit.logs.readers.staging import StagingReader
+from racekit.logs.readers.base import Block, StagingReader
 
 _CELERY = re.compile(
     r"Task \S+\[[^\]\s]+\] (received|succeeded|retry|raised)|Received task: |celery@\S+ ready"
@@ -18,8 +17,9 @@ _RQ = re.compile(
 
 
 class _WorkerReader(StagingReader):
-    def _with_tracebacks(self, records: str) -> str:
-        return sql("readers/workers:tracebacks", records=sql(records))
+    def claim(self, block: Block) -> str:
+        records = sql(f"readers/workers:{self.name.lower()}")
+        return sql("readers/workers:tracebacks", records=records)
 
     def assemble(self, database: Database) -> None:
         database.execute(sql("readers/workers:events", lines=self.table))
@@ -32,9 +32,6 @@ class CeleryReader(_WorkerReader):
     def recognises(self, block: Block) -> bool:
         return any(map(_CELERY.search, block.sample))
 
-    def claim(self, block: Block) -> str:
-        return self._with_tracebacks("readers/workers:celery")
-
 
 class RQReader(_WorkerReader):
     name = "RQ"
@@ -42,9 +39,6 @@ class RQReader(_WorkerReader):
 
     def recognises(self, block: Block) -> bool:
         return any(_RQ.search(line[-2000:]) for line in block.sample)
-
-    def claim(self, block: Block) -> str:
-        return self._with_tracebacks("readers/workers:rq")
 
     def assemble(self, database: Database) -> None:
         if exists(database, "rq_lines WHERE kind IS NOT NULL AND stamp IS NULL"):

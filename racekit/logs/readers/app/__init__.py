@@ -9,8 +9,7 @@ from racekit.logs import tables
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers.app import mapping, names
-from racekit.logs.readers.app.rows import actor_role
-from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape
+from racekit.logs.readers.app.shapes import ENQUEUES, WRITES, Shape, actor_role
 from racekit.logs.readers.app.survey import Survey, is_foreign, survey
 from racekit.logs.readers.app.syntax import Csv, Json, Logfmt, Syntax
 from racekit.logs.readers.base import Block, Reader

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from racekit.logs.engine import sql
 from racekit.logs.readers.app.mapping import NameMapping
-from racekit.logs.readers.app.rows import choose_rows
-from racekit.logs.readers.app.shapes import Shape, classify
+from racekit.logs.readers.app.shapes import Shape, choose_rows, classify
 from racekit.logs.readers.app.syntax import Record, Syntax
 from racekit.logs.readers.base import Block
 
