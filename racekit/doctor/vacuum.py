@@ -68,10 +68,6 @@ class Projection:
     capacity: float | None
     """Dead tuples a second that one throttled worker can clear. None if it is not throttled."""
 
-    @property
-    def outruns(self) -> bool:
-        return self.peak_dead is None
-
 
 def project(
     jobs_per_second: float,

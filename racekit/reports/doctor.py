@@ -15,7 +15,8 @@ _STYLES = {"ok": "green", "problem": "bold red", "unknown": "yellow"}
 
 
 def as_json(diagnosis: Diagnosis) -> dict[str, object]:
-    return {"schema": JSON_SCHEMA, **asdict(diagnosis), "outruns": diagnosis.projection.outruns}
+    outruns = diagnosis.projection.peak_dead is None
+    return {"schema": JSON_SCHEMA, **asdict(diagnosis), "outruns": outruns}
 
 
 def show(diagnosis: Diagnosis) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ class Reader:
     """One instance reads a whole analysis. Several threads call `read`, on blocks in any order."""
 
     name = ""
+    sign: re.Pattern[str]
+    """Found only in lines of this format. A reader that needs more overrides `recognises`."""
 
     def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         self.options, self.names = options, names
@@ -44,7 +47,7 @@ class Reader:
 
     def recognises(self, block: Block) -> bool:
         """From the sample alone, and quickly."""
-        raise NotImplementedError
+        return any(map(self.sign.search, block.sample))
 
     def read(self, block: Block) -> str:
         """A SELECT over `block` with a row for each line that it understands.

@@ -8,18 +8,14 @@ from racekit.logs.engine import sql
 from racekit.logs.readers.base import Block, Reader
 from racekit.logs.stamps import ISO, stamp_columns
 
-_CAUSAL = re.compile(
-    r"(?i)\btransaction=|\s(wrote|updated|inserted|created|commit(ted)?|rolled[ _-]?back|rollback"
-    r"|enqueued|published|started|observed|skipped|sent|delivered|effect|finished|completed"
-    r"|succeeded|done|failed|raised|retrying)\s+[\w.]+="
-)
-
 
 class PlainReader(Reader):
     name = "plain"
-
-    def recognises(self, block: Block) -> bool:
-        return any(map(_CAUSAL.search, block.sample))
+    sign = re.compile(
+        r"(?i)\btransaction=|\s(wrote|updated|inserted|created|commit(ted)?|rolled[ _-]?back"
+        r"|rollback|enqueued|published|started|observed|skipped|sent|delivered|effect|finished"
+        r"|completed|succeeded|done|failed|raised|retrying)\s+[\w.]+="
+    )
 
     def read(self, block: Block) -> str:
         times = [found[0] for line in block.sample if (found := re.search(ISO, line))]

@@ -8,12 +8,6 @@ from racekit.logs.engine import Database, define, exists, sql
 from racekit.logs.readers.base import Block, Reader
 from racekit.logs.stamps import stamp_columns
 
-_SIGN = re.compile(
-    r"^(?:[DIWEFA], \[[^\]]*\] +\w+ -- [^:]*: )?(?:\[[^\]]*\] )*"
-    r"(?:(?:Enqueued|Perform(?:ing|ed)|Error performing) \S+ \(Job ID: "
-    r'|Started [A-Z]+ "|Completed \d{3} .* in \d|Processing by \S+#|=> Rails \d'
-    r"|[\w:? ]*\([\d.]+ms\)  [A-Za-z])"
-)
 _TIME = re.compile(r"[DIWEFA], \[([^\]]*?) #")
 _STARTED = re.compile(r'((?:\[[^\]]*\] )+)Started [A-Z]+ "')
 _ID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F-]{27}|[0-9a-fA-F]{8,})[^\]]*\] "
@@ -33,9 +27,12 @@ _UNDERSTOOD = """
 
 class RailsReader(Reader):
     name = "Rails"
-
-    def recognises(self, block: Block) -> bool:
-        return any(_SIGN.match(line) for line in block.sample)
+    sign = re.compile(
+        r"^(?:[DIWEFA], \[[^\]]*\] +\w+ -- [^:]*: )?(?:\[[^\]]*\] )*"
+        r"(?:(?:Enqueued|Perform(?:ing|ed)|Error performing) \S+ \(Job ID: "
+        r'|Started [A-Z]+ "|Completed \d{3} .* in \d|Processing by \S+#|=> Rails \d'
+        r"|[\w:? ]*\([\d.]+ms\)  [A-Za-z])"
+    )
 
     def read(self, block: Block) -> str:
         define(block.database, "readers/rails_messages:macros", unless_table="rails_without_sql")

@@ -7,9 +7,6 @@ import re
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.readers.base import Block, StagingReader
 
-_CELERY = re.compile(
-    r"Task \S+\[[^\]\s]+\] (received|succeeded|retry|raised)|Received task: |celery@\S+ ready"
-)
 _RQ = re.compile(
     r": Job OK \(|\*\*\* Listening on |: exception raised while executing"
     r"|: [\w.]+\(.*\) \([0-9a-f-]{36}\)$"
@@ -28,9 +25,9 @@ class _WorkerReader(StagingReader):
 class CeleryReader(_WorkerReader):
     name = "Celery"
     table = "celery_lines"
-
-    def recognises(self, block: Block) -> bool:
-        return any(map(_CELERY.search, block.sample))
+    sign = re.compile(
+        r"Task \S+\[[^\]\s]+\] (received|succeeded|retry|raised)|Received task: |celery@\S+ ready"
+    )
 
 
 class RQReader(_WorkerReader):
