@@ -12,8 +12,8 @@ from racekit.deferral import holding
 from racekit.errors import RacekitError
 from racekit.libraries import QUEUES
 from racekit.probes import layers, registry
-from racekit.probes.connection_kinds import KINDS, kind_of
 from racekit.probes.links import Link, Status
+from racekit.probes.registry import KINDS, kind_of
 from racekit.probes.transactions import UNSEEN, Transaction
 
 

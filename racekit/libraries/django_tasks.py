@@ -22,7 +22,7 @@ from racekit.probes.enqueues.wrapping import (
     observe_subclasses,
     running,
 )
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Block, Patches
 from racekit.probes.publications import Publication, in_progress
 
 NAME = "django.tasks"
@@ -40,7 +40,7 @@ def attach(patches: Patches, package: str) -> None:
     backend = importlib.import_module(f"{package}.backends.base").BaseTaskBackend
     observe_subclasses(patches, backend, ["enqueue", "aenqueue"], _hand_to, lambda r: r.id)
     call_registry.declare(patches, task, {"using": BuilderMethod(task.using)})
-    patches.wrap(task, "call", _calling)
+    patches.around(task, "call", _calling)
     patches.connect(signals.task_enqueued, _enqueued)
     patches.connect(signals.task_started, _started)
     patches.connect(signals.task_finished, _finished)
@@ -102,17 +102,13 @@ def _finished(**_: Any) -> None:
     _starting.set(None)
 
 
-def _calling(original: Function) -> Function:
-    def call(task: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result, unit = _starting.get(), units.entered()
-        _starting.set(None)
-        job = None if result is None else describe_run(_of_result, result)
-        if job and unit and unit.job and unit.job.job_id == job.job_id:
-            job = None  # The backend's own library has reported it.
-        with running(job, max(getattr(result, "attempts", 1), 1)):
-            return original(task, *args, **kwargs)
-
-    return call
+def _calling(*_: Any, **__: Any) -> Block:
+    result, unit = _starting.get(), units.entered()
+    _starting.set(None)
+    job = None if result is None else describe_run(_of_result, result)
+    if job and unit and unit.job and unit.job.job_id == job.job_id:
+        job = None  # The backend's own library has reported it.
+    return running(job, max(getattr(result, "attempts", 1), 1))
 
 
 def _context(job: Publication) -> list[object]:

@@ -7,34 +7,14 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Block, Patches
 from racekit.probes.publications import Publication, in_progress, publishing
 from racekit.probes.registry import Probe
-
-Block = AbstractContextManager[object]
-
-
-def _around(patches: Patches, owner: type, name: str, block: Callable[..., Block]) -> None:
-    """Make each call of a method inside the block that `block` gives for its arguments."""
-
-    def decorate(original: Function) -> Function:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with block(*args, **kwargs):
-                return original(*args, **kwargs)
-
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with block(*args, **kwargs):
-                return await original(*args, **kwargs)
-
-        return call_async if inspect.iscoroutinefunction(original) else call
-
-    patches.wrap(owner, name, decorate)
 
 
 def _sending(publication: Publication) -> Block:
@@ -60,7 +40,7 @@ def _attach_to_smtplib(patches: Patches) -> None:
         return _sending(Publication("smtplib", "mail", category="mail"))
 
     # `send_message` ends in `sendmail`.
-    _around(patches, sys.modules["smtplib"].SMTP, "sendmail", sendmail)
+    patches.around(sys.modules["smtplib"].SMTP, "sendmail", sendmail)
 
 
 def _attach_to_django_mail(patches: Patches) -> None:
@@ -78,9 +58,9 @@ def _attach_to_django_mail(patches: Patches) -> None:
     def send_messages(backend: Any, *args: Any, **kwargs: Any) -> Block:
         return mailing() if any((*args, *kwargs.values())) else nullcontext()
 
-    _around(patches, EmailMessage, "send", send)
+    patches.around(EmailMessage, "send", send)
     # send_mass_mail goes straight to the backend, which under test is this one.
-    _around(patches, locmem.EmailBackend, "send_messages", send_messages)
+    patches.around(locmem.EmailBackend, "send_messages", send_messages)
 
 
 def _attach_to_http_client(patches: Patches) -> None:
@@ -90,7 +70,7 @@ def _attach_to_http_client(patches: Patches) -> None:
         host = connection._tunnel_host or connection.host
         return _requesting("http.client", connection._method, host)
 
-    _around(patches, sys.modules["http.client"].HTTPConnection, "endheaders", endheaders)
+    patches.around(sys.modules["http.client"].HTTPConnection, "endheaders", endheaders)
 
 
 def _attach_to_requests(patches: Patches) -> None:
@@ -106,7 +86,7 @@ def _attach_to_requests(patches: Patches) -> None:
             return nullcontext()
         return _requesting("requests", request.method, host)
 
-    _around(patches, sys.modules["requests"].Session, "send", send)
+    patches.around(sys.modules["requests"].Session, "send", send)
 
 
 def _attach_to_httpx(package: str, patches: Patches) -> None:
@@ -118,7 +98,7 @@ def _attach_to_httpx(package: str, patches: Patches) -> None:
         return _requesting("httpx", request.method, request.url.host)
 
     for client in (sys.modules[package].Client, sys.modules[package].AsyncClient):
-        _around(patches, client, "_send_single_request", send)
+        patches.around(client, "_send_single_request", send)
 
 
 MAIL = (

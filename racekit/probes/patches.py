@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
 Function = Callable[..., Any]
+Block = AbstractContextManager[object]
 
 rebindable: WeakSet[Function] = WeakSet()
 """The wrappers that a method which was bound before the patch should be pointed at."""
@@ -27,6 +30,21 @@ class Patches:
         if self._rebinds:
             rebindable.add(wrapper)
         self.set(owner, name, wrapper)
+
+    def around(self, owner: Any, name: str, block: Callable[..., Block]) -> None:
+        """Make each call of a method inside the block that `block` gives for its arguments."""
+        original = getattr(owner, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with block(*args, **kwargs):
+                return original(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with block(*args, **kwargs):
+                return await original(*args, **kwargs)
+
+        is_async = inspect.iscoroutinefunction(original)
+        self.wrap(owner, name, lambda _: call_async if is_async else call)
 
     def set(self, owner: Any, name: str, value: object) -> None:
         missing = object()

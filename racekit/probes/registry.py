@@ -1,4 +1,7 @@
-"""Attaches each probe when its library is imported, and removes it with its last user."""
+"""The probes, and the classes of connection that they know.
+
+Each probe is attached when its library is imported, and removed with its last user.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from racekit.probes import layers
 from racekit.probes.imports import ImportWatcher
+from racekit.probes.links import Link
 from racekit.probes.patches import Function, Patches
 
 
@@ -176,3 +181,39 @@ def probing(probes: Iterable[Probe]) -> Iterator[None]:
         if not is_finalizing():
             for probe in reversed(acquired):
                 probe.release()
+
+
+class ConnectionKind:
+    """A library's class of connections or sessions, named so that nothing is imported."""
+
+    def __init__(self, module: str, name: str, probe_module: str, *libraries: str) -> None:
+        self._module, self._name, self.probe_module = module, name, probe_module
+        self.find_link = Lazy(f"{__package__}.databases.{probe_module}", "link_of")
+        self.probes = [probe for probe in DATABASES if probe.library in libraries]
+        """Those that must be attached for its commits to be seen."""
+
+    @property
+    def cls(self) -> type | None:
+        return getattr(sys.modules.get(self._module), self._name, None)
+
+    def link_of(self, connection: object) -> Link | None:
+        return layers.owner_of(connection) or self.find_link(connection)
+
+
+# Upper layers first, so that they own their drivers' connections.
+KINDS = (
+    ConnectionKind("sqlalchemy.orm", "Session", "sqlalchemy_orm", "SQLAlchemy"),
+    ConnectionKind("sqlalchemy.engine", "Connection", "sqlalchemy_core", "SQLAlchemy"),
+    ConnectionKind("django.db.backends.base.base", "BaseDatabaseWrapper", "django", "Django"),
+    ConnectionKind("psycopg", "BaseConnection", "psycopg", "psycopg"),
+    ConnectionKind("psycopg2.extensions", "connection", "psycopg2", "psycopg2"),
+    ConnectionKind("asyncpg", "Connection", "asyncpg", "asyncpg"),
+    ConnectionKind("pymysql.connections", "Connection", "mysql", "PyMySQL"),
+    ConnectionKind("MySQLdb.connections", "Connection", "mysql", "mysqlclient"),
+    ConnectionKind("sqlite3", "Connection", "sqlite3", "sqlite3"),
+    ConnectionKind("aiosqlite", "Connection", "aiosqlite", "sqlite3", "aiosqlite"),
+)
+
+
+def kind_of(connection: object) -> ConnectionKind | None:
+    return next((kind for kind in KINDS if isinstance(connection, kind.cls or ())), None)

@@ -10,8 +10,7 @@ from typing import Any
 from celery.canvas import Signature, _chain, _chord, chunks, group
 from celery.canvas import signature as make_signature
 
-from racekit.libraries.celery import NAME
-from racekit.libraries.celery.jobs import job, waits_for_commit
+from racekit.libraries.celery import NAME, described, waits_for_commit
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall, reveal
 from racekit.probes.enqueues.wrapping import observe
@@ -88,7 +87,7 @@ def _describe(
 def _single(signature: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Publication | None:
     if signature.get("immutable"):
         args = kwargs = None
-    return job(
+    return described(
         signature["task"],
         _task_of(signature),
         (*(args or ()), *signature.get("args", ())),

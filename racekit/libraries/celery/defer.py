@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from racekit.libraries.base import Deferrer, enqueueing, frozen, unpatched
-from racekit.libraries.celery import jobs
+from racekit.libraries.celery import described_message
 from racekit.probes.enqueues.wrapping import announcing
 from racekit.probes.publications import setting
 
@@ -42,7 +42,7 @@ def defer(app: Any, deferrer: Deferrer) -> None:
         def publish() -> None:
             _celery_hold.set(None)
             with (
-                announcing(jobs.message(app, name, message)),
+                announcing(described_message(app, name, message)),
                 producers.acquire(block=True) as own,
                 own.connection._reraise_as_library_errors(),
             ):

@@ -9,8 +9,7 @@ from typing import Any
 from celery import signals
 from celery.app.task import Task
 
-from racekit.libraries.celery import NAME, canvas
-from racekit.libraries.celery.jobs import job, waits_for_commit
+from racekit.libraries.celery import NAME, canvas, described, waits_for_commit
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import EnqueueMethod
@@ -38,13 +37,13 @@ def attach(patches: Patches) -> None:
 
 
 def _delay(task: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
-    return job(task.name, task, args, kwargs, {})
+    return described(task.name, task, args, kwargs, {})
 
 
 def _apply_async(
     task: Any, /, args: Any = None, kwargs: Any = None, *_: Any, **options: Any
 ) -> Publication | None:
-    return job(task.name, task, args, kwargs, options)
+    return described(task.name, task, args, kwargs, options)
 
 
 def _start(task: Any = None, task_id: Any = None, **sent: Any) -> None:
@@ -53,7 +52,7 @@ def _start(task: Any = None, task_id: Any = None, **sent: Any) -> None:
         # An explicit apply() is part of its caller's work, in production too.
         if request.is_eager and not (enqueued and enqueued.category == "job"):
             return
-        started = job(task.name, task, sent["args"], sent["kwargs"], {})
+        started = described(task.name, task, sent["args"], sent["kwargs"], {})
         started = started or Publication(NAME, task.name, task=task)
         started.job_id = task_id
         stack = ExitStack()

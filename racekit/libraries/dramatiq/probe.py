@@ -23,7 +23,7 @@ from racekit.probes.publications import JobBatch, Publication, in_progress, sett
 
 _processing: ContextVar[Any] = ContextVar("racekit_dramatiq_message", default=None)
 _in_actor: ContextVar[bool] = ContextVar("racekit_dramatiq_actor", default=False)
-_releasing: ContextVar[Any] = ContextVar("racekit_dramatiq_delayed", default=None)
+_releasing: ContextVar[bool] = ContextVar("racekit_dramatiq_delayed", default=False)
 
 
 def attach(patches: Patches) -> None:
@@ -34,8 +34,8 @@ def attach(patches: Patches) -> None:
     # Both were private before version 2.
     thread = getattr(worker, "WorkerThread", None) or worker._WorkerThread
     consumer = getattr(worker, "ConsumerThread", None) or worker._ConsumerThread
-    patches.wrap(thread, "process_message", lambda f: _setting(_processing, f))
-    patches.wrap(consumer, "handle_delayed_messages", lambda f: _setting(_releasing, f))
+    patches.around(thread, "process_message", lambda _, message: setting(_processing, message))
+    patches.around(consumer, "handle_delayed_messages", lambda _: setting(_releasing, True))
     patches.wrap(Actor, "__call__", _calling)
     calls: dict[str, KnownCall] = {
         "send": EnqueueMethod(lambda actor, /, *a, **k: _send(actor, args=a, kwargs=k)),
@@ -107,14 +107,6 @@ def _parts(node: Any, broker: Any) -> Iterator[Publication]:
                 yield part
     elif node is not None:
         yield _described(broker, node)
-
-
-def _setting(variable: ContextVar[Any], original: Function) -> Function:
-    def call(*args: Any) -> Any:
-        with setting(variable, args[-1]):
-            return original(*args)
-
-    return call
 
 
 def _calling(original: Function) -> Function:

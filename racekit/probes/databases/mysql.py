@@ -16,7 +16,8 @@ from typing import Any
 from racekit.probes import failures, layers, questions
 from racekit.probes.databases import factories
 from racekit.probes.links import MYSQL, Link, Statement, Status
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Block, Function, Patches
+from racekit.probes.publications import setting
 from racekit.probes.sql import Verb, commands
 from racekit.probes.transactions import IMPLICIT, Outcome
 
@@ -101,7 +102,7 @@ def attach_to_mysqlclient(patches: Patches) -> None:
 
 
 def _attach(patches: Patches, cls: type, *, connect: str, controls: tuple[str, ...]) -> None:
-    patches.wrap(cls, connect, _observe_connect)
+    patches.around(cls, connect, _connecting)
     patches.wrap(cls, "query", _observe_query)
     for name in controls:
         patches.wrap(cls, name, partial(factories.observe_control, name.upper(), link_of))
@@ -133,17 +134,9 @@ def _may_be_in_transaction(connection: Any) -> bool:
     return answers == ["1"] if answers else _is_manual(connection)
 
 
-def _observe_connect(original: Function) -> Function:
-    def connect(connection: Any, /, *args: Any, **kwargs: Any) -> Any:
-        link = link_of(connection, is_new=True)
-        link.end(Outcome.ROLLED_BACK)
-        token = layers.connecting.set(True)
-        try:
-            return original(connection, *args, **kwargs)
-        finally:
-            layers.connecting.reset(token)
-
-    return connect
+def _connecting(connection: Any, /, *_: Any, **__: Any) -> Block:
+    link_of(connection, is_new=True).end(Outcome.ROLLED_BACK)
+    return setting(layers.connecting, True)
 
 
 def _observe_enter(original: Function) -> Function:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from racekit.probes.connection_kinds import kind_of
 from racekit.probes.enqueues.wrapping import or_blind_spot
 from racekit.probes.links import Link
+from racekit.probes.registry import kind_of
 
 
 def on_django_alias(alias: str) -> Callable[[Link], bool]:
+    """For a queue that is a table, behind a mock: which link would have carried the INSERT."""
     return lambda link: link.library == "Django" and link.alias == alias
 
 
