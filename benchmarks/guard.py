@@ -11,7 +11,7 @@ from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit.postgres import Source, open_server
+from racekit.postgres.sources import Source, open_server
 
 FILES = {
     "pytest.ini": "[pytest]\nDJANGO_SETTINGS_MODULE = shop.settings\npythonpath = .\n",

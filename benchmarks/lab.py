@@ -10,7 +10,7 @@ from timing import medians
 from racekit.lab import scripts
 from racekit.lab.experiment import open_experiment
 from racekit.lab.strategies import STRATEGIES
-from racekit.postgres import Source, open_server
+from racekit.postgres.sources import Source, open_server
 
 CHECKOUT, DIRECT = scripts.load("checkout"), STRATEGIES["direct"]
 RESET = """

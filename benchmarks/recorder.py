@@ -10,7 +10,7 @@ from django.db import connections, transaction
 from psycopg.conninfo import conninfo_to_dict
 
 from racekit import recorder
-from racekit.postgres import open_server
+from racekit.postgres.sources import open_server
 
 ROUNDS, WARM_UP, TRANSACTIONS = 60, 30, 150
 SELECT = "SELECT status FROM orders WHERE id = %s"

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from racekit.deferral import tracking
-from racekit.postgres import NoServerError, Scratch, Server, open_server
+from racekit.postgres.server import Scratch, Server
+from racekit.postgres.sources import NoServerError, open_server
 
 NO_DOCKER = "No Docker engine answers"
 

@@ -14,12 +14,12 @@ from benchmarks.soaking.audit import audit
 from benchmarks.soaking.crew import Crew
 from benchmarks.soaking.traffic import PRODUCERS, Traffic
 from racekit import queue
-from racekit.postgres import NoServerError, binaries
+from racekit.postgres import binaries
 from racekit.postgres.account import SystemAccount
 from racekit.postgres.cluster import Cluster
 from racekit.postgres.dsn import libpq_variables_hidden
 from racekit.postgres.signals import cleanup_stack, unwind_on_termination
-from racekit.postgres.sources import CLUSTER_SUFFIX, MISSING
+from racekit.postgres.sources import CLUSTER_SUFFIX, MISSING, NoServerError
 from racekit.postgres.workspace import workspace
 
 DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}

@@ -102,8 +102,7 @@ def run(
 ) -> None:
     """Run a scenario on PostgreSQL in every order, and show what goes wrong."""
     from racekit.cli.running import carry_out, publish
-    from racekit.lab.pauses import Pauses
-    from racekit.lab.plan import RunPlan
+    from racekit.lab.plan import Pauses, RunPlan
     from racekit.lab.scheduling.tokens import Token
 
     plan = RunPlan(
@@ -149,7 +148,7 @@ def matrix(
     from racekit.lab.matrix import Cell, compute
     from racekit.lab.setup.brokers import open_broker
     from racekit.lab.strategies import strategies_named
-    from racekit.postgres import open_server
+    from racekit.postgres.sources import open_server
     from racekit.reports import matrix as report
     from racekit.reports.console import counter
     from racekit.reports.html.lab import matrix_page
@@ -187,14 +186,14 @@ def matrix(
 
 def list_all(json: AsJson = False) -> None:
     """Describe the bundled scenarios, and the strategies, faults and pause points."""
-    from racekit.lab import faults, pauses, scripts, strategies
+    from racekit.lab import faults, plan, scripts, strategies
     from racekit.reports.console import print_sections
 
     sections = {
         "scenarios": {name: scripts.load(name).summary for name in scripts.bundled()},
         "strategies": {name: s.__doc__ or "" for name, s in strategies.STRATEGIES.items()},
         "faults": {name: fault.summary for name, fault in faults.FAULTS.items()},
-        "pause_points": pauses.POINTS,
+        "pause_points": plan.POINTS,
     }
     if json:
         print_json({"schema": JSON_SCHEMA, **sections})

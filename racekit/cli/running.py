@@ -16,7 +16,8 @@ from racekit.lab.exploration import Gate, tell_worst
 from racekit.lab.plan import Mode, RunPlan
 from racekit.lab.runs import PreparedRun, open_scenario_run
 from racekit.output import write_text
-from racekit.postgres import Server, open_server
+from racekit.postgres.server import Server
+from racekit.postgres.sources import open_server
 from racekit.reports import run as run_report
 from racekit.reports.console import console, counter, plain
 from racekit.reports.html.lab import run_page

@@ -8,19 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
-from racekit.lab.exploration import (
-    Gate,
-    Progress,
-    cannot_strike,
-    explore,
-    one_schedule,
-)
+from racekit.lab.exploration import Gate, Progress, cannot_strike, explore, one_schedule
 from racekit.lab.faults import NONE, Fault, Injector
 from racekit.lab.isolation import Isolation
-from racekit.lab.messages import failure
 from racekit.lab.outcomes import Schedule, SearchResult, Story, tally
-from racekit.lab.pauses import NO_PAUSES, Pauses
-from racekit.lab.scenario import ScriptError
+from racekit.lab.plan import NO_PAUSES, Pauses
+from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scheduling.scheduler import DEFAULT_TIMEOUT
 from racekit.lab.scheduling.search import Chooser, one_at_a_time
 from racekit.lab.scheduling.tokens import Token
@@ -33,7 +26,7 @@ from racekit.lab.scripts import Script
 from racekit.lab.setup.brokers import MemoryBroker
 from racekit.lab.setup.environment import Environment, open_environment
 from racekit.lab.strategies import Strategy, strategy_named
-from racekit.postgres import Server
+from racekit.postgres.server import Server
 from racekit.probes import stream
 
 DEFAULT_MAX_SCHEDULES = 10_000

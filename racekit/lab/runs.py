@@ -17,7 +17,7 @@ from racekit.lab.scheduling.tokens import Token
 from racekit.lab.scripts import Script
 from racekit.lab.setup.brokers import open_broker
 from racekit.lab.strategies import Strategy, strategy_named
-from racekit.postgres import Scratch, Server
+from racekit.postgres.server import Scratch, Server
 
 
 @dataclass(frozen=True)

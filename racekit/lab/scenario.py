@@ -1,10 +1,15 @@
-"""What a scenario script declares: tables, a request, its jobs and what they should achieve."""
+"""What a scenario script declares, and the error for a script that cannot be run.
+
+A script has tables, a request, its jobs and what they should achieve.
+"""
 
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from racekit.errors import RacekitError
@@ -115,3 +120,16 @@ def _plain(function: Function) -> Function:
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise ScriptError(f"{function.__name__} must be a plain function, with no async or yield")
     return function
+
+
+def failure(path: Path, what: str, error: BaseException) -> ScriptError:
+    """An exception from a script, as a message that shows the script's own line."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    where = f"{path.name}:{frames[-1].lineno}" if frames else path.name
+    cause = error if isinstance(error, RacekitError) else f"{what}: {describe(error)}"
+    return ScriptError(f"{where}: {cause}" + (f"\n    {frames[-1].line}" if frames else ""))
+
+
+def describe(error: BaseException) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

@@ -12,8 +12,7 @@ from typing import Any
 
 from racekit.errors import unknown
 from racekit.events import Site
-from racekit.lab.messages import failure
-from racekit.lab.scenario import Scenario, ScriptError
+from racekit.lab.scenario import Scenario, ScriptError, failure
 
 _PACKAGE = Path(__file__).parent.parent
 _BUNDLED = "scenarios/*.py"

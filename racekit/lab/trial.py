@@ -20,11 +20,9 @@ from racekit.lab.faults import Crashed, Injector
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Schedule, Story
 from racekit.lab.scheduling import tokens
-from racekit.lab.scheduling.scheduler import Actor, Scheduler
+from racekit.lab.scheduling.scheduler import Actor, Scheduler, Start, Unsteered
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import Step
-from racekit.lab.scheduling.threads import Start
-from racekit.lab.scheduling.unsteered import Unsteered
 
 Role = Literal["request", "worker", "relay"]
 
@@ -167,7 +165,13 @@ class Trial(ABC, Generic[AnyPlayer]):
         """None for an unsteered trial, which has no steps to repeat."""
         if not self.steps:
             return None
-        turns, digest = tokens.turns(self.steps, self.actors), tokens.digest(self.steps)
+        numbers = {actor: number for number, actor in enumerate(self.actors)}
+        turns = tuple(numbers[step.actor] for step in self.steps)
         return tokens.Token(
-            strategy, self.injector.points, isolation, turns, digest, self._requests
+            strategy,
+            self.injector.points,
+            isolation,
+            turns,
+            tokens.digest(self.steps),
+            self._requests,
         )

@@ -5,13 +5,14 @@ import secrets
 import subprocess
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.postgres.account import SystemAccount
+from racekit.postgres.binaries import embedded_within_reach
 from racekit.postgres.signals import uninterrupted
-from racekit.postgres.workspace import abandoned_workspaces, locked, remove
+from racekit.postgres.workspace import abandoned_workspaces, enter_workspace, locked, remove
 
 CLUSTER_SUFFIX = ".cluster"
 POLL_SECONDS = 0.002
@@ -63,15 +64,20 @@ class Cluster:
         if initdb.wait() != 0:
             raise self._failure("initdb failed")
 
-    def follow(self, primary: "Cluster") -> None:
-        """In place of `create`: copy the primary, to start as its streaming replica."""
-        self._home.mkdir(mode=0o700)
-        self._account.hand_over(self._home)
-        self._password = primary._password
-        where = [f"--host={primary._home}", f"--port={PORT}", f"--username={SUPERUSER}"]
+    def start_standby(self, exits: ExitStack) -> dict[str, str]:
+        """Start a copy as this server's streaming replica, and return how to reach it."""
+        home = self._home.with_name(f"standby{CLUSTER_SUFFIX}")
+        standby = Cluster(self._bindir, home, self._account)
+        exits.callback(standby.stop)
+        home.mkdir(mode=0o700)
+        self._account.hand_over(home)
+        standby._password = self._password
+        where = [f"--host={self._home}", f"--port={PORT}", f"--username={SUPERUSER}"]
         how = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
-        if self._spawn("pg_basebackup", *where, *how, PGPASSWORD=self._password).wait() != 0:
-            raise self._failure("pg_basebackup failed")
+        if standby._spawn("pg_basebackup", *where, *how, PGPASSWORD=self._password).wait() != 0:
+            raise standby._failure("pg_basebackup failed")
+        standby.start(THROWAWAY_SETTINGS | STANDBY_SETTINGS)
+        return standby.params
 
     def start(self, settings: Mapping[str, str] = THROWAWAY_SETTINGS) -> None:
         private = {
@@ -123,6 +129,18 @@ class Cluster:
         last_lines = self._log.read_text(errors="replace").strip().splitlines()[-6:]
         advice = "Pick another source with --postgres, or pass --dsn."
         return RacekitError("\n".join([f"{what}, from {self._bindir}:", *last_lines, advice]))
+
+
+def start_cluster(exits: ExitStack, bindir: Path, *, embedded: bool) -> tuple[Cluster, Path]:
+    """A running cluster and its workspace, which both end with `exits`."""
+    account = SystemAccount.for_server()
+    directory = enter_workspace(exits, account)
+    programs = embedded_within_reach(bindir, account, directory) if embedded else bindir
+    cluster = Cluster(programs, directory / f"main{CLUSTER_SUFFIX}", account)
+    exits.callback(cluster.stop)
+    cluster.create()
+    cluster.start()
+    return cluster, directory
 
 
 def halt(home: Path) -> bool:

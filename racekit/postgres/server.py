@@ -1,17 +1,23 @@
-"""Make and drop scratch databases and schemas on a running server."""
+"""Make and drop scratch databases and schemas, where a run may change tables, on a server."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 
 from racekit.errors import RacekitError
 from racekit.postgres import dsn, names
 from racekit.postgres.binaries import OLDEST_VERSION
-from racekit.postgres.scratch import Psql, Scratch
 from racekit.postgres.signals import cleanup_stack, uninterrupted
 
 # Signals wait for these statements, so they need a bound. The session itself must never time out.
@@ -32,6 +38,77 @@ OWN_SCRATCHES = """
 END_CONNECTIONS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE starts_with(application_name, %s)
 """
+SCHEMA_IN_OWN_DATABASE = "racekit"
+
+
+@dataclass(frozen=True)
+class Psql:
+    """Builds the command that opens psql on a scratch, with no password in it."""
+
+    workspace: Path
+    hidden_variables: Sequence[str]
+    bindir: Path | None = None
+
+    def command(self, params: Mapping[str, str]) -> str:
+        shown = {name: value for name, value in params.items() if name not in dsn.SECRET_PARAMS}
+        # The user's other shell is likely to have the variables that this one had.
+        unset = list(self.hidden_variables)
+        if password := params.get("password"):
+            shown["passfile"] = str(self._write_passfile(password))
+            if "PGPASSWORD" in os.environ:
+                unset.append("PGPASSWORD")
+        prefix = ["env", *(f"-u{name}" for name in unset)] if unset else []
+        return shlex.join([*prefix, self._program(), make_conninfo("", **shown)])
+
+    def _program(self) -> str:
+        if self.bindir is None or shutil.which("psql"):
+            return "psql"
+        return shutil.which("psql", path=self.bindir) or "psql"
+
+    def _write_passfile(self, password: str) -> Path:
+        path = self.workspace / "pgpass"
+        path.touch(mode=0o600)
+        escaped = password.replace("\\", "\\\\").replace(":", "\\:")
+        path.write_text(f"*:*:*:*:{escaped}\n", encoding="utf-8")
+        return path
+
+
+class Scratch:
+    """A database of racekit's own or, when `shared`, a schema in the user's database."""
+
+    def __init__(self, name: str, server: Mapping[str, str], psql: Psql, *, shared: bool) -> None:
+        self.name = name
+        self.shared = shared
+        self.schema = name if shared else SCHEMA_IN_OWN_DATABASE
+        self._psql = psql
+        self._params = {
+            **server,
+            "dbname": server["dbname"] if shared else name,
+            "options": f"{server.get('options', '')} -csearch_path={self.schema}".strip(),
+            # In a shared database, this is how the connections to end at the drop are known.
+            "application_name": name,
+        }
+
+    def __repr__(self) -> str:
+        return f"Scratch({self.name!r}, shared={self.shared})"
+
+    @property
+    def conninfo(self) -> str:
+        """For other clients. It holds the password, so never print it."""
+        return make_conninfo("", **self._params)
+
+    @property
+    def psql_command(self) -> str:
+        return self._psql.command(self._params)
+
+    def connect(self, **kwargs: Any) -> psycopg.Connection[Any]:
+        """Connect with the options of psycopg.connect, which add to the scratch's own."""
+        params = dict(self._params)
+        if label := kwargs.pop("application_name", None):
+            params["application_name"] += f" {label}"
+        if options := kwargs.pop("options", None):
+            params["options"] = f"{options} {params['options']}"
+        return dsn.connect(params, **kwargs)
 
 
 class Server:

@@ -4,23 +4,16 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.postgres import binaries, container
-from racekit.postgres.account import SystemAccount
-from racekit.postgres.cluster import (
-    CLUSTER_SUFFIX,
-    STANDBY_SETTINGS,
-    THROWAWAY_SETTINGS,
-    Cluster,
-    remove_abandoned_workspaces,
-)
+from racekit.postgres.cluster import remove_abandoned_workspaces, start_cluster
 from racekit.postgres.dsn import address, libpq_variables_hidden, parse_dsn
-from racekit.postgres.scratch import Psql
-from racekit.postgres.server import Server
-from racekit.postgres.signals import cleanup_stack, uninterrupted, unwind_on_termination
-from racekit.postgres.workspace import workspace
+from racekit.postgres.server import Psql, Server
+from racekit.postgres.signals import cleanup_stack, unwind_on_termination
+from racekit.postgres.workspace import enter_workspace
 
 
 class Source(StrEnum):
@@ -69,7 +62,7 @@ def open_server(dsn: str | None = None, source: str | None = None) -> Iterator[S
 
 def _join(stack: ExitStack, dsn: str, hidden: Sequence[str]) -> Server:
     params = parse_dsn(dsn)
-    return Server(params, Psql(_enter_workspace(stack), hidden), f"at {address(params)}")
+    return Server(params, Psql(enter_workspace(stack), hidden), f"at {address(params)}")
 
 
 def _start(stack: ExitStack, source: Source | None, hidden: Sequence[str]) -> Server:
@@ -77,7 +70,7 @@ def _start(stack: ExitStack, source: Source | None, hidden: Sequence[str]) -> Se
         return _start_cluster(stack, bindir, hidden, embedded=False)
     if source in (None, Source.docker) and container.docker_answers():
         params = stack.enter_context(container.running_container())
-        return _throwaway(params, Psql(_enter_workspace(stack), hidden), "Docker container")
+        return _throwaway(params, Psql(enter_workspace(stack), hidden), "Docker container")
     if source in (None, Source.embedded) and (bindir := binaries.find_embedded()):
         return _start_cluster(stack, bindir, hidden, embedded=True)
     raise NoServerError(MISSING[source])
@@ -86,21 +79,8 @@ def _start(stack: ExitStack, source: Source | None, hidden: Sequence[str]) -> Se
 def _start_cluster(
     stack: ExitStack, bindir: Path, hidden: Sequence[str], *, embedded: bool
 ) -> Server:
-    account = SystemAccount.for_server()
-    directory = _enter_workspace(stack, account)
-    programs = binaries.embedded_within_reach(bindir, account, directory) if embedded else bindir
-    cluster = Cluster(programs, directory / f"main{CLUSTER_SUFFIX}", account)
-    stack.callback(cluster.stop)
-    cluster.create()
-    cluster.start()
-
-    def start_standby() -> dict[str, str]:
-        standby = Cluster(programs, directory / f"standby{CLUSTER_SUFFIX}", account)
-        stack.callback(standby.stop)
-        standby.follow(cluster)
-        standby.start(THROWAWAY_SETTINGS | STANDBY_SETTINGS)
-        return standby.params
-
+    cluster, directory = start_cluster(stack, bindir, embedded=embedded)
+    start_standby = partial(cluster.start_standby, stack)
     kind = "embedded cluster" if embedded else "cluster"
     return _throwaway(cluster.params, Psql(directory, hidden, bindir), kind, start_standby)
 
@@ -115,8 +95,3 @@ def _throwaway(
     return Server(
         params | {"dbname": "template1"}, psql, f"throwaway {kind}", "postgres", start_standby
     )
-
-
-def _enter_workspace(stack: ExitStack, visitor: SystemAccount | None = None) -> Path:
-    with uninterrupted():
-        return stack.enter_context(workspace(visitor))

@@ -9,11 +9,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.postgres.account import SystemAccount
+from racekit.postgres.signals import uninterrupted
 
 PREFIX = "racekit-"
 MARKER = "racekit-workspace"
@@ -46,6 +47,12 @@ def workspace(visitor: SystemAccount | None = None) -> Iterator[Path]:
             yield path
         finally:
             remove(path)
+
+
+def enter_workspace(exits: ExitStack, visitor: SystemAccount | None = None) -> Path:
+    """A workspace that ends with `exits`. No signal comes between making it and noting it there."""
+    with uninterrupted():
+        return exits.enter_context(workspace(visitor))
 
 
 def abandoned_workspaces() -> Iterator[Path]:

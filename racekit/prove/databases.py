@@ -60,9 +60,7 @@ class SideConnection:
         """With what the environment and libpq's defaults filled in."""
 
     def ask(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
-        with behind_the_scenes(), closing(self._connection.cursor()) as cursor:
-            cursor.execute(sql, params or None)
-            return cursor.fetchall() if cursor.description else []
+        return fetch(self._connection, sql, *params)
 
     def close(self) -> None:
         self._connection.close()
@@ -77,6 +75,13 @@ def behind_the_scenes() -> Iterator[None]:
     finally:
         own_work.reset(unconfined)
         layers.connecting.reset(unobserved)
+
+
+def fetch(dbapi: Any, sql: str, *params: object) -> list[tuple[Any, ...]]:
+    """Run racekit's own SQL on a driver's connection."""
+    with behind_the_scenes(), closing(dbapi.cursor()) as cursor:
+        cursor.execute(sql, params) if params else cursor.execute(sql)
+        return cursor.fetchall() if cursor.description else []
 
 
 def driver_of(link: Link) -> Any:

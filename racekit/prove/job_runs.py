@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import inspect
+import pkgutil
 import random
 import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from racekit.libraries import library_named
 from racekit.probes import stream, units
 from racekit.probes.failures import sqlstate_of
 from racekit.probes.links import Link, Statement
@@ -87,8 +91,8 @@ class JobRunner(stream.Listener):
         dice = random.getstate()
         random.setstate(self._dice)
         self._aliases = {link.alias for link in self._databases if link.alias}
-        connections, patches = job_sandbox.SqlAlchemyConnections(self.on_its_thread), Patches()
-        files = DryRun(self._note)
+        files, patches = DryRun(self._note), Patches()
+        connections = job_sandbox.SqlAlchemyConnections(patches, self.on_its_thread)
         files.refused = self._run.refused
         files.attach(patches)
         work = partial(self._work, job, connections, files)
@@ -100,7 +104,7 @@ class JobRunner(stream.Listener):
                 patches.wrap(models.QuerySet, "select_for_update", self._note_ignored_lock)
             if selectable := sys.modules.get("sqlalchemy.sql.selectable"):
                 patches.wrap(selectable.ForUpdateArg, "__init__", self._note_ignored_lock)
-        with ExitStack() as exits, stream.listening(self), connections:
+        with ExitStack() as exits, stream.listening(self):
             exits.callback(files.finish)
             exits.callback(patches.undo)
             exits.callback(random.setstate, dice)
@@ -223,6 +227,58 @@ class JobRunner(stream.Listener):
                     db.ask(_TERMINATE, backends)
                     # A backend ends in its own time, and the next run must not meet its locks.
                     db.ask(_AWAIT_END, job_sandbox.JOB_LOCK, backends)
+
+
+def body_of(publication: Publication) -> Callable[[], Callable[[], object]]:
+    """The job's real body, with its arguments as a worker would get them.
+
+    They are serialised now. Each call of the result gives the job with a fresh copy of them.
+    """
+    job = next(iter(publication.parts), publication)
+    library = library_named(job.library)
+    function = _function(job, library.body(job))
+    context, codec = library.context(job), library.codec(job)
+    try:
+        sent = codec.dumps([list(job.args), dict(job.kwargs)])
+    except Exception as error:
+        raise CannotProve(f"the job's arguments cannot be sent to a broker: {error}") from None
+
+    def fresh() -> Callable[[], object]:
+        args, kwargs = codec.loads(sent)
+        return partial(function, *context, *args, **kwargs)
+
+    with suppress(ValueError):
+        try:
+            inspect.signature(job.function or function).bind(*context, *job.args, **job.kwargs)
+        except TypeError as error:
+            raise CannotProve(f"the job needs more than its message gives: {error}") from None
+    return fresh
+
+
+def _function(job: Publication, function: Callable[..., Any] | None) -> Callable[..., Any]:
+    if function is None:
+        with suppress(Exception):
+            # Only from a module that the tests have loaded themselves.
+            if job.job.rpartition(".")[0] in sys.modules:
+                function = pkgutil.resolve_name(job.job)
+    if not callable(function):
+        raise CannotProve(f"the body of {job.job} is not in this process")
+    # A library may wrap an async job for an event loop that only its workers have.
+    inner = getattr(function, "__wrapped__", None)
+    return inner if inspect.iscoroutinefunction(inner) else function
+
+
+def run_to_end(function: Callable[[], object]) -> object:
+    result = function()
+    if not inspect.isawaitable(result):
+        return result
+
+    async def wait() -> object:
+        return await result
+
+    # On a thread of its own, since the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, asyncio.run, wait()).result()
 
 
 def _flat(value: Any) -> Any:

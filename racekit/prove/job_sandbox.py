@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from typing import Any
 
-from racekit.probes import layers
 from racekit.probes.patches import Function, Patches
 from racekit.prove.confinement import jobs
+from racekit.prove.databases import fetch
 
 LOCK_WAIT_MS = 150
 JOB_LOCK = 0x72616365
@@ -17,15 +18,12 @@ JOB_LOCK = 0x72616365
 
 
 _used: set[object] = set()
-_listening = False
 
 
+@cache
 def note_network_use() -> None:
     """From now on, remember where the tests connect. An audit hook cannot be removed."""
-    global _listening
-    if not _listening:
-        _listening = True
-        sys.addaudithook(_audit)
+    sys.addaudithook(_audit)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -81,23 +79,17 @@ def django_transactions(aliases: Collection[str]) -> Iterator[None]:
 
 
 class SqlAlchemyConnections:
-    """While it is entered, each engine gives a job's thread one connection that never commits."""
+    """While the patches last, each engine gives a job's thread a connection that never commits."""
 
-    def __init__(self, is_the_jobs_thread: Callable[[], bool]) -> None:
+    def __init__(self, patches: Patches, is_the_jobs_thread: Callable[[], bool]) -> None:
         self.backends: list[int] = []
-        self._is_the_jobs_thread = is_the_jobs_thread
+        self._patches, self._is_the_jobs_thread = patches, is_the_jobs_thread
         self._pools: dict[Any, Any] = {}
         self._connections: list[Any] = []
-        self._patches = Patches()
-
-    def __enter__(self) -> None:
         if engine := sys.modules.get("sqlalchemy.engine"):
-            self._patches.wrap(engine.Engine, "raw_connection", self._own_connection)
+            patches.wrap(engine.Engine, "raw_connection", self._own_connection)
         if orm := sys.modules.get("sqlalchemy.orm"):
-            self._patches.wrap(orm.Session, "get_bind", self._own_bind)
-
-    def __exit__(self, *_: object) -> None:
-        self._patches.undo()
+            patches.wrap(orm.Session, "get_bind", self._own_bind)
 
     def close(self) -> None:
         while self._connections:
@@ -132,17 +124,17 @@ class SqlAlchemyConnections:
         with closing(pool.connect()) as lent:
             dbapi = lent.dbapi_connection
         self._connections.append(dbapi)
-        _run(dbapi, _short_lock_wait(dialect.name))
+        fetch(dbapi, _short_lock_wait(dialect.name))
         if dialect.name == "postgresql":
             lock = f"pg_advisory_xact_lock({JOB_LOCK}, pg_backend_pid())"
-            self.backends.append(_run(dbapi, f"SELECT pg_backend_pid(), {lock}")[0][0])
-        _run(dbapi, "SAVEPOINT racekit_job")
+            self.backends.append(fetch(dbapi, f"SELECT pg_backend_pid(), {lock}")[0][0])
+        fetch(dbapi, "SAVEPOINT racekit_job")
 
         def instead(sql: str) -> Callable[[Function], Function]:
             def decorate(original: Function) -> Function:
                 def end(connection: Any) -> Any:
                     own = getattr(connection, "dbapi_connection", connection) is dbapi
-                    return _run(dbapi, sql) if own else original(connection)
+                    return fetch(dbapi, sql) if own else original(connection)
 
                 return end
 
@@ -151,16 +143,6 @@ class SqlAlchemyConnections:
         self._patches.wrap(dialect, "do_commit", instead("SAVEPOINT racekit_job"))
         self._patches.wrap(dialect, "do_rollback", instead("ROLLBACK TO SAVEPOINT racekit_job"))
         return pool
-
-
-def _run(dbapi: Any, sql: str) -> Any:
-    token = layers.connecting.set(True)
-    try:
-        with closing(dbapi.cursor()) as cursor:
-            cursor.execute(sql)
-            return cursor.fetchall() if cursor.description else []
-    finally:
-        layers.connecting.reset(token)
 
 
 def _short_lock_wait(vendor: str) -> str:

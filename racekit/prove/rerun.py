@@ -13,10 +13,9 @@ from racekit.probes import stream
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
-from racekit.prove.bodies import body_of
 from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import CannotProve
-from racekit.prove.job_runs import JobRun, JobRunner
+from racekit.prove.job_runs import JobRun, JobRunner, body_of
 from racekit.prove.real_commits import RealCommits
 from racekit.rule.project import Role
 

@@ -10,7 +10,7 @@ import pytest
 from racekit.testing.options import OPTIONS
 
 if TYPE_CHECKING:
-    from racekit.postgres import Scratch, Server
+    from racekit.postgres.server import Scratch, Server
     from racekit.prove.real_worker import RealWorker
     from racekit.testing.enqueued import EnqueuedJobs
     from racekit.testing.watching import Watching
@@ -103,7 +103,7 @@ def real_worker(request: pytest.FixtureRequest) -> Iterator[Callable[..., RealWo
 def _racekit_server() -> Iterator[Server]:
     from contextlib import ExitStack
 
-    from racekit.postgres import NoServerError, open_server
+    from racekit.postgres.sources import NoServerError, open_server
 
     with ExitStack() as stack:
         try:

@@ -3,7 +3,7 @@ import pytest
 from racekit.findings import ExitStatus, Kind
 from racekit.lab.isolation import Isolation
 from racekit.lab.scenario import ScriptError
-from racekit.lab.setup.fence import Fence
+from racekit.lab.setup.catalog import Fence
 from racekit.lab.strategies import STRATEGIES
 
 DIRECT = STRATEGIES["direct"]

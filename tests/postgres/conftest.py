@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit.postgres import Source, binaries, open_server
+from racekit.postgres import binaries
+from racekit.postgres.sources import Source, open_server
 
 HOLD_A_SCRATCH = Path(__file__).parent / "projects" / "hold_a_scratch.py"
 

@@ -11,10 +11,10 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from racekit.errors import RacekitError
-from racekit.postgres import open_server
 from racekit.postgres.account import SystemAccount
 from racekit.postgres.cluster import Cluster
 from racekit.postgres.signals import cleanup_stack, unwind_on_termination
+from racekit.postgres.sources import open_server
 
 
 def postmaster_of(run):

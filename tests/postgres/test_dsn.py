@@ -9,7 +9,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from racekit.errors import RacekitError
-from racekit.postgres import open_server
+from racekit.postgres.sources import open_server
 
 PASSWORD = "hunter2"
 

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from racekit.errors import RacekitError
-from racekit.postgres import NoServerError, Source, binaries, container, open_server
+from racekit.postgres import binaries, container
 from racekit.postgres.account import SystemAccount
+from racekit.postgres.sources import NoServerError, Source, open_server
 
 
 def fake_programs(bindir, version):

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit.postgres import binaries, names, open_server
+from racekit.postgres import binaries, names
+from racekit.postgres.sources import open_server
 from racekit.prove.copies.privacy import open_copies
 from racekit.prove.databases import CannotProve, Database
 

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.soaking.run import soak
-from racekit.postgres import NoServerError
+from racekit.postgres.sources import NoServerError
 
 
 def test_kills_crashes_and_an_alarm_lose_nothing_and_repeat_no_effect(rabbitmq):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict
 
-from racekit.postgres import open_server
+from racekit.postgres.sources import open_server
 
 PROJECT = Path(__file__).parents[1] / "prove" / "projects" / "alchemy_shop"
 

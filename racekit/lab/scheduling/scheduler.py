@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +17,6 @@ from typing import Protocol
 from racekit.lab.scheduling.problems import Deadlock, Hang
 from racekit.lab.scheduling.search import Chooser, Search
 from racekit.lab.scheduling.steps import Footprint, Step
-from racekit.lab.scheduling.threads import Start
 from racekit.probes.failures import sqlstate_of
 
 MAX_STEPS = 2_000
@@ -28,6 +29,8 @@ _DEADLOCK_DETECTED = "40P01"
 _DEADLOCK_ADVICE = "Take the locks in the same order on both sides."
 _PATIENCE_WITH_A_STUCK_ACTOR = 0.5
 _FIRST_LOOK, _FREED_LOOK, _IDLE_LOOK = 0.0002, 0.002, 0.02
+Start = Callable[[Callable[[], None]], None]
+_Inbox = SimpleQueue[Callable[[], None] | None]
 
 
 class Abandoned(BaseException):
@@ -284,3 +287,85 @@ class Scheduler:
         while patience > 0 and any(actor.state is not State.DONE for actor in actors):
             self._has_stopped(_IDLE_LOOK)
             patience -= _IDLE_LOOK
+
+
+class Unsteered:
+    """Runs the same actors with nobody steering, to see how often the bug shows by itself."""
+
+    def __init__(self, start: Start, timeout: float) -> None:
+        self.taken: list[Step] = []
+        self._start, self._timeout = start, min(timeout, threading.TIMEOUT_MAX)
+        self._changed = threading.Condition()
+        self._running: list[Actor] = []
+        self._timers: list[tuple[float, Actor]] = []
+
+    def spawn(self, actor: Actor, delay: float = 0) -> None:
+        with self._changed:
+            if delay:
+                self._timers.append((time.monotonic() + delay, actor))
+                self._timers.sort(key=lambda timer: timer[0])
+                self._changed.notify()
+                return
+            self._running.append(actor)
+        self._start(lambda: self._live(actor))
+
+    def pause(self, actor: Actor, step: Step, *, cleanup: bool = False) -> None:
+        pass
+
+    def returned(self, actor: Actor, error: BaseException | None = None) -> None:
+        pass
+
+    def widen(self, footprint: Footprint) -> None:
+        pass
+
+    def run(self) -> None:
+        """A timer fires when it is due in real time, or sooner once nothing else is running."""
+        with self._changed:
+            while self._running or self._timers:
+                due_in = self._timers[0][0] - time.monotonic() if self._timers else self._timeout
+                if self._timers and (due_in <= 0 or not self._running):
+                    self.spawn(self._timers.pop(0)[1])
+                elif not self._changed.wait(due_in) and not self._timers:
+                    raise Hang(
+                        f"The scenario hangs: {self._running[0].title} has not ended in "
+                        f"{self._timeout:g} s. If it is just slow, raise --timeout."
+                    )
+
+    def _live(self, actor: Actor) -> None:
+        try:
+            actor.body()
+        finally:
+            with self._changed:
+                self._running.remove(actor)
+                self._changed.notify()
+
+
+def on_new_thread(work: Callable[[], None]) -> None:
+    """It is a daemon, so a script that hangs cannot keep the process alive."""
+    threading.Thread(target=contextvars.Context().run, args=(work,), daemon=True).start()
+
+
+class Threads:
+    """Threads that outlive a schedule, since starting one costs as much as several steps."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Inbox] = []
+        self._all: list[_Inbox] = []
+
+    def run(self, work: Callable[[], None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            self._all.append(inbox)
+            on_new_thread(lambda: self._serve(inbox))
+        inbox.put(work)
+
+    def close(self) -> None:
+        for inbox in self._all:
+            inbox.put(None)
+
+    def _serve(self, inbox: _Inbox) -> None:
+        while work := inbox.get():
+            contextvars.Context().run(work)
+            self._idle.append(inbox)

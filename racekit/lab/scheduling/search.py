@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from racekit.lab.scheduling.problems import Nondeterminism
 from racekit.lab.scheduling.steps import Step
 
 Ready = Mapping[str, Step]
-
-
-class Chooser(Protocol):
-    def __call__(self, ready: Ready, taken: Sequence[Step], /) -> str:
-        """Name the actor that takes the next step."""
+Chooser = Callable[[Ready, Sequence[Step]], str]
+"""Names the actor that takes the next step, given the steps taken so far."""
 
 
 def one_at_a_time(ready: Ready, taken: Sequence[Step]) -> str:

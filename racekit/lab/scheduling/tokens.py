@@ -91,11 +91,6 @@ def digest(steps: Sequence[Step]) -> str:
     return f"{zlib.crc32(operations.encode()) >> 8:06x}"
 
 
-def turns(steps: Sequence[Step], actors: Sequence[str]) -> tuple[int, ...]:
-    numbers = {actor: number for number, actor in enumerate(actors)}
-    return tuple(numbers[step.actor] for step in steps)
-
-
 class Replay:
     """The chooser that follows a token."""
 

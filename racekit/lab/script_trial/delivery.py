@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
-from racekit.lab.messages import failure
-from racekit.lab.scenario import ScriptError
+from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.script_trial import runtime
 from racekit.lab.script_trial.judge import Record

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind, first_kind
 from racekit.lab.faults import BrokerDown
-from racekit.lab.messages import describe
 from racekit.lab.outcomes import LabEvidence, LabFinding
-from racekit.lab.scenario import PRESENT, DeclaredJob, Row
+from racekit.lab.scenario import PRESENT, DeclaredJob, Row, describe
 from racekit.lab.setup.environment import Environment
 from racekit.lab.setup.watched_rows import RowWrite, Watch
 from racekit.probes.transactions import Level

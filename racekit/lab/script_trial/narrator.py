@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import psycopg
+
 from racekit.events import Event, EventKind
 from racekit.findings import Kind, Moment
-from racekit.lab.messages import describe
-from racekit.lab.scenario import MISSING, PRESENT, Row
+from racekit.lab.scenario import MISSING, PRESENT, Row, describe
 from racekit.lab.scheduling.scheduler import Actor
-from racekit.lab.script_trial import phrases
 from racekit.lab.script_trial.judge import Record
 from racekit.lab.script_trial.runtime import ScriptNarrator, ScriptPlayer
 from racekit.lab.setup.environment import Environment
@@ -29,6 +32,24 @@ _CULPRITS = {
     Kind.DUPLICATE: Kind.DUPLICATE,
 }
 States = dict[tuple[Watch, str], str]
+_LONGEST = 120
+_INSERT = "INSERT the job's row"
+_CLAIM = "claim a job, if there is one"
+_COMPLETE = "mark the job done"
+_JOB_TABLE = {
+    re.compile(pattern, re.DOTALL): words
+    for pattern, words in {
+        r"racekit_enqueue\(|procrastinate_defer_jobs|INSERT INTO pgqueuer\s": _INSERT,
+        r"racekit_claim\(|procrastinate_fetch_job|FROM pgqueuer\s.*SKIP LOCKED": _CLAIM,
+        r"racekit_complete\(|procrastinate_finish_job|DELETE FROM pgqueuer\s": _COMPLETE,
+        r"racekit_bury\(": "dead-letter the job",
+        r"racekit_jobs.*SET crashes = ": "count the job's crash",
+        r"racekit_jobs.*SET failures = ": "count the job's failure",
+        r"INTO racekit_received": "record the message's id",
+    }.items()
+}
+# On one line, a comment would seem to swallow the rest of the statement.
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"[^"]*")|--.*""")
 
 
 class TracingNarrator(ScriptNarrator):
@@ -80,7 +101,7 @@ class TracingNarrator(ScriptNarrator):
         if player.actor in self._sending:
             # The statement may be on the player's connection to the replica.
             player, statement = self._sending.pop(player.actor)
-            text = f"{phrases.statement(statement)}\nwaits for a lock of {holder.title}"
+            text = f"{_statement_text(statement)}\nwaits for a lock of {holder.title}"
             self._say(player, EventKind.READ, text)
 
     def returned(self, player: ScriptPlayer, statement: Statement) -> None:
@@ -88,13 +109,13 @@ class TracingNarrator(ScriptNarrator):
         if statement.sql.startswith("SET CONSTRAINTS ALL IMMEDIATE;") and not statement.error:
             return
         if statement.error or any(command.verb in DATA_VERBS for command in statement.commands):
-            text = "gets the lock" if waited else phrases.statement(statement)
-            self._say(player, EventKind.READ, text + phrases.result(statement))
+            text = "gets the lock" if waited else _statement_text(statement)
+            self._say(player, EventKind.READ, text + _result_text(statement))
             # A claim sends its BEGIN in the same round trip, which the link learns only after this.
             if statement.commands and statement.commands[0].verb is Verb.BEGIN:
                 self.moments[-1] = replace(self.moments[-1], in_transaction=True)
-            if phrases.is_read(statement):
-                self._log(player, EventKind.READ, detail=phrases.statement(statement))
+            if not statement.error and any(c.verb is Verb.READ for c in statement.commands):
+                self._log(player, EventKind.READ, detail=_statement_text(statement))
 
     def database_event(self, player: ScriptPlayer, kind: EventKind, name: str | None) -> None:
         if kind is EventKind.WRITE:
@@ -111,7 +132,7 @@ class TracingNarrator(ScriptNarrator):
         # A worker's implicit BEGIN, and the end of a transaction that only read, are noise.
         noise = player.record and not player.session.locks and (player.closing or player.statement)
         if not (noise or (player.empty_handed and kind is EventKind.BEGIN)):
-            self._say(player, kind, phrases.control(kind, name))
+            self._say(player, kind, _control_text(kind, name))
         elif kind in (EventKind.COMMIT, EventKind.ROLLBACK):
             self._end_transaction_at_last_moment(player)
 
@@ -144,12 +165,12 @@ class TracingNarrator(ScriptNarrator):
             state=record.watch.needed,
             expects=expects,
         )
-        self._say(player, EventKind.ENQUEUE_REQUESTED, f"enqueue {phrases.call(record)}", record)
+        self._say(player, EventKind.ENQUEUE_REQUESTED, f"enqueue {_call_text(record)}", record)
 
     def published(self, player: ScriptPlayer, record: Record, attempt: int, delay: float) -> None:
         self._log(player, EventKind.PUBLISHED, record, attempt=attempt)
         self._due[record.id, attempt] = self._clock + delay
-        text = f"publish {phrases.call(record)}" + (f" in {delay:g} s" if delay else "")
+        text = f"publish {_call_text(record)}" + (f" in {delay:g} s" if delay else "")
         if self._marks.get((record.id, EventKind.ENQUEUE_REQUESTED)) == len(self.moments) - 1:
             text = self.moments.pop().text + (f" in {delay:g} s" if delay else "")
             self._committed_at.pop()
@@ -159,7 +180,7 @@ class TracingNarrator(ScriptNarrator):
         record = player.record
         assert record is not None
         self._log(player, EventKind.START, record)
-        text = f"start {phrases.call(record)}"
+        text = f"start {_call_text(record)}"
         if player.attempt > 1:
             text += f", attempt {player.attempt}"
         if (due := self._due.get((record.id, player.attempt), 0)) > self._clock:
@@ -180,7 +201,7 @@ class TracingNarrator(ScriptNarrator):
             self._log(player, EventKind.EFFECT, player.record, effect=label, transaction=None)
         if player.record and any(player.record.effects[label] > 1 for label in labels):
             self._marks.setdefault((player.record.id, Kind.DUPLICATE), len(self.moments))
-        self._say(player, EventKind.EFFECT, phrases.message(channel, message), player.record)
+        self._say(player, EventKind.EFFECT, _message_text(channel, message), player.record)
 
     def finished(self, player: ScriptPlayer, record: Record, error: BaseException | None) -> None:
         outcome, text = "done", "job succeeds"
@@ -258,3 +279,53 @@ class TracingNarrator(ScriptNarrator):
         if site := self._env.script.current_site():
             known["site"] = replace(site, file=self._env.script.path.name)
         self.events.append(Event(kind, self._process, len(self.events) + 1, **known | fields))
+
+
+def _statement_text(sent: Statement) -> str:
+    sql = sent.sql
+    if words := _about_the_job_table(sql):
+        return words
+    # The parameters of executemany do not fit the text, which is then shown as it is.
+    if sent.params and not sent.cursor.connection.pgconn.pipeline_status:
+        with suppress(psycopg.Error, TypeError):
+            sql = psycopg.ClientCursor(sent.cursor.connection).mogrify(sql, sent.params)
+    return _short(_QUOTED_OR_COMMENT.sub(r"\1", sql))
+
+
+def _result_text(sent: Statement) -> str:
+    if sent.error:
+        return f"\n-> {_short(describe(sent.error))}"
+    if _about_the_job_table(sent.sql):
+        return ""
+    rows = sent.cursor and sent.cursor.pgresult
+    if not rows or not rows.nfields or rows.binary_tuples:
+        return ""
+    if rows.ntuples != 1:
+        return f"\n-> {rows.ntuples} rows" if rows.ntuples else "\n-> no row"
+    values = (rows.get_value(0, column) for column in range(rows.nfields))
+    texts = ("NULL" if value is None else value.decode(errors="replace") for value in values)
+    shown = _short(", ".join(texts))
+    return f"\n-> {shown}" if shown else ""
+
+
+def _control_text(kind: EventKind, savepoint: str | None) -> str:
+    words = kind.upper().replace("-", " ")
+    if savepoint is None or savepoint.startswith("_pg3_"):
+        return words if kind is EventKind.SAVEPOINT or not savepoint else f"{words} SAVEPOINT"
+    return f"{words} {savepoint}"
+
+
+def _call_text(record: Record) -> str:
+    return _short(f"{record.job.name}({', '.join(map(repr, record.args))})")
+
+
+def _message_text(channel: str, values: dict[str, object]) -> str:
+    return _short(" ".join([f"send {channel}", *(f"{k}={v!r}" for k, v in values.items())]))
+
+
+def _about_the_job_table(sql: str) -> str | None:
+    return next((words for pattern, words in _JOB_TABLE.items() if pattern.search(sql)), None)
+
+
+def _short(text: str) -> str:
+    return textwrap.shorten(text, _LONGEST, placeholder=" ...")

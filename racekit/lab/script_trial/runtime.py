@@ -1,6 +1,6 @@
 """What a script's code runs on in one trial: actors with real connections, which can die.
 
-`jobs`, `delivery` and `steering` work with this, and `trial` puts them together.
+`delivery` and `steering` work with this, and `trial` puts them together.
 """
 
 from __future__ import annotations
@@ -19,16 +19,21 @@ import psycopg
 from racekit.errors import RacekitError
 from racekit.events import Event, EventKind
 from racekit.findings import Moment
-from racekit.lab.faults import REPLICA_LAG, Crashed, Injector, RequestFailed
-from racekit.lab.messages import failure
-from racekit.lab.pauses import NO_PAUSES, Pauses
-from racekit.lab.scenario import ScriptError
+from racekit.lab.faults import (
+    REPLICA_LAG,
+    ROLLBACK,
+    SAVEPOINT_ROLLBACK,
+    Crashed,
+    Injector,
+    RequestFailed,
+)
+from racekit.lab.plan import NO_PAUSES, Pauses
+from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.scheduler import Abandoned, Actor
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import EVERYTHING, Footprint, Step
 from racekit.lab.script_trial.judge import Record, ScriptJudge
-from racekit.lab.script_trial.rollbacks import Rollbacks
 from racekit.lab.setup.environment import Environment
 from racekit.lab.setup.sessions import ActorSession
 from racekit.lab.setup.watched_rows import RowWrite
@@ -36,7 +41,8 @@ from racekit.lab.strategies import Strategy
 from racekit.lab.trial import Narrator, Player, Role, Trial
 from racekit.probes.failures import sqlstate_of
 from racekit.probes.links import Statement
-from racekit.probes.transactions import Level
+from racekit.probes.sql import DATA_VERBS, Verb
+from racekit.probes.transactions import Level, Transaction
 
 Results = dict[tuple[str, str, str], object]
 """What statements returned, by the job's id, the SQL and its parameters."""
@@ -53,6 +59,55 @@ class Conditions:
     reference: Results = field(default_factory=dict)
     """What each job's reads returned when it ran after the commit."""
     requests: int = 1
+
+
+class Rollbacks:
+    """The two faults that undo the request's work, slipped in between its own statements."""
+
+    def __init__(self, injector: Injector, session: ActorSession) -> None:
+        self._injector, self._session = injector, session
+        self._enqueued_in: Transaction | None = None
+        self._marked: Transaction | None = None
+        self._intervening = False
+
+    def before_enqueue(self) -> None:
+        if self._session.link.transaction:
+            self._mark()
+
+    def after_enqueue(self) -> None:
+        self._enqueued_in = self._session.link.transaction
+
+    def before_statement(self, statement: Statement) -> None:
+        """Called for the request's own statements, outside its enqueue calls."""
+        verb, session = statement.commands[0].verb, self._session
+        if self._intervening or verb in (Verb.BEGIN, Verb.ROLLBACK):
+            return
+        if verb is not Verb.COMMIT:
+            self._mark()
+        if self._enqueued_in is None or self._enqueued_in is not session.link.transaction:
+            return
+        if verb in (*DATA_VERBS, Verb.COMMIT) and self._injector.strikes(ROLLBACK, session.name):
+            raise RequestFailed
+        if verb is Verb.COMMIT and self._injector.strikes(SAVEPOINT_ROLLBACK, session.name):
+            self._send("ROLLBACK TO SAVEPOINT fault")
+
+    def _mark(self) -> None:
+        """Put the savepoint around all of each transaction, since any may be the one."""
+        session = self._session
+        if SAVEPOINT_ROLLBACK not in self._injector.faults:
+            return
+        if session.link.transaction is None and not session.connection.autocommit:
+            self._send("BEGIN")
+        if session.link.transaction not in (None, self._marked):
+            self._marked = session.link.transaction
+            self._send("SAVEPOINT fault")
+
+    def _send(self, sql: str) -> None:
+        self._intervening = True
+        try:
+            self._session.control(sql)
+        finally:
+            self._intervening = False
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from racekit.errors import RacekitError
 from racekit.postgres.signals import cleanup_stack, uninterrupted
-from racekit.postgres.workspace import workspace
+from racekit.postgres.workspace import enter_workspace
 
 
 class MemoryBroker:
@@ -126,9 +126,9 @@ def open_broker(choice: str | None) -> Iterator[MemoryBroker]:
 def _start_server(stack: ExitStack) -> str:
     if (program := shutil.which("redis-server") or shutil.which("valkey-server")) is None:
         raise RacekitError("there is no redis-server on PATH. Install it, or give --broker a URL.")
+    folder = enter_workspace(stack)
+    command = ["sh", "-c", _SUPERVISED, program, str(folder / "redis"), str(folder)]
     with uninterrupted():
-        folder = stack.enter_context(workspace(None))
-        command = ["sh", "-c", _SUPERVISED, program, str(folder / "redis"), str(folder)]
         stack.enter_context(
             subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True

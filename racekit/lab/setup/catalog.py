@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from importlib.resources import files
 from operator import or_
 from typing import Any
 
 from psycopg import Connection
 
+from racekit.lab.scenario import ScriptError
 from racekit.lab.scheduling.steps import EVERYTHING
 from racekit.probes.sql import DATA_VERBS, Verb, commands, words
 
@@ -22,6 +24,15 @@ _SESSION_WORDS = {"set", "prepare", "listen", "declare", "reset", "discard", "cr
 
 JOB_TABLE, _RECEIVED = 1 << 200, 1 << 201
 _JOB_TABLE_PREFIXES = ("racekit_", "procrastinate_", "pgqueuer")
+_GAP = r"(?:\s|/\*.*?\*/|--[^\n]*\n)"
+_WAYS_OUT = (
+    r"search_path",
+    rf"(?:set|session|local|create|alter|drop|in|on){_GAP}+schema\b",
+    rf"(?:drop|reassign){_GAP}+owned\b",
+    rf"(?:alter|drop){_GAP}+(?:database|role|user|extension)\b",
+    # Dynamic SQL can put any name together.
+    rf"execute{_GAP}+(?!{_GAP}|function\b|procedure\b)",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +146,27 @@ class Catalog:
         while more := {t for pair in self._neighbours if tables & set(pair) for t in pair} - tables:
             tables = tables | more
         return tables
+
+
+class Fence:
+    """Keeps a script's SQL inside a scratch schema that shares a database with the user's tables.
+
+    It catches mistakes, and is no sandbox. It reads quoted text too, since DO blocks, function
+    bodies and arguments such as setval('public.orders_id_seq', 1) are quoted text.
+    """
+
+    def __init__(self, other_schemas: Iterable[str]) -> None:
+        qualified = (rf'{re.escape(name)}"?{_GAP}*\.' for name in other_schemas)
+        pattern = rf"(?<![\w@])(?:{'|'.join([*qualified, *_WAYS_OUT])})"
+        self._search = lru_cache(maxsize=512)(re.compile(pattern, re.IGNORECASE | re.DOTALL).search)
+
+    def check(self, sql: str) -> None:
+        if found := self._search(sql):
+            raise ScriptError(
+                "racekit is working in a scratch schema of your database, and will not run SQL "
+                f"that can reach outside it ({' '.join(found[0].split())}). Use plain table "
+                "names, or a role that can create a database."
+            )
 
 
 def _names(sql: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -16,21 +17,18 @@ from psycopg.sql import SQL, Identifier
 
 from racekit.errors import RacekitError
 from racekit.lab.isolation import Isolation
-from racekit.lab.messages import failure
-from racekit.lab.scenario import ScriptError
+from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scheduling.problems import NotApplicable
-from racekit.lab.scheduling.scheduler import BLOCKERS
-from racekit.lab.scheduling.threads import Threads
+from racekit.lab.scheduling.scheduler import BLOCKERS, Threads
 from racekit.lab.scripts import Script
 from racekit.lab.setup import tables
 from racekit.lab.setup.brokers import MemoryBroker
-from racekit.lab.setup.catalog import Catalog, Reach
-from racekit.lab.setup.fence import Fence
-from racekit.lab.setup.replica import Replica
+from racekit.lab.setup.catalog import Catalog, Fence, Reach
 from racekit.lab.setup.sessions import ActorSession
 from racekit.lab.setup.watched_rows import MUTE, Watches
 from racekit.lab.strategies.base import Strategy
-from racekit.postgres import Scratch, Server, dsn
+from racekit.postgres import dsn
+from racekit.postgres.server import Scratch, Server
 from racekit.probes import registry
 
 MAX_WORKERS = 32
@@ -42,6 +40,29 @@ _SETTINGS = (
 
 # After Ctrl-C, psycopg would warn of each rollback that the stopping server cuts short.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
+_PATIENCE = 30
+# The lab commits asynchronously, and only flushed WAL is sent.
+_FLUSH = """
+    SELECT set_config('synchronous_commit', 'local', true),
+           pg_logical_emit_message(true, 'racekit', '')
+"""
+
+
+class Replica:
+    """A streaming replica whose replay is paused, except while it is told to catch up."""
+
+    def __init__(self, primary: Connection[Any], standby: Connection[Any]) -> None:
+        self._primary, self._standby = primary, standby
+
+    def catch_up(self) -> None:
+        self._primary.execute(_FLUSH)
+        ((target,),) = self._primary.execute("SELECT pg_current_wal_flush_lsn()::text")
+        self._standby.execute("SELECT pg_wal_replay_resume()")
+        deadline = time.monotonic() + _PATIENCE
+        arrived = "SELECT pg_wal_replay_pause() WHERE pg_last_wal_replay_lsn() >= %s::pg_lsn"
+        while not self._standby.execute(arrived, [target]).rowcount:
+            if time.monotonic() > deadline:
+                raise RacekitError(f"the replica has not caught up in {_PATIENCE} s. Run again.")
 
 
 class Environment:
@@ -95,11 +116,10 @@ class Environment:
         return Replica(self.observer, control)
 
     def reset(self, strategy: Strategy) -> None:
-        for session in [
-            session for session in list(self._sessions.values()) if session.name in self._busy
-        ]:
-            # A stuck thread may still use the connection, so only the server's end is closed.
-            self._retire(session)
+        for session in list(self._sessions.values()):
+            if session.name in self._busy:
+                # A stuck thread may still use the connection, so only the server's end is closed.
+                self._retire(session)
         if self._schema_altered:
             self._close_sessions()
             self._build()

@@ -8,34 +8,33 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from racekit.errors import unknown
-from racekit.lab.messages import failure
-from racekit.lab.scenario import ScriptError
+from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scripts import Script
-from racekit.lab.strategies import after_commit, in_transaction, job_table, other_queues
+from racekit.lab.strategies import job_table, timing
 from racekit.lab.strategies.base import Strategy
 
 __all__ = ["STRATEGIES", "Strategy", "strategies_for", "strategies_named", "strategy_named"]
 
 _NEVER_RUN = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 _OTHER_QUEUES = (
-    other_queues.Procrastinate,
-    other_queues.ProcrastinateSeparate,
-    other_queues.PgQueuer,
-    other_queues.PgQueuerSeparate,
+    job_table.Procrastinate,
+    job_table.ProcrastinateSeparate,
+    job_table.PgQueuer,
+    job_table.PgQueuerSeparate,
 )
 STRATEGIES: dict[str, Strategy] = {
     strategy.name: strategy()
     for strategy in (
         Strategy,
-        in_transaction.Nested,
-        in_transaction.RowLock,
-        in_transaction.Delay,
-        in_transaction.Retrying,
-        in_transaction.Inline,
-        after_commit.AfterCommit,
-        after_commit.TransactionHook,
-        after_commit.ModelHook,
-        after_commit.AutoDefer,
+        timing.Nested,
+        timing.RowLock,
+        timing.Delay,
+        timing.Retrying,
+        timing.Inline,
+        timing.AfterCommit,
+        timing.TransactionHook,
+        timing.ModelHook,
+        timing.AutoDefer,
         job_table.Outbox,
         job_table.OutboxIdempotent,
         job_table.PgQueue,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 from racekit.errors import RacekitError
 from racekit.lab import faults
@@ -20,13 +21,13 @@ from racekit.rule.project import Project
 FAULTS = (faults.ROLLBACK, faults.CRASH_AFTER_COMMIT, faults.BROKER_DOWN, faults.WORKER_CRASH)
 
 
+@dataclass
 class AppExperiment:
-    def __init__(
-        self, application: Application, stage: Stage, project: Project, timeout: float
-    ) -> None:
-        self._application, self._stage = application, stage
-        self._project, self._timeout = project, timeout
-        self._usual_jobs: Counter[str] = Counter()
+    application: Application
+    stage: Stage
+    project: Project
+    timeout: float
+    _usual_jobs: Counter[str] = field(default_factory=Counter, init=False)
 
     def rehearse(self) -> AppTrial:
         """Run the jobs after the request. Call this first: it fills caches and finds eager jobs."""
@@ -45,10 +46,10 @@ class AppExperiment:
         return one_schedule(self.new_trial, token, gate)
 
     def new_trial(self, injector: Injector, choose: Chooser) -> AppTrial:
-        judge = AppJudge(self._application.check, self._usual_jobs)
-        narrator = AppNarrator(self._project)
+        judge = AppJudge(self.application.check, self._usual_jobs)
+        narrator = AppNarrator(self.project)
         return AppTrial(
-            self._application, self._stage, judge, narrator, injector, choose, self._timeout
+            self.application, self.stage, judge, narrator, injector, choose, self.timeout
         )
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind, first_kind
-from racekit.lab.messages import describe
 from racekit.lab.outcomes import LabEvidence, LabFinding, severity
+from racekit.lab.scenario import describe
 from racekit.probes.sql import words
 from racekit.probes.transactions import Level
-from racekit.prove.bodies import run_to_end
+from racekit.prove.job_runs import run_to_end
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,9 @@ class AppPlayer(Player):
         return self.role == "request"
 
     def note_commit(self, tables: set[str | None]) -> None:
-        if not tables:
-            return
-        for job in self.children:
-            job.note_enqueuers_commit(tables)
+        if tables:
+            for job in self.children:
+                job.note_enqueuers_commit(tables)
 
 
 playing: ContextVar[AppPlayer | None] = ContextVar("racekit_app_player", default=None)

@@ -10,14 +10,13 @@ from racekit.errors import RacekitError
 from racekit.guard.guard import Guard
 from racekit.lab.exploration import Progress, explore, outcome_of
 from racekit.lab.faults import NONE
-from racekit.lab.messages import failure
 from racekit.lab.outcomes import SearchResult, tally
 from racekit.lab.plan import RunPlan
 from racekit.lab.runs import PreparedRun
-from racekit.lab.scenario import ScriptError
+from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scheduling.problems import Problem
 from racekit.lab.scripts import AppScript
-from racekit.postgres import Scratch, Server
+from racekit.postgres.server import Scratch, Server
 from racekit.prove.app.experiment import AppExperiment, supported_fault
 from racekit.prove.app.stage import open_stage
 from racekit.prove.app.trial import Application, AppTrial

@@ -16,12 +16,11 @@ from racekit.events import EventKind
 from racekit.lab import faults
 from racekit.lab.faults import BrokerDown, Crashed, Injector
 from racekit.lab.isolation import Isolation
-from racekit.lab.messages import describe
 from racekit.lab.outcomes import Schedule, Story
-from racekit.lab.scheduling.scheduler import Abandoned, Actor
+from racekit.lab.scenario import describe
+from racekit.lab.scheduling.scheduler import Abandoned, Actor, on_new_thread
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint, Step
-from racekit.lab.scheduling.threads import on_new_thread
 from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.trial import Trial
 from racekit.probes import stream, units
@@ -32,9 +31,9 @@ from racekit.probes.transactions import Level
 from racekit.prove.app.judge import AppJudge, JobHistory, Use
 from racekit.prove.app.player import AppNarrator, AppPlayer, playing, shortened
 from racekit.prove.app.stage import Stage
-from racekit.prove.bodies import body_of, run_to_end
 from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
+from racekit.prove.job_runs import body_of, run_to_end
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
 

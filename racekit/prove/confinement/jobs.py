@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -109,7 +109,6 @@ class Confinement:
 _confinement: ContextVar[Confinement | None] = ContextVar("racekit_confinement", default=None)
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _temporary: set[Path] = set()
-_listening = False
 
 
 def current() -> Confinement | None:
@@ -141,14 +140,12 @@ def take_unfinished_threads() -> list[threading.Thread]:
     return threads
 
 
+@cache
 def note_temporary_folders() -> None:
     """From now on, remember what `tempfile` and pytest make. An audit hook cannot be removed."""
-    global _listening
     # The first call tries a file in each candidate, which must not count as a job's.
     tempfile.gettempdir()
-    if not _listening:
-        _listening = True
-        sys.addaudithook(_audit)
+    sys.addaudithook(_audit)
 
 
 def is_temporary(path: Path) -> bool:

@@ -37,14 +37,11 @@ class Redirection:
     def attach(self, patches: Patches) -> None:
         replace_everywhere(patches, sqlite3.connect, self._for_sqlite(sqlite3.connect))
         # A job may be the first to import its driver.
-        for module, attach in (
-            ("psycopg", self._attach_to_psycopg),
-            ("psycopg2", self._attach_to_psycopg2),
-            ("asyncpg", self._attach_to_asyncpg),
-        ):
-            watcher = ImportWatcher()
-            watcher.when_imported(module, partial(attach, patches))
-            patches.on_undo(watcher.stop)
+        watcher = ImportWatcher()
+        patches.on_undo(watcher.stop)
+        watcher.when_imported("psycopg", partial(self._attach_to_psycopg, patches))
+        watcher.when_imported("psycopg2", partial(self._attach_to_psycopg2, patches))
+        watcher.when_imported("asyncpg", partial(self._attach_to_asyncpg, patches))
 
     def _attach_to_psycopg(self, patches: Patches) -> None:
         psycopg = sys.modules["psycopg"]

@@ -6,6 +6,7 @@ not do that, pg_dump reads it into that server or into a throwaway one.
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import subprocess
@@ -15,9 +16,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from racekit.postgres import binaries
+from racekit.postgres import binaries, names
+from racekit.postgres.cluster import start_cluster
 from racekit.prove.copies import sources
-from racekit.prove.copies.hosts import CopyServer, start_throwaway
 from racekit.prove.copies.sources import Identity, SourceDatabase
 from racekit.prove.databases import CannotProve, Database, SideConnection, quoted
 
@@ -29,6 +30,14 @@ _ADVANCE = """
     SELECT setval(name, value) FROM unnest(%s::text[], %s::bigint[]) AS used (name, value)
     WHERE has_sequence_privilege(to_regclass(name), 'UPDATE')
 """
+# The application's own limits are not meant for a copy, or for a session that only waits.
+_ADMIN_SETTINGS = """
+    SELECT set_config(name, wanted, false)
+    FROM (VALUES ('statement_timeout', '10min'), ('lock_timeout', '60s'),
+                 ('idle_session_timeout', '0')) AS settings (name, wanted)
+    JOIN pg_settings USING (name)
+"""
+_OWN_DATABASES = "SELECT datname FROM pg_database WHERE pg_has_role(datdba, 'USAGE')"
 
 
 class Route(NamedTuple):
@@ -37,6 +46,67 @@ class Route(NamedTuple):
     params: Mapping[str, str]
     settings: Mapping[str, str]
     """Defaults that the user's database gives a session. The application's own override them."""
+
+
+class CopyServer:
+    """A server that holds this run's copies. It drops only those, and those of killed runs."""
+
+    def __init__(self, database: Database, *, throwaway: bool = False) -> None:
+        self.throwaway = throwaway
+        self._run = names.new_run()
+        self._numbers = itertools.count(1)
+        self._made: set[str] = set()
+        # Other runs take this connection, by its name, as the sign that this run is alive.
+        signed = database.changed(application_name=self._run)
+        try:
+            # Connect elsewhere if possible: a session on the user's database blocks copying it.
+            self.admin = SideConnection(signed.changed(dbname="postgres"))
+        except Exception:
+            self.admin = SideConnection(signed)
+        self._database = database
+        self.admin.ask(_ADMIN_SETTINGS)
+        self._drop_abandoned()
+
+    def database(self, name: str) -> Database:
+        return self._database.changed(dbname=name)
+
+    def create(self, options: str) -> str:
+        name = names.scratch_name(self._run, next(self._numbers))
+        self._made.add(name)
+        self.admin.ask(f"CREATE DATABASE {quoted(name)} {options}")
+        return name
+
+    def drop(self, name: str) -> None:
+        # What cannot be dropped now is abandoned, and so left to the next run.
+        with suppress(Exception):
+            self.admin.ask(f"DROP DATABASE IF EXISTS {quoted(name)} WITH (FORCE)")
+            self._made.discard(name)
+
+    def close(self) -> None:
+        # A throwaway server takes its databases with it.
+        if not self.throwaway:
+            for name in tuple(self._made):
+                self.drop(name)
+        self.admin.close()
+
+    def _drop_abandoned(self) -> None:
+        databases = self.admin.ask(_OWN_DATABASES)
+        live = {name for (name,) in self.admin.ask("SELECT application_name FROM pg_stat_activity")}
+        for (name,) in databases:
+            if names.is_abandoned(name, live):
+                self.drop(name)
+
+
+def _start_throwaway(exits: ExitStack) -> CopyServer:
+    installed = binaries.find_installed()
+    if (bindir := installed or binaries.find_embedded()) is None:
+        raise CannotProve("no PostgreSQL server is installed here to hold a copy")
+    cluster, _ = start_cluster(exits, bindir, embedded=not installed)
+    # The empty values set aside what the application's environment says of its own server.
+    plain = {"hostaddr": "", "options": "", "channel_binding": "prefer"}
+    host = CopyServer(Database.on_postgres(cluster.params | plain), throwaway=True)
+    exits.callback(host.close)
+    return host
 
 
 class _Master:
@@ -176,7 +246,7 @@ class PostgresCopies:
 
     @cached_property
     def _throwaway(self) -> CopyServer:
-        return start_throwaway(self._exits)
+        return _start_throwaway(self._exits)
 
     def _dump(self, source: SourceDatabase) -> tuple[Path, Path]:
         if (bindir := binaries.find_dump_programs(source.version)) is None:

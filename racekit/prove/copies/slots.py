@@ -13,8 +13,8 @@ import socket
 import sqlite3
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 from racekit.probes import layers
@@ -271,20 +271,14 @@ def _driver(connection: Any) -> Any:
 def _ask(connection: Any, sql: str, params: Any = None) -> Any:
     """Query one value. A connection that was outside a transaction is left outside one."""
     was_idle = layers.driver_status(connection) is Status.IDLE
-    with _silent(connection):
+    link = layers.owner_of(connection)
+    with behind_the_scenes(), unobserved(link) if link else nullcontext():
         with closing(connection.cursor()) as cursor:
             cursor.execute(sql, params)
             row = cursor.fetchone()
         if was_idle:
             connection.commit()
     return next(iter(row.values() if isinstance(row, Mapping) else row))
-
-
-@contextmanager
-def _silent(connection: Any) -> Iterator[None]:
-    link = layers.owner_of(connection)
-    with behind_the_scenes(), unobserved(link) if link else nullcontext():
-        yield
 
 
 def _hang_up(driver: Any) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from racekit.postgres.cluster import remove_abandoned_workspaces
 from racekit.postgres.signals import uninterrupted
-from racekit.postgres.workspace import workspace
+from racekit.postgres.workspace import enter_workspace
 from racekit.prove.confinement import jobs
 from racekit.prove.copies.postgres import PostgresCopies, Route
 from racekit.prove.databases import CannotProve, Database, behind_the_scenes
@@ -92,8 +92,7 @@ class Copies:
 
     def _folder(self) -> Path:
         if self._workspace is None:
-            with uninterrupted():
-                self._workspace = self._exits.enter_context(workspace()).resolve()
+            self._workspace = enter_workspace(self._exits).resolve()
         return self._workspace
 
     def _copy_file(self, path: str | Path) -> Path:

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from racekit.postgres import Source, open_server
+from racekit.postgres.sources import Source, open_server
 
 # A shell's background job inherits an ignored SIGINT.
 signal.signal(signal.SIGINT, signal.default_int_handler)
