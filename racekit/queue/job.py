@@ -6,15 +6,21 @@ import inspect
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from psycopg import Connection
 
-    from racekit.queue.batch import Batch
-
 DEFAULT_QUEUE = "default"
 _LONGEST_NAME = 500
+
+
+class Lender(Protocol):
+    """What a job needs of the batch that is running it."""
+
+    installation: uuid.UUID
+
+    def lend(self, job: Job) -> Connection[Any]: ...
 
 
 @dataclass(slots=True)
@@ -23,7 +29,7 @@ class Job:
     task: str
     payload: Any
     attempt: int
-    _batch: Batch = field(repr=False)
+    _batch: Lender = field(repr=False)
 
     @property
     def db(self) -> Connection[Any]:
