@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict
@@ -23,7 +25,7 @@ name = server.pop("dbname")
 server.pop("options")
 engine = "django.db.backends.postgresql"
 DATABASES = {"default": {"ENGINE": engine, "NAME": name, "OPTIONS": server}}
-DATABASES["default"]["TEST"] = {"TEMPLATE": "template0"}
+DATABASES["default"]["TEST"] = {"TEMPLATE": "template0", "NAME": f"test_{os.getpid()}"}
 INSTALLED_APPS = ["shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 """,
@@ -68,22 +70,42 @@ def test_checkout(db, turn):
     orders[0].delete()
 """,
 }
+TURN = 0.05
 PLUGINS = ["-p", "pytest_django.plugin", "-p", "racekit.testing.plugin", "-p", "no:cacheprovider"]
 
 
-def run(folder, tests, *options):
-    """Seconds and peak megabytes of the whole pytest process."""
+def start(folder, tests, *options):
     environment = os.environ | {"TESTS": str(tests), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     # As in an installed package, modules are compiled once.
     environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/.compiled"}
     command = [sys.executable, "-m", "pytest", "-qx", *PLUGINS, *options]
-    start = os.times().elapsed
     process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE)
-    output = process.stdout.read().decode()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, output[-2000:]
-    assert not options or f"{tests:,} enqueues seen" in output
-    return os.times().elapsed - start, usage.ru_maxrss / 1024
+    process.send_signal(signal.SIGSTOP)
+    return process
+
+
+def compare(folder, tests):
+    """Seconds and peak megabytes of the whole pytest process, without the guard and with it.
+
+    The two take turns, and the other is stopped meanwhile. A shared machine's speed drifts by more
+    than the guard costs, and this way both feel the same drift.
+    """
+    processes = [start(folder, tests), start(folder, tests, "--racekit")]
+    seconds, megabytes = dict.fromkeys(processes, 0.0), {}
+    while running := [process for process in processes if process not in megabytes]:
+        for process in running:
+            began = time.perf_counter()
+            os.kill(process.pid, signal.SIGCONT)
+            time.sleep(TURN)
+            os.kill(process.pid, signal.SIGSTOP)
+            _, status, usage = os.wait4(process.pid, os.WUNTRACED)
+            seconds[process] += time.perf_counter() - began
+            if not os.WIFSTOPPED(status):
+                megabytes[process], process.returncode = usage.ru_maxrss / 1024, status
+    outputs = [process.stdout.read().decode() for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert f"{tests:,} enqueues seen" in outputs[1]
+    return [(seconds[process], megabytes[process]) for process in processes]
 
 
 def import_milliseconds():
@@ -105,11 +127,12 @@ if __name__ == "__main__":
             # Django makes its test database from this one, which the first scratch took over.
             connection.execute("CREATE DATABASE postgres TEMPLATE template0")
         os.environ["SERVER"] = json.dumps(conninfo_to_dict(db.conninfo))
-        run(folder, 2, "--racekit")
-        pairs = [(run(folder, 1000), run(folder, 1000, "--racekit")) for _ in range(5)]
-        off, on = (statistics.median(run[0] for run in side) for side in zip(*pairs, strict=True))
-        print(f"1,000 tests: {off:.2f} s off, {on:.2f} s on, {on / off - 1:+.1%}")
-        larger = run(folder, 3000), run(folder, 3000, "--racekit")
+        compare(folder, 2)
+        pairs = [compare(folder, 1000) for _ in range(3)]
+        low, middle, high = sorted(on[0] / off[0] - 1 for off, on in pairs)
+        alone = statistics.median(off[0] for off, _ in pairs)
+        print(f"1,000 tests: {alone:.2f} s off, {middle:+.1%} on ({low:.1%} to {high:.1%})")
+        larger = compare(folder, 3000)
         for tests, (without, guarded) in ((1000, pairs[0]), (3000, larger)):
             print(f"{tests:,} tests: {guarded[1] - without[1]:+.1f} MB over {without[1]:.0f} MB")
     print(f"off: {statistics.median(import_milliseconds() for _ in range(9)):.1f} ms to import")

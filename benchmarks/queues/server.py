@@ -5,9 +5,8 @@ from urllib.parse import quote
 
 from racekit.postgres.account import SystemAccount
 from racekit.postgres.binaries import find_installed
-from racekit.postgres.cluster import Cluster
+from racekit.postgres.cluster import CLUSTER_SUFFIX, Cluster
 from racekit.postgres.signals import unwind_on_termination
-from racekit.postgres.sources import CLUSTER_SUFFIX
 from racekit.postgres.workspace import workspace
 
 SETTINGS = {

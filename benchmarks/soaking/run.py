@@ -16,10 +16,10 @@ from benchmarks.soaking.traffic import PRODUCERS, Traffic
 from racekit import queue
 from racekit.postgres import binaries
 from racekit.postgres.account import SystemAccount
-from racekit.postgres.cluster import Cluster
+from racekit.postgres.cluster import CLUSTER_SUFFIX, Cluster
 from racekit.postgres.dsn import libpq_variables_hidden
 from racekit.postgres.signals import cleanup_stack, unwind_on_termination
-from racekit.postgres.sources import CLUSTER_SUFFIX, MISSING, NoServerError
+from racekit.postgres.sources import MISSING, NoServerError
 from racekit.postgres.workspace import workspace
 
 DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}
