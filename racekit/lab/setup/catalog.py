@@ -1,29 +1,20 @@
-"""Which tables a statement can touch, from its words and the server's catalog."""
+"""What the server's catalog says about a scenario's tables, and a fence around them."""
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache
 from importlib.resources import files
-from operator import or_
 from typing import Any
 
 from psycopg import Connection
 
 from racekit.lab.scenario import ScriptError
-from racekit.lab.scheduling.steps import EVERYTHING
-from racekit.probes.sql import DATA_VERBS, Verb, commands, words
+from racekit.lab.scheduling.footprints import JOB_TABLE as JOB_TABLE
+from racekit.lab.scheduling.footprints import JOB_TABLE_PREFIXES, Footprints, names_in
+from racekit.lab.scheduling.footprints import Reach as Reach
 
-_ROW_LOCKS = {("for", "update"), ("for", "share"), ("for", "no"), ("for", "key")}
-_SESSION_WORDS = {"set", "prepare", "listen", "declare", "reset", "discard", "create", "do", "call"}
-
-
-JOB_TABLE, _RECEIVED = 1 << 200, 1 << 201
-_JOB_TABLE_PREFIXES = ("racekit_", "procrastinate_", "pgqueuer")
 _GAP = r"(?:\s|/\*.*?\*/|--[^\n]*\n)"
 _WAYS_OUT = (
     r"search_path",
@@ -35,46 +26,18 @@ _WAYS_OUT = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Reach:
-    reads: int
-    locks: int
-    opaque: bool
-    """Whether it runs code or takes locks that the catalog does not describe."""
-    names: frozenset[str]
-    """Its words, with those of the views and functions that it uses."""
-    alters_session: bool = False
-    alters_schema: bool = False
-    sets_isolation: bool = False
-    checks_constraints: bool = False
-    checks: frozenset[str] = frozenset()
-    """The tables that a foreign key can make it look at."""
-
-
-class Catalog:
+class Catalog(Footprints):
     def __init__(self, connection: Connection[Any], schema: str) -> None:
+        super().__init__()
         self._connection, self._schema = connection, schema
-        self._bits: dict[str, int] = {}
-        self._definitions: dict[str, set[str]] = {}
-        self._neighbours: set[tuple[str, str]] = set()
-        self._facts: dict[str, set[str]] = defaultdict(set)
-        self._cache: dict[str, Reach] = {}
         self._learn(ignoring=())
         self.other_schemas = self._facts["schema"]
 
     def add_strategy(self, tables: Iterable[str]) -> None:
         """Learn what a strategy has installed. The bundled queues each count as one table."""
-        self._learn(ignoring=_JOB_TABLE_PREFIXES)
+        self._learn(ignoring=JOB_TABLE_PREFIXES)
         for table in self._bits.keys() & tables:
             self._bits[table] |= JOB_TABLE
-
-    def bit(self, table: str) -> int:
-        return self._bits.get(table, EVERYTHING)
-
-    def reach(self, sql: str) -> Reach:
-        if sql not in self._cache:
-            self._cache[sql] = self._analyse(sql)
-        return self._cache[sql]
 
     def _learn(self, ignoring: tuple[str, ...]) -> None:
         self._cache.clear()
@@ -87,65 +50,9 @@ class Catalog:
             elif fact == "foreign key":
                 self._neighbours.add((name, detail))
             elif fact == "definition":
-                self._definitions.setdefault(name, set()).update(_names(detail))
+                self._definitions.setdefault(name, set()).update(names_in(detail))
             else:
                 self._facts[fact].add(name)
-
-    def _analyse(self, sql: str) -> Reach:
-        tokens, parts = _names(sql), commands(sql)
-        pairs = set(itertools.pairwise(tokens))
-        called = {name for name, following in pairs if following == "("}
-        names = self._with_definitions(set(tokens))
-        tables = names & self._bits.keys()
-        if tokens[:2] == ["set", "constraints"]:
-            return Reach(0, 0, False, frozenset(), checks_constraints=True)
-        queue = _RECEIVED if "racekit_received" in names else JOB_TABLE
-        queue *= any(name.startswith(_JOB_TABLE_PREFIXES) for name in names)
-        if queue and not tables:
-            return Reach(queue, queue, False, frozenset(names))
-        writes = any(part.verb is Verb.WRITE for part in parts)
-        locking = writes or bool(pairs & _ROW_LOCKS)
-        if writes:
-            tables = self._with_neighbours(tables)
-        unknown_kind = any(
-            part.verb is Verb.OTHER or (part.verb is Verb.WRITE and not part.counts_rows)
-            for part in parts
-        )
-        opaque = bool(
-            unknown_kind
-            or (len(parts) > 1 and any(part.verb not in DATA_VERBS for part in parts))
-            or names & self._facts["opaque"]
-            or called & self._facts["volatile"]
-            or (writes and tables & self._facts["triggered"])
-            or any(name.startswith("pg_") for name in names if parts[0].verb in DATA_VERBS)
-        )
-        mask = EVERYTHING if opaque else reduce(or_, map(self.bit, tables), queue)
-        return Reach(
-            reads=mask,
-            locks=mask if locking or opaque else 0,
-            opaque=opaque,
-            names=frozenset(names),
-            alters_session=opaque
-            and (
-                bool(_SESSION_WORDS & set(tokens[:1]))
-                or len(parts) > 1
-                or any("advisory" in name or name == "set_config" for name in names)
-            ),
-            alters_schema=writes and bool(names & {"create", "alter", "drop", "refresh"}),
-            sets_isolation=("isolation", "level") in pairs,
-            checks=frozenset(tables),
-        )
-
-    def _with_definitions(self, names: set[str]) -> set[str]:
-        while more := set().union(*(self._definitions.get(name, ()) for name in names)) - names:
-            names |= more
-        return names
-
-    def _with_neighbours(self, tables: set[str]) -> set[str]:
-        """Add the tables linked by foreign keys, which lock one way and cascade the other."""
-        while more := {t for pair in self._neighbours if tables & set(pair) for t in pair} - tables:
-            tables = tables | more
-        return tables
 
 
 class Fence:
@@ -167,7 +74,3 @@ class Fence:
                 f"that can reach outside it ({' '.join(found[0].split())}). Use plain table "
                 "names, or a role that can create a database."
             )
-
-
-def _names(sql: str) -> list[str]:
-    return [word.removeprefix('"') for word in words(sql)]
