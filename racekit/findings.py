@@ -23,6 +23,7 @@ class Kind(StrEnum):
     STALE = "stale"
     EARLY = "early"
     DUPLICATE = "duplicate"
+    VIOLATION = "violation"
     LATENT = "latent"
 
 

@@ -41,6 +41,12 @@ KINDS: dict[Kind | None, KindWords] = {
         "Make the effect idempotent, with a key that a repeat would share. No way of enqueueing "
         "makes an outside effect exactly-once.",
     ),
+    Kind.VIOLATION: KindWords(
+        "Your own check of the final state failed, and no other kind explains it.",
+        "check fails",
+        "Look for requests or jobs that read the same rows and then write. Make them take turns, "
+        "with SELECT ... FOR UPDATE, a conditional UPDATE or a unique constraint.",
+    ),
     Kind.LATENT: KindWords(
         "The job was published before the commit. No harm was seen this time.",
         "before the commit",

@@ -14,6 +14,7 @@ _CAUSES_IN_APP: dict[Kind | None, str] = {
     Kind.PHANTOM: "{} was published for a write that was rolled back.",
     Kind.LOST: "The request committed, but {} was never delivered.",
     Kind.DUPLICATE: "{} was delivered again after its worker died.",
+    Kind.VIOLATION: "No job was seen to run too soon, go missing or repeat.",
     Kind.LATENT: "{} was published while a write was uncommitted.",
 }
 

@@ -29,6 +29,7 @@ _STYLES = {"clean": "green", "latent": "yellow", "dup-out": "yellow", NOT_APPLIC
 _HARMS = {
     "lost": "the job is lost",
     "stale": "the job reads the old state",
+    "violation": "the check fails",
     "duplicate": "its database effects can repeat",
     "duplicate outside": "an outside effect such as mail can repeat",
 }
