@@ -29,13 +29,16 @@ class LabEvidence:
     refused: bool = False
     """The broker refused the job's own enqueue. That is a visible failure, and not a race."""
     read_at: Site | None = None
+    difference: str | None = None
+    """How the final rows or what was sent differ from those of the serial runs."""
 
 
 LabFinding = Finding[LabEvidence]
 
 
 def is_harmed(finding: LabFinding) -> bool:
-    return bool(finding.effect_lost) or finding.evidence.failed_check is not None
+    seen = finding.evidence
+    return bool(finding.effect_lost or seen.difference) or seen.failed_check is not None
 
 
 def is_unexplained(finding: LabFinding) -> bool:
