@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from racekit.probes.enqueues.call_registry import EnqueueMethod, Unbuilt, name_a
 from racekit.probes.enqueues.tables import on_django_alias
 from racekit.probes.enqueues.wrapping import describe_run, observe_function, running
 from racekit.probes.patches import Patches
-from racekit.probes.publications import JobBatch, Publication, apart
+from racekit.probes.publications import JobBatch, Publication, Turn, apart
 
 NAME = "django-q2"
 _OPTIONS = {
@@ -113,11 +114,16 @@ def _async_iter(func: Any, args_iter: Any, **kwargs: Any) -> Publication | None:
 def _async_chain(
     chain: Any, group: Any = None, cached: Any = None, sync: Any = None, broker: Any = None
 ) -> Publication:
-    """Only the first job goes out now. It is a function, or a tuple of (function, args, kwargs)."""
-    first = chain[0] if type(chain[0]) is tuple else (chain[0],)
-    args = first[1] if len(first) > 1 else ()
-    kwargs = first[2] if len(first) > 2 else {}
-    return _async_task(first[0], *args, **kwargs | {"broker": broker})
+    """Only the first job goes out now. Each is a function or a tuple (function, args, kwargs)."""
+    turns: list[Turn] = []
+    for link in chain:
+        link = link if type(link) is tuple else (link,)
+        args = link[1] if len(link) > 1 else ()
+        kwargs = link[2] if len(link) > 2 else {}
+        turns.append(Turn(_async_task(link[0], *args, **kwargs | {"broker": broker}), turns[-1:]))
+    first = replace(turns[0].job)
+    first.turns = lambda: turns
+    return first
 
 
 def _unbuilt_task(kind: type, /, func: Any, *args: Any, **kwargs: Any) -> Unbuilt:

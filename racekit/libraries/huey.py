@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -24,7 +25,7 @@ from racekit.probes.enqueues import call_registry, tables
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, reveal
 from racekit.probes.enqueues.wrapping import describe_run, observe, or_blind_spot, running
 from racekit.probes.patches import Function, Patches
-from racekit.probes.publications import JobBatch, Publication
+from racekit.probes.publications import JobBatch, Publication, Turn
 
 NAME = "Huey"
 _OPTIONS = frozenset(
@@ -132,7 +133,33 @@ def _enqueue(huey: Any, /, task: Any) -> Publication | None:
     for part in parts:
         part.client = huey
     single = len(parts) == 1 and not isinstance(getattr(task, "tasks", []), Iterator)
-    return _noting_storage(parts[0] if single else JobBatch(NAME, parts), huey)
+    whole = parts[0] if single else JobBatch(NAME, parts)
+    whole.turns = None if single else lambda: _turns(task, [])
+    return _noting_storage(whole, huey)
+
+
+def _turns(node: Any, after: list[Turn], feed: Any = None) -> list[Turn]:
+    node = reveal(node)
+    if node is None:
+        return []
+    if isinstance(node, Publication | _api().Task):
+        first = Turn(next(_parts(node)), after, feed)
+        return [first, *_turns(getattr(node, "on_complete", None), [first], _fed)]
+    members = [_turns(member, after, feed) for member in node.tasks]
+    ends = [turns[-1] for turns in members if turns]
+    callback = _turns(getattr(node, "callback", None), ends, lambda job, all: _fed(job, [all]))
+    return [turn for turns in (*members, callback) for turn in turns]
+
+
+def _fed(job: Publication, results: list[Any]) -> Publication:
+    """Huey spreads a tuple over the arguments and a dict over the keywords, and drops None."""
+    match results[0]:
+        case None:
+            return job
+        case dict(keywords):
+            return replace(job, kwargs={**keywords, **job.kwargs})
+        case result:
+            return replace(job, args=(*job.args, *(result if type(result) is tuple else [result])))
 
 
 def _parts(node: Any) -> Iterator[Publication]:

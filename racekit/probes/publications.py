@@ -37,6 +37,8 @@ class Publication:
     """What the enqueue call returned."""
     parts: list[Publication] = field(default_factory=list)
     """The single jobs of a batch or a canvas."""
+    turns: Callable[[], list[Turn]] | None = None
+    """For a chain or the like: its jobs, each with those that it waits for."""
     category: Literal["job", "mail", "http"] = "job"
     delayed: bool = False
     withheld: bool = False
@@ -60,6 +62,16 @@ class Publication:
     """Set by a listener: the library is not to be called, since the job has been seen to."""
     postponed: bool = False
     """The call only registered a commit callback, so it published nothing."""
+
+
+@dataclass(eq=False)
+class Turn:
+    """A job of a chain, which a worker publishes once all the jobs in `after` have succeeded."""
+
+    job: Publication
+    after: Sequence[Turn] = ()
+    feed: Callable[[Publication, list[Any]], Publication] | None = None
+    """Gives the job with their results among its arguments, if it takes them."""
 
 
 class JobBatch(Publication):

@@ -29,7 +29,7 @@ class RaceFound(AssertionError):
 
 def race(
     project: Project,
-    action: Callback,
+    action: Callback | Sequence[Callback],
     check: Callback,
     *,
     faults: Sequence[str] = (),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from celery.canvas import Signature, _chain, _chord, chunks, group
@@ -15,7 +16,7 @@ from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall, reveal
 from racekit.probes.enqueues.wrapping import observe
 from racekit.probes.patches import Patches
-from racekit.probes.publications import JobBatch, Publication
+from racekit.probes.publications import JobBatch, Publication, Turn
 
 _CANVASES = (group, _chain, _chord, chunks)
 
@@ -79,9 +80,56 @@ def _describe(
     parts = (_single(leaf, None, None, {}) for leaf in leaves)
     name = whole.name if isinstance(whole, _Sketch) else type(whole).__name__.lstrip("_")
     publication = JobBatch(NAME, filter(None, parts), name)
+    publication.turns = partial(_turns, whole, args, kwargs)
     options = {**getattr(whole, "options", {}), **options}
     publication.delayed |= bool(options.get("countdown") or options.get("eta"))
     return publication
+
+
+def _turns(whole: Any, args: Any, kwargs: Any) -> list[Turn]:
+    """The canvas's own arguments go to the jobs that wait for no other."""
+    turns: list[Turn] = []
+    kwargs = dict(kwargs or {})
+    given_body = kwargs.pop("body", None) if isinstance(whole, _chord) else None
+
+    def add(node: Any, after: list[Turn], as_list: bool) -> tuple[list[Turn], bool]:
+        """Returns the jobs that end the node, and whether their results come as one list."""
+        shape, members = _shape(reveal(node))
+        if shape == "chain":
+            for member in members:
+                after, as_list = add(member, after, as_list)
+            return after, as_list
+        if shape == "group":
+            return [end for member in members for end in add(member, after, as_list)[0]], True
+        for leaf in _leaves(node):
+            if job := _single(leaf, None, None, {}) if after else _single(leaf, args, kwargs, {}):
+                takes_results = after and not leaf.get("immutable")
+                turns.append(Turn(job, after, partial(_fed, as_list) if takes_results else None))
+                return turns[-1:], False
+        return after, as_list
+
+    add(given_body, *add(whole, [], False))
+    return turns
+
+
+def _shape(node: Any) -> tuple[str | None, list[Any]]:
+    """A chord is a chain of a group and its body."""
+    if isinstance(node, _Sketch):
+        members = [member for member in node.members if member is not None]
+        if node.name != "chord" and len(members) == 1 and type(members[0]) in (list, tuple):
+            members = list(members[0])
+        return "chain" if node.name in ("chain", "chord") else "group", members
+    if isinstance(node, _chord):
+        return "chain", [node.tasks, node.kwargs.get("body")]
+    if isinstance(node, _chain | group):
+        return "chain" if isinstance(node, _chain) else "group", list(node.tasks)
+    if type(node) in (list, tuple) or type(node).__name__ == "_regen":
+        return "group", list(node)
+    return None, []
+
+
+def _fed(as_list: bool, job: Publication, results: list[Any]) -> Publication:
+    return replace(job, args=(results if as_list else results[0], *job.args))
 
 
 def _single(signature: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Publication | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dramatiq import Actor, Broker, GenericActor, group, pipeline, worker
@@ -19,7 +21,7 @@ from racekit.probes.enqueues.call_registry import (
 )
 from racekit.probes.enqueues.wrapping import describe_run, observe, observe_subclasses, running
 from racekit.probes.patches import Function, Patches
-from racekit.probes.publications import JobBatch, Publication, in_progress, setting
+from racekit.probes.publications import JobBatch, Publication, Turn, in_progress, setting
 
 _processing: ContextVar[Any] = ContextVar("racekit_dramatiq_message", default=None)
 _in_actor: ContextVar[bool] = ContextVar("racekit_dramatiq_actor", default=False)
@@ -90,8 +92,29 @@ def _run(whole: Any, /, *, delay: Any = None) -> Publication | None:
     if not parts and type(whole) is not Unbuilt:
         return None
     publication = JobBatch(NAME, parts)
-    publication.delayed = bool(delay)
+    publication.delayed, publication.turns = bool(delay), partial(_turns, whole, whole.broker)
     return publication
+
+
+def _turns(whole: Any, broker: Any) -> list[Turn]:
+    children = vars(whole).get("children") or vars(whole).get("messages", ())
+    is_pipeline = issubclass(call_registry.kind_of(whole), pipeline)
+    turns: list[Turn] = []
+    for child in map(reveal, children):
+        if isinstance(child, group | pipeline | Unbuilt):
+            turns += _turns(child, broker)
+        elif is_pipeline and turns:
+            # The option counts on the message itself, or on the actor before it.
+            options = (getattr(each, "options", {}) for each in (child, turns[-1].job.task))
+            feed = None if any(each.get("pipe_ignore") for each in options) else _fed
+            turns += [Turn(job, turns[-1:], feed) for job in _parts(child, broker)]
+        else:
+            turns += map(Turn, _parts(child, broker))
+    return turns
+
+
+def _fed(job: Publication, results: list[Any]) -> Publication:
+    return replace(job, args=(*job.args, *results))
 
 
 def _parts(node: Any, broker: Any) -> Iterator[Publication]:

@@ -35,7 +35,8 @@ class AppExperiment:
             pass
         if trial.request_error:
             raise trial.request_error
-        if not trial.judge.jobs:
+        # Requests can race with each other, and need no job for that.
+        if not trial.judge.jobs and len(self.application.actions) == 1:
             raise CannotProve("the action enqueued no job that racekit can see")
         self._usual_jobs = Counter(job.name for job in trial.judge.jobs)
         return trial.conclude()

@@ -36,7 +36,10 @@ class JobHistory:
     opened_at: Site | None = None
     uncommitted: list[Level] = field(default_factory=list)
     """Where its enqueuer had uncommitted writes when it was published."""
+    arguments: str = ""
     lost: bool = False
+    is_a_repeat: bool = False
+    """It is one job more than the requests enqueue in turn, and the twin of an earlier one."""
     starts: list[int] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     early_use: Use | None = None
@@ -58,13 +61,13 @@ class JobHistory:
             applies[Kind.PHANTOM] = any(level.undone for level in self.uncommitted)
             applies[Kind.LOST] = self.lost
             applies[Kind.EARLY] = self.early_use
-            applies[Kind.DUPLICATE] = len(self.starts) > 1
+            applies[Kind.DUPLICATE] = len(self.starts) > 1 or self.is_a_repeat
         kind = first_kind(applies)
         culprit, read_at = self.enqueued if kind else None, None
         if kind is Kind.EARLY and self.early_use:
             culprit, read_at = self.early_use.moment, self.early_use.site
         elif kind is Kind.DUPLICATE:
-            culprit = self.starts[1]
+            culprit = self.starts[-1]
         finding = Finding(
             kind,
             # Nothing declares which write the job depends on, or why the check failed.
@@ -100,10 +103,20 @@ class AppJudge:
         else:
             self.failure = self._run_check()
         failed_check = describe(self.failure) if self.failure else None
+        self._note_repeats()
         judged = [job.judge(failed_check) for job in self.jobs]
         judged = judged or [(Finding(None, Certainty.LIKELY, "", LabEvidence(failed_check)), None)]
         self.findings = [finding for finding, _ in judged]
         _, self.culprit = min(judged, key=lambda pair: severity(pair[0]))
+
+    def _note_repeats(self) -> None:
+        extra, seen = Counter(job.name for job in self.jobs) - self._usual_jobs, set()
+        for job in self.jobs:
+            call = job.name, job.arguments
+            job.is_a_repeat = bool(
+                self._usual_jobs and job.starts and call in seen and extra[job.name]
+            )
+            seen.add(call)
 
     def _run_check(self) -> BaseException | None:
         try:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from types import FrameType
-from typing import Self
+from typing import Any, Self
 
 from racekit.errors import RacekitError
 from racekit.events import EventKind
@@ -25,7 +25,7 @@ from racekit.lab.scheduling.tokens import APPLICATION
 from racekit.lab.trial import Trial
 from racekit.probes import stream, units
 from racekit.probes.links import Link, Statement
-from racekit.probes.publications import Publication, running_job
+from racekit.probes.publications import Publication, Turn, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
 from racekit.prove.app.judge import AppJudge, JobHistory, Use
@@ -36,19 +36,26 @@ from racekit.prove.databases import CannotProve
 from racekit.prove.job_runs import body_of, run_to_end
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
+# A replay token has one digit for the number of requests.
+_MOST_ACTIONS = 9
 
 
 Callback = Callable[[], object]
 
 
-@dataclass(frozen=True)
 class Application:
-    action: Callback
-    check: Callback
-    reset: Callback = lambda: None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+    def __init__(
+        self, action: Callback | Sequence[Callback], check: Callback, reset: Callback = lambda: None
+    ) -> None:
+        """Several actions run at the same time, as requests of their own."""
+        self.actions: list[Any] = list(action) if isinstance(action, list | tuple) else [action]
+        self.check, self.reset = check, reset
+        if not 1 <= len(self.actions) <= _MOST_ACTIONS:
+            raise RacekitError(
+                f"racekit needs 1 to {_MOST_ACTIONS} actions, not {len(self.actions)}."
+            )
+        named = [("action", each) for each in self.actions] + [("check", check), ("reset", reset)]
+        for name, value in named:
             if not callable(value):
                 raise RacekitError(f"racekit needs a function as {name}, not {value!r:.60}.")
             if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
@@ -71,11 +78,14 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
         timeout: float,
     ) -> None:
         # A reused thread would hand its thread-local session or connection to the next actor.
-        super().__init__(injector, choose, on_new_thread, timeout)
+        super().__init__(injector, choose, on_new_thread, timeout, len(application.actions))
         self._application, self._stage = application, stage
         self.judge, self.narrator = judge, narrator
         self.blockers, self.cancel = stage.blockers, stage.end_backend
         self.met_an_eager_job = False
+        self._waiting: dict[Turn, JobHistory] = {}
+        """The later jobs of chains, until those before them have succeeded."""
+        self._results: dict[Turn, object] = {}
         self._failed_commit: Statement | None = None
         self._interrupted: tuple[AppPlayer, int] | None = None
         """The player that a fault stopped, and the moment."""
@@ -217,53 +227,67 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
         player.publishing, level = None, player.stored_in
         if publication.error:
             return
-        for job in publication.parts or [publication]:
-            history = self._note_enqueue(player, job)
-            with self.fatal_errors(CannotProve):
-                deliver = partial(self._deliver, history, job, body_of(job))
-            if job.stored_by and level:
-                # Its row commits with whatever else that connection has written.
-                own = level.transaction
-                history.uncommitted = [x for x in history.uncommitted if x.transaction is not own]
-                own.root.on_close[job] = partial(_unless_undone, level, deliver)
-            else:
-                deliver()
+        with self.fatal_errors(CannotProve):
+            for turn in _turns_of(publication):
+                history = self._note_enqueue(player, turn)
+                if turn.after:
+                    self._waiting[turn] = history
+                    continue
+                deliver = partial(self._deliver, history, turn, body_of(turn.job))
+                if turn.job.stored_by and level:
+                    # Its row commits with whatever else that connection has written.
+                    own = level.transaction
+                    history.uncommitted = [
+                        x for x in history.uncommitted if x.transaction is not own
+                    ]
+                    own.root.on_close[turn] = partial(_unless_undone, level, deliver)
+                else:
+                    deliver()
 
-    def _note_enqueue(self, player: AppPlayer, job: Publication) -> JobHistory:
-        job_id = f"{player.actor.name}.{len(player.children) + 1}"
-        moment = self.narrator.tell(
-            player, f"enqueues {job.job}", EventKind.PUBLISHED, job_id=job_id
-        )
+    def _note_enqueue(self, player: AppPlayer, turn: Turn) -> JobHistory:
+        job, job_id = turn.job, f"{player.actor.name}.{len(player.children) + 1}"
+        text = f"chains {job.job} behind it" if turn.after else f"enqueues {job.job}"
+        moment = self.narrator.tell(player, text, EventKind.PUBLISHED, job_id=job_id)
         history = JobHistory(job_id, job.job, moment, self.narrator.source_line())
+        history.arguments = repr((job.args, job.kwargs))
+        # A later job of a chain is exposed only through the first, which is judged for that.
         for link in player.written:
-            if link.level:
+            if link.level and not turn.after:
                 history.uncommitted.append(link.level)
                 history.opened_at = player.opened_at.get(link)
         player.children.append(history)
         return history
 
-    def _deliver(
-        self, history: JobHistory, job: Publication, fresh: Callable[[], Callback]
-    ) -> None:
+    def _deliver(self, history: JobHistory, turn: Turn, fresh: Callable[[], Callback]) -> None:
         def work() -> None:
             player = playing.get()
             assert player is not None
             try:
-                with running_job(job), self._confined(job):
-                    run_to_end(fresh())
+                with running_job(turn.job), self._confined(turn.job):
+                    result = run_to_end(fresh())
                 self.risk_crash(player)
             finally:
                 if player.dead:
-                    self._deliver(history, job, fresh)
+                    self._deliver(history, turn, fresh)
+            self._results[turn] = result
+            self._deliver_those_behind(turn)
 
         if not history.starts:
             self.judge.jobs.append(history)
         # A fault strikes once, so no job has a third attempt.
         name = f"{history.id}#2" if history.starts else history.id
-        self._spawn(name, job.job.rpartition(".")[2], work, history)
+        self._spawn(name, turn.job.job.rpartition(".")[2], work, history)
+
+    def _deliver_those_behind(self, done: Turn) -> None:
+        for turn in [turn for turn in self._waiting if done in turn.after]:
+            if all(earlier in self._results for earlier in turn.after):
+                results = [self._results[earlier] for earlier in turn.after]
+                job = turn.feed(turn.job, results) if turn.feed else turn.job
+                with self.fatal_errors(CannotProve):
+                    self._deliver(self._waiting.pop(turn), turn, body_of(job))
 
     def _start_request(self, name: str, title: str) -> None:
-        self._spawn(name, title, self._application.action)
+        self._spawn(name, title, self._application.actions[len(self.actors)])
 
     def _spawn(self, name: str, title: str, body: Callback, job: JobHistory | None = None) -> None:
         actor = Actor(name, title, lambda: self._live(actor, body), Step(name, f"start {title}"))
@@ -339,6 +363,14 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
                         "call, or keep the job's files in a temporary folder, such as tmp_path"
                     )
                 )
+
+
+def _turns_of(publication: Publication) -> list[Turn]:
+    if publication.turns:
+        return publication.turns()
+    parts = publication.parts or [publication]
+    # A project's own enqueue function has the library's calls as its parts.
+    return [turn for part in parts for turn in (part.turns() if part.turns else [Turn(part)])]
 
 
 def _unless_undone(level: Level, deliver: Callable[[], None]) -> None:
