@@ -41,3 +41,10 @@ def test_the_manuals_application_is_reported_as_a_scenario_is(run, tmp_path):
 def test_the_fixed_application_is_clean(run):
     fixed = run(FIX)
     assert (fixed.returncode, "1 distinct order: all clean" in fixed.words) == (0, True)
+
+
+def test_two_requests_give_a_violation_or_a_duplicate(run):
+    source = (Path(__file__).parent / "projects" / "double_click.py").read_text()
+    for action, kind in (("top_up", "violation"), ("pay", "duplicate")):
+        done = run(f"{source}\nACTION = {action!r}", "--json")
+        assert (done.returncode, json.loads(done.stdout)["anomalies"]) == (1, [kind])

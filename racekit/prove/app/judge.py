@@ -105,7 +105,11 @@ class AppJudge:
         failed_check = describe(self.failure) if self.failure else None
         self._note_repeats()
         judged = [job.judge(failed_check) for job in self.jobs]
-        judged = judged or [(Finding(None, Certainty.LIKELY, "", LabEvidence(failed_check)), None)]
+        if failed_check and all(finding.kind in (None, Kind.LATENT) for finding, _ in judged):
+            # The failure is a fact, and it belongs to no one job.
+            violation = Finding(Kind.VIOLATION, Certainty.PROVEN, "", LabEvidence(failed_check))
+            judged = [job.judge(None) for job in self.jobs] + [(violation, None)]
+        judged = judged or [(Finding(None, Certainty.LIKELY, "", LabEvidence(None)), None)]
         self.findings = [finding for finding, _ in judged]
         _, self.culprit = min(judged, key=lambda pair: severity(pair[0]))
 

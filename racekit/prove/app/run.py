@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from racekit.errors import RacekitError
+from racekit.findings import Kind
 from racekit.guard.guard import Guard
 from racekit.lab.exploration import Progress, explore, outcome_of
 from racekit.lab.faults import NONE
@@ -63,7 +64,8 @@ def _try_schedules(
     except Problem as problem:
         return SearchResult(exhausted=False, problem=problem)
     # A request can make a phantom by itself, in any order. That is a finding, and no bad check.
-    if rehearsal.judge.failure and not tally([rehearsal.schedule()]).anomalies:
+    if tally([rehearsal.schedule()]).anomalies == [Kind.VIOLATION]:
+        assert rehearsal.judge.failure is not None
         what = "the check fails even when the jobs run after the request"
         raise failure(script.path, what, rehearsal.judge.failure)
     if plan.replay:
