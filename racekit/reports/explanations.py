@@ -13,7 +13,7 @@ _CAUSES_IN_APP: dict[Kind | None, str] = {
     Kind.EARLY: "{} used the database before the code that enqueued it had committed.",
     Kind.PHANTOM: "{} was published for a write that was rolled back.",
     Kind.LOST: "The request committed, but {} was never delivered.",
-    Kind.DUPLICATE: "{} was delivered again after its worker died.",
+    Kind.DUPLICATE: "{} ran more than once for the same arguments.",
     Kind.VIOLATION: "No job was seen to run too soon, go missing or repeat.",
     Kind.LATENT: "{} was published while a write was uncommitted.",
 }
