@@ -9,6 +9,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,27 +27,55 @@ class ScriptError(RacekitError):
     """A scenario script cannot be run as it is."""
 
 
+class _Anything:
+    def __repr__(self) -> str:
+        return "ANYTHING"
+
+
+ANYTHING = _Anything()
+"""The `to` of a change that names no new value. None is a value: it means NULL."""
+
+
 @dataclass(frozen=True)
 class Change:
-    """The change that a job depends on, in the row whose `key` is the job's first argument.
+    """A change that a job depends on, in the row whose `key` the job's first arguments give.
 
-    `Change("orders", "status", to="paid")` is an update, `Change("users")` an insert, and
-    `Change("users", deleted=True)` a delete.
+    `Change("orders", "status", to="paid")` is an update, `Change("orders", "status")` one to any
+    new value, `Change("users")` an insert, and `Change("users", deleted=True)` a delete.
     """
 
     table: str
     column: str | None = None
     _: KW_ONLY
-    to: object = None
-    key: str = "id"
+    to: object = ANYTHING
+    key: str | Sequence[str] = "id"
     deleted: bool = False
+    argument: int = 1
+    """Which of the job's arguments the key starts at."""
+
+    def __post_init__(self) -> None:
+        _need_name(self.table, 'Change needs the name of a table, as in Change("orders")')
+        if self.column is not None:
+            _need_name(self.column, 'Change takes one column, as in Change("orders", "status")')
+        elif self.to is not ANYTHING and self.to is not None:
+            raise ScriptError('to= needs a column, as in Change("orders", "status", to="paid")')
+        if self.deleted not in (True, False) or (self.deleted and self.column):
+            raise ScriptError('a delete is written Change("users", deleted=True), with no column')
+        if not isinstance(self.argument, int) or self.argument < 1:
+            raise ScriptError("argument= counts the job's arguments from 1, as in argument=2")
+        _key_columns(self.key)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return _key_columns(self.key)
 
 
 class Row:
     """An effect in the database: one row of `table` with the job's `key` and these values."""
 
-    def __init__(self, table: str, /, key: str = "id", **values: object) -> None:
-        self.table, self.key, self.values = table, key, values
+    def __init__(self, table: str, /, key: str | Sequence[str] = "id", **values: object) -> None:
+        _need_name(table, 'Row needs the name of a table, as in Row("receipts")')
+        self.table, self.keys, self.values = table, _key_columns(key), values
         self.label = " ".join([f"{table} row", *(f"{k}={v}" for k, v in values.items())])
 
 
@@ -54,6 +83,7 @@ class Sent:
     """An effect outside the database: one `job.send(channel, ...)` with these values."""
 
     def __init__(self, channel: str, /, **values: object) -> None:
+        _need_name(channel, 'Sent needs the name of a channel, as in Sent("mail")')
         self.channel, self.values = channel, values
         self.label = self.label_of(values)
 
@@ -64,7 +94,7 @@ class Sent:
 @dataclass(frozen=True, eq=False)
 class DeclaredJob:
     function: Callable[..., object]
-    change: Change
+    changes: tuple[Change, ...]
     effects: tuple[Row | Sent, ...]
 
     @property
@@ -84,10 +114,12 @@ class JobContext:
 
 
 class Scenario:
-    """`setup` is the SQL that creates the tables and their first rows."""
+    """`setup` creates the tables and their first rows: SQL, or paths of SQL files, in order."""
 
-    def __init__(self, setup: str) -> None:
-        self.setup = setup
+    def __init__(self, setup: str | PathLike[str], *more: str | PathLike[str]) -> None:
+        if not all(isinstance(part, str | PathLike) for part in (setup, *more)):
+            raise ScriptError('Scenario needs SQL or a path, as in Scenario(Path("schema.sql"))')
+        self.setup = (setup, *more)
         self.request_function: Callable[..., object] | None = None
         self.jobs: dict[object, DeclaredJob] = {}
 
@@ -99,10 +131,13 @@ class Scenario:
         return function
 
     def job(
-        self, *, depends_on: Change, effects: Sequence[Row | Sent]
+        self, *, depends_on: Change | Sequence[Change], effects: Sequence[Row | Sent]
     ) -> Callable[[Function], Function]:
         """Mark `function(job, key, ...)` as a job that `enqueue(function, key, ...)` runs."""
-        if not isinstance(depends_on, Change):
+        changes: tuple[Any, ...] = (
+            tuple(depends_on) if isinstance(depends_on, list | tuple) else (depends_on,)
+        )
+        if not changes or not all(isinstance(change, Change) for change in changes):
             raise ScriptError('depends_on needs a Change, as in Change("orders", "status", to="x")')
         if not isinstance(effects, list | tuple) or not all(
             isinstance(effect, Row | Sent) for effect in effects
@@ -110,10 +145,22 @@ class Scenario:
             raise ScriptError('effects needs a list of Row and Sent, as in [Sent("mail")]')
 
         def register(function: Function) -> Function:
-            self.jobs[function] = DeclaredJob(_plain(function), depends_on, tuple(effects))
+            self.jobs[function] = DeclaredJob(_plain(function), changes, tuple(effects))
             return function
 
         return register
+
+
+def _need_name(value: object, advice: str) -> None:
+    if not isinstance(value, str) or not value:
+        raise ScriptError(f"{advice}, and got {value!r}")
+
+
+def _key_columns(key: object) -> tuple[str, ...]:
+    columns = tuple(key) if isinstance(key, list | tuple) and key else (key,)
+    for column in columns:
+        _need_name(column, 'key= names columns, as in key="id" or key=("plan_id", "seat")')
+    return tuple(map(str, columns))
 
 
 def _plain(function: Function) -> Function:

@@ -6,7 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
 from racekit.lab.scenario import ScriptError, failure
@@ -106,7 +107,8 @@ class Delivery:
     def _pause_to_enqueue(
         self, player: ScriptPlayer, record: Record, more: Footprint | None = None
     ) -> None:
-        footprint = Footprint(reads=self._trial.env.catalog.bit(record.watch.table))
+        tables = map(self._trial.env.catalog.bit, record.watch.tables)
+        footprint = Footprint(reads=reduce(or_, tables))
         step = Step(
             player.actor.name, f"enqueue {record.job.name}", footprint.union(more or footprint)
         )

@@ -14,7 +14,7 @@ from racekit.lab.faults import BrokerDown
 from racekit.lab.outcomes import LabEvidence, LabFinding
 from racekit.lab.scenario import PRESENT, DeclaredJob, Row, describe
 from racekit.lab.setup.environment import Environment
-from racekit.lab.setup.watched_rows import RowWrite, Watch
+from racekit.lab.setup.watched_rows import Dependency, RowWrite, Watch
 from racekit.probes.transactions import Level
 
 
@@ -25,7 +25,7 @@ class Record:
     id: str
     job: DeclaredJob
     args: tuple[object, ...]
-    watch: Watch
+    watch: Dependency
     key: str
     requested_in: Level | None
     enqueued_at: Site | None
@@ -103,7 +103,7 @@ class ScriptJudge:
             self._written.setdefault((write.watch, write.key), []).append(level)
 
     def was_written(self, record: Record) -> bool:
-        return (record.watch, record.key) in self._written
+        return any(row in self._written for row in record.watch.rows(record.key))
 
     def note_commit(self) -> None:
         for record in self.records:
@@ -142,8 +142,10 @@ class ScriptJudge:
             state = record.watch.state(self._env.observer, record.key)
         # The row can pass through the needed state on its way to a later one, as when one
         # transaction sets an order to paid and then to shipped.
-        levels = self._written.get((record.watch, record.key), ())
-        passed = state not in record.old_states and any(not x or x.committed for x in levels)
+        passed = state not in record.old_states and all(
+            any(not level or level.committed for level in self._written.get(row, ()))
+            for row in record.watch.rows(record.key)
+        )
         if state == record.watch.needed or passed:
             record.committed = True
         else:
@@ -155,7 +157,8 @@ class ScriptJudge:
         for effect in record.job.effects:
             allowed = 1
             if isinstance(effect, Row):
-                states = self._env.watches.rows[effect].states(self._env.observer, record.key)
+                watch = self._env.watches.rows[effect]
+                states = watch.states(self._env.observer, watch.spell(record.args))
                 record.effects[effect.label], allowed = states.count(PRESENT), twins
             if record.effects[effect.label] == 0:
                 record.missing += (effect.label,)

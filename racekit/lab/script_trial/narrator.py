@@ -85,8 +85,8 @@ class TracingNarrator(ScriptNarrator):
         return [
             replace(
                 moment,
-                committed=committed[subject.watch].get(subject.key, MISSING),
-                uncommitted=self._own_at.get(index, {}).get((subject.watch, subject.key)),
+                committed=_state_of(subject, committed, {}),
+                uncommitted=_own_state_of(subject, committed, self._own_at.get(index, {})),
                 culprit=index == culprit,
             )
             for index, (moment, committed) in enumerate(
@@ -145,7 +145,11 @@ class TracingNarrator(ScriptNarrator):
             )
         else:
             self._log(player, EventKind.WRITE, table=declared.table)
-            expected = record and declared in record.job.effects and write.key == record.key
+            expected = (
+                record
+                and declared in record.job.effects
+                and write.key == write.watch.spell(record.args)
+            )
             if expected and write.state == PRESENT:
                 self._log(player, EventKind.EFFECT, record, effect=declared.label)
         if level := player.session.link.level:
@@ -244,7 +248,7 @@ class TracingNarrator(ScriptNarrator):
         }
 
     def _look(self) -> None:
-        watches = set(self._env.watches.changes.values())
+        watches = {watch for needs in self._env.watches.changes.values() for watch in needs.watches}
         self._committed = {watch: watch.snapshot(self._env.observer) for watch in watches}
 
     def _look_if_committed(self, player: ScriptPlayer) -> None:
@@ -279,6 +283,20 @@ class TracingNarrator(ScriptNarrator):
         if site := self._env.script.current_site():
             known["site"] = replace(site, file=self._env.script.path.name)
         self.events.append(Event(kind, self._process, len(self.events) + 1, **known | fields))
+
+
+def _state_of(record: Record, committed: dict[Watch, dict[str, str]], own: States) -> str:
+    rows = record.watch.rows(record.key)
+    return record.watch.join(
+        [own.get((watch, key), committed[watch].get(key, MISSING)) for watch, key in rows]
+    )
+
+
+def _own_state_of(
+    record: Record, committed: dict[Watch, dict[str, str]], own: States
+) -> str | None:
+    written = any(row in own for row in record.watch.rows(record.key))
+    return _state_of(record, committed, own) if written else None
 
 
 def _statement_text(sent: Statement) -> str:

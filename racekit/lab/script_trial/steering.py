@@ -164,7 +164,7 @@ def _error_code(statement: Statement) -> str | None:
 
 
 def _reads_dependency(player: ScriptPlayer, reach: Reach) -> bool:
-    return bool(player.record and not player.enqueuing and player.record.watch.table in reach.names)
+    return bool(player.record and not player.enqueuing and player.record.watch.tables & reach.names)
 
 
 def _had_old_snapshot(player: ScriptPlayer, statement: Statement) -> bool:
@@ -182,16 +182,16 @@ def _may_have_tripped(player: ScriptPlayer, statement: Statement, reach: Reach) 
     if player.inline:
         return False
     if code == _FOREIGN_KEY_VIOLATION:
-        return player.record.watch.table in reach.checks
+        return bool(player.record.watch.tables & reach.checks)
     return failed_on_data(statement.error) and _reads_dependency(player, reach)
 
 
 def _may_copy(player: ScriptPlayer, statement: Statement, reach: Reach) -> bool:
     """Whether the statement can have put the old value somewhere other than its result."""
     assert player.record is not None
-    column = player.record.job.change.column
+    columns = {change.column for change in player.record.job.changes}
     writes = reach.opaque or any(command.verb is Verb.WRITE for command in statement.commands)
-    return writes and (column in reach.names or "*" in reach.names)
+    return writes and not reach.names.isdisjoint({*columns, "*"})
 
 
 def _answer(statement: Statement) -> object:

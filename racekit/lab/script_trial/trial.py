@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from psycopg import Connection
+from psycopg.sql import Composed
 
 from racekit.lab.faults import REPLICA_LAG, BrokerDown, RequestFailed
 from racekit.lab.outcomes import Schedule, Story, severity
@@ -95,7 +96,7 @@ class ScriptTrial(ScriptRuntime):
                 job=job,
                 args=args,
                 watch=watch,
-                key=watch.spell(args[0]),
+                key=watch.spell(args),
                 requested_in=session.link.level,
                 enqueued_at=script.current_site(),
                 opened_at=session.opened_at if transaction else None,
@@ -168,7 +169,7 @@ class _Call:
         message_id: str = "",
     ) -> None:
         self._trial, self._delivery, self._record = trial, delivery, record
-        self.db, self.change, self.key = db, record.job.change, record.key
+        self.db, self.change, self.key = db, record.job.changes[0], record.key
         self.message, self.message_id = record.id, message_id
 
     @property
@@ -196,6 +197,11 @@ class _Call:
             player.record, player.attempt, player.enqueuing, player.inline = outer
 
     def is_ready(self, db: Connection[Any]) -> bool:
-        watch = self._record.watch
-        states = [state for (state,) in db.execute(watch.query(self._record.key))]
-        return watch.combine(states) == watch.needed
+        return all(
+            watch.only(key, [state for (state,) in db.execute(watch.query(key))]) == watch.needed
+            for watch, key in self._record.watch.rows(self.key)
+        )
+
+    @property
+    def rows(self) -> list[Composed]:
+        return [watch.source(key) for watch, key in self._record.watch.rows(self.key)]

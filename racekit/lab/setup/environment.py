@@ -97,7 +97,7 @@ class Environment:
         self.catalog = Catalog(self.observer, scratch.schema)
         self._schema_altered = False
         self._fence = Fence(self.catalog.other_schemas) if scratch.shared else None
-        self.reach(script.scenario.setup)
+        self.reach("\n;".join(map(str, script.scenario.setup)))
         self._build()
 
     def reach(self, sql: str) -> Reach:

@@ -44,7 +44,7 @@ def create(connection: Connection[Any], script: Script, schema: str) -> None:
     """Run the script's setup in an emptied schema."""
     empty(connection)
     try:
-        connection.execute(script.scenario.setup.encode())
+        connection.execute("\n;".join(map(str, script.scenario.setup)).encode())
     except psycopg.Error as error:
         raise ScriptError(f"{script.path.name}: the setup SQL failed: {error}") from None
     connection.commit()

@@ -10,6 +10,7 @@ from racekit.lab.scenario import Change, JobContext
 
 if TYPE_CHECKING:
     from psycopg import Connection
+    from psycopg.sql import Composed
 
 
 class Call(Protocol):
@@ -18,6 +19,7 @@ class Call(Protocol):
     db: Connection[Any]
     """The caller's connection."""
     change: Change
+    """The first that the job depends on."""
     key: str
     message: str
     """Stands for the job and its arguments, wherever a strategy stores it."""
@@ -30,6 +32,10 @@ class Call(Protocol):
 
     @property
     def change_is_committed(self) -> bool: ...
+
+    @property
+    def rows(self) -> list[Composed]:
+        """For each row that the job depends on, the FROM and WHERE that find it."""
 
     def publish(self, *, delay: float = 0) -> None:
         """Hand the job to the broker."""

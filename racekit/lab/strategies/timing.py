@@ -10,13 +10,13 @@ from typing import Any
 
 from psycopg import Connection
 from psycopg.pq import TransactionStatus
-from psycopg.sql import SQL, Identifier
+from psycopg.sql import SQL
 
 from racekit.deferral import tracking
 from racekit.deferral.auto_defer import defer_enqueues
 from racekit.deferral.hooks import RowChange, current_transaction
 from racekit.deferral.waiting import after_commit
-from racekit.lab.scenario import JobContext
+from racekit.lab.scenario import ANYTHING, JobContext
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.strategies.base import Call, Retry, Strategy
 
@@ -44,8 +44,8 @@ class RowLock(Strategy):
     )
 
     def enqueue(self, call: Call) -> None:
-        table, key = Identifier(call.change.table), Identifier(call.change.key)
-        call.db.execute(SQL("SELECT FROM {} WHERE {} = {} FOR UPDATE").format(table, key, call.key))
+        for row in call.rows:
+            call.db.execute(SQL("SELECT {} FOR UPDATE").format(row))
         call.publish()
 
 
@@ -114,8 +114,10 @@ class ModelHook(AfterCommit):
             return
         if change.deleted or _is_idle(call) or not call.is_ready(call.db):
             raise NotApplicable("model-hook needs an insert or an update before the enqueue call")
+        if len(call.rows) > 1 or len(change.keys) > 1 or (change.column and change.to is ANYTHING):
+            raise NotApplicable("model-hook needs one change, with a key of one column and a to=")
         # An insert is the key's own column taking its value.
-        column, to = (change.column, change.to) if change.column else (change.key, call.key)
+        column, to = (change.column, change.to) if change.column else (change.keys[0], call.key)
         with RowChange(
             call.db,
             change.table,
@@ -123,7 +125,7 @@ class ModelHook(AfterCommit):
             column,
             to=to,
             was=_SOMETHING_ELSE,
-            key_column=change.key,
+            key_column=change.keys[0],
             call=lambda key: call.publish(),
         ):
             pass
