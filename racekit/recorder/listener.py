@@ -118,7 +118,7 @@ class Recorder(Watcher):
         if not levels:
             self._tell(EventKind.WRITE, journal, entity=entity, state=state)
         # It belongs to the transactions that have written, or else to the newest.
-        for level in [at for at in levels if journal.writes_in(at.chain()[0])] or levels[-1:]:
+        for level in [at for at in levels if at.transaction.has_written] or levels[-1:]:
             link = level.transaction.link
             write = DeclaredWrite(next(numbers), link, (level,), None, time())
             write.entity, write.state = entity, state
