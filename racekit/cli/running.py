@@ -6,13 +6,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from racekit.cli.options import print_json
 from racekit.findings import ExitStatus, Kind, Moment, timeline_lines
 from racekit.lab import scripts
-from racekit.lab.exploration import Gate, tell_worst
+from racekit.lab.exploration import Gate, Progress, tell_worst
+from racekit.lab.outcomes import Interrupted, SearchResult
 from racekit.lab.plan import Mode, RunPlan
 from racekit.lab.runs import PreparedRun, open_scenario_run
 from racekit.output import write_text
@@ -35,7 +37,7 @@ def carry_out(scenario: str, plan: RunPlan, dsn: str | None, postgres: str | Non
             _open_run(script, plan, server) as run,
         ):
             with counter(_COUNTED.get(plan.mode, "orders tried"), plan.free) as advance:
-                outcome = run.try_schedules(advance)
+                outcome = _until_interrupted(run, advance)
             with _stepping(run.scratch.psql_command if plan.step else None) as gate:
                 outcome, story = tell_worst(outcome, lambda token: run.show(token, gate))
     return RunReport(
@@ -69,6 +71,13 @@ def publish(
     if not report.outcome.tally[expect]:
         _notice(f"expected {expect}, and did not find it.")
     return report.outcome.status_expecting(expect)
+
+
+def _until_interrupted(run: PreparedRun, progress: Progress[Any]) -> SearchResult:
+    try:
+        return run.try_schedules(progress)
+    except Interrupted as interrupt:
+        return interrupt.outcome
 
 
 def _open_run(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
+from racekit.findings import Kind
 from racekit.lab.exploration import Gate, Progress, cannot_strike, explore, one_schedule
 from racekit.lab.faults import NONE, Fault, Injector
 from racekit.lab.isolation import Isolation
@@ -45,8 +46,10 @@ class Experiment:
         reduce: bool = True,
         limit: int = DEFAULT_MAX_SCHEDULES,
         progress: Progress[ScriptTrial] = lambda trial: None,
+        stop_at: Collection[Kind] = (),
     ) -> SearchResult:
-        return explore(partial(self.new_trial, strategy), fault, limit, progress, reduce=reduce)
+        new_trial = partial(self.new_trial, strategy)
+        return explore(new_trial, fault, limit, progress, reduce=reduce, stop_at=stop_at)
 
     def run_free(
         self,

@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 
 from racekit.events import Event, Site
 from racekit.findings import ExitStatus, Finding, Kind, Moment, rank
-from racekit.lab.scheduling.problems import BrokenRequest, NotApplicable, Problem, TooManySchedules
+from racekit.lab.scheduling.problems import (
+    BrokenRequest,
+    NotApplicable,
+    Problem,
+    StoppedAtFinding,
+    TooManySchedules,
+)
 from racekit.lab.scheduling.tokens import Token
 
 
@@ -92,6 +98,12 @@ class SearchResult:
     tally: Counter[Kind] = field(default_factory=Counter)
     """In how many schedules each kind showed."""
     harmful: int = 0
+    without_finding: int = 0
+    """In how many schedules no kind showed."""
+    sampled: int = 0
+    """Likely and random orders that showed nothing new. They are not among the `schedules`."""
+    stopped_at_finding: bool = False
+    interrupted: bool = False
     example: Token | None = None
     """A schedule to show where there is no witness."""
     problem: Problem | None = None
@@ -117,6 +129,13 @@ class SearchResult:
         if self.tally[kind]:
             return ExitStatus.NOTHING_FOUND
         return ExitStatus.FOUND if self.exhausted and self.applies else ExitStatus.INCONCLUSIVE
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what was known by then."""
+
+    def __init__(self, outcome: SearchResult) -> None:
+        self.outcome = outcome
 
 
 def severity(finding: LabFinding) -> tuple[bool, int, bool, bool]:
@@ -145,11 +164,19 @@ def tally(schedules: Iterable[Schedule]) -> SearchResult:
                     shortest[key] = min(shortest.get(key, witness), witness, key=_length)
     except NotApplicable as reason:
         return SearchResult(not_applicable=str(reason))
-    except TooManySchedules:
-        outcome.exhausted = False
+    except TooManySchedules as stop:
+        outcome.exhausted, outcome.sampled = False, stop.sampled
+        outcome.stopped_at_finding = isinstance(stop, StoppedAtFinding)
+    except KeyboardInterrupt as interrupt:
+        # A subclass, as for SIGTERM, asks for an end and not for an answer.
+        if type(interrupt) is not KeyboardInterrupt:
+            raise
+        outcome.exhausted, outcome.interrupted = False, True
     except Problem as problem:
         outcome.problem, outcome.exhausted = problem, False
     outcome.witnesses = sorted(shortest.values(), key=lambda witness: severity(witness.finding))
+    if outcome.interrupted:
+        raise Interrupted(outcome)
     # A request that always fails commits nothing, which must not pass for clean.
     if failures and all(failures) and not (outcome.anomalies or outcome.problem):
         outcome.exhausted = False
@@ -165,6 +192,7 @@ def _count(schedule: Schedule, outcome: SearchResult) -> None:
     outcome.schedules += 1
     outcome.tally.update(kinds)
     outcome.harmful += bool(kinds - {Kind.LATENT})
+    outcome.without_finding += not kinds
     outcome.example = outcome.example or schedule.token
     outcome.repeats_in_database |= any(
         finding.kind is Kind.DUPLICATE and finding.evidence.repeated_in_database

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from racekit.lab.experiment import Experiment, open_experiment
-from racekit.lab.exploration import Gate, Progress, outcome_of
+from racekit.lab.exploration import HARMS, Gate, Progress, outcome_of
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import SearchResult, Story
 from racekit.lab.plan import RunPlan
@@ -64,5 +64,10 @@ def _try_schedules(
             wanted=plan.expect,
             progress=progress,
         )
-    limit = plan.max_schedules
-    return experiment.explore(strategy, plan.faults[0], limit=limit, progress=progress)
+    return experiment.explore(
+        strategy,
+        plan.faults[0],
+        limit=plan.max_schedules,
+        progress=progress,
+        stop_at=[plan.expect] if plan.expect else HARMS,
+    )

@@ -66,7 +66,12 @@ def sample(
     def schedules() -> Iterator[Schedule]:
         # Do the reference run now. If it failed under hypothesis, that would shrink the error.
         _ = experiment.reference
-        if case := _smallest(fails, faults, seed, runs):
+        try:
+            case = _smallest(fails, faults, seed, runs)
+        except KeyboardInterrupt:
+            yield from tried
+            raise
+        if case:
             yield _run(experiment, strategy, case).schedule()
         else:
             yield from tried

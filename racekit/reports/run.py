@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,6 +71,9 @@ def as_json(report: RunReport) -> dict[str, object]:
         "applies": outcome.applies,
         "schedules": outcome.schedules,
         "exhausted": outcome.exhausted and outcome.applies and report.mode is Mode.ENUMERATION,
+        "sampled": outcome.sampled,
+        "stopped_at_finding": outcome.stopped_at_finding,
+        "interrupted": outcome.interrupted,
         "anomalies": outcome.anomalies,
         "counts": outcome.tally,
         "findings": [
@@ -106,8 +110,11 @@ def show(report: RunReport, console: Console) -> None:
     if outcome.schedules:
         console.print(coverage(report))
         console.print(plain(f"Server: {report.server}."))
-    if story:
-        replay = command(report, "--replay", story.schedule.token)
+    token = story.schedule.token if story else None
+    if outcome.interrupted and outcome.witnesses:
+        token = outcome.witnesses[0].token
+    if token:
+        replay = command(report, "--replay", token)
         console.print(Text("Replay: ", "bold") + plain(replay), soft_wrap=True)
 
 
@@ -177,6 +184,10 @@ def doubts_about(report: RunReport) -> list[str]:
         doubts.append(str(outcome.problem))
     elif not outcome.applies:
         doubts.append(f"This cannot apply: {outcome.not_applicable}.")
+    elif outcome.interrupted and not outcome.anomalies:
+        doubts.append("No harm showed before you interrupted the run, which proves nothing.")
+    elif outcome.stopped_at_finding and not outcome.anomalies:
+        doubts.append("The search stopped at the kind that --expect names, so harm may remain.")
     elif not outcome.exhausted and not outcome.anomalies:
         doubts.append(_NOT_EXHAUSTED[report.mode])
     unexplained = (w.finding for w in outcome.witnesses if is_unexplained(w.finding))
@@ -192,6 +203,8 @@ def coverage(report: RunReport) -> str:
     kinds = ", ".join(f"{kind} in {outcome.tally[kind]:,}" for kind in Kind if outcome.tally[kind])
     if report.mode is Mode.SEARCH:
         shrunk = " The failure above is the smallest that was found." if outcome.anomalies else ""
+        if outcome.interrupted:
+            shrunk = " It was interrupted."
         return f"A sample of {count(outcome.schedules, 'case')}, not every order.{shrunk}"
     if report.mode is Mode.FREE:
         rate = f"{outcome.harmful:,} of {count(outcome.schedules, 'unsteered run')}"
@@ -199,7 +212,21 @@ def coverage(report: RunReport) -> str:
         return f"The bug showed in {rate} ({share:.1%})" + (f": {kinds}." if kinds else ".")
     tried = count(outcome.schedules, "distinct order")
     extent = f"Exhaustive search, {tried}" if outcome.exhausted else f"Not exhaustive, {tried}"
-    return f"{extent}: {kinds or ('no finding' if doubts_about(report) else 'all clean')}."
+    if kinds and outcome.without_finding:
+        kinds += f", no finding in {outcome.without_finding:,}"
+    summary = kinds or ("no finding" if doubts_about(report) else "all clean")
+    return " ".join([f"{extent}: {summary}.", *_remarks(outcome)])
+
+
+def _remarks(outcome: SearchResult) -> Iterator[str]:
+    if outcome.tally.total() + outcome.without_finding > outcome.schedules:
+        yield "An order counts under each kind that one of its jobs had."
+    if outcome.sampled:
+        yield f"A sample of {count(outcome.sampled, 'likely or random order')} showed nothing more."
+    if outcome.stopped_at_finding:
+        yield "The search stopped at this finding, so other orders may have other kinds."
+    if outcome.interrupted:
+        yield "The search was interrupted."
 
 
 def command(report: RunReport, *options: object) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from racekit.lab.scheduling.steps import EVERYTHING
+from racekit.lab.scheduling.steps import EVERYTHING, rows_of_table
 from racekit.probes.sql import DATA_VERBS, Verb, commands, words
 
 _ROW_LOCKS = {("for", "update"), ("for", "share"), ("for", "no"), ("for", "key")}
@@ -46,7 +46,10 @@ class Footprints:
         self._cache: dict[str, Reach] = {}
 
     def bit(self, table: str) -> int:
-        return self._bits.get(table, EVERYTHING)
+        """The mask for the table and all of its rows."""
+        if (bits := self._bits.get(table)) is None:
+            return EVERYTHING
+        return bits | rows_of_table((bits & -bits).bit_length() - 1)
 
     def reach(self, sql: str) -> Reach:
         if sql not in self._cache:

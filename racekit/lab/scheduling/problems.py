@@ -12,6 +12,14 @@ class NotApplicable(Exception):
 class TooManySchedules(Exception):
     """The search has reached its limit with orders left to try."""
 
+    def __init__(self, sampled: int = 0) -> None:
+        self.sampled = sampled
+        """How many likely and random orders were tried besides."""
+
+
+class StoppedAtFinding(TooManySchedules):
+    """The search has found what it was looking for, and there are many orders left."""
+
 
 class Problem(Exception):
     """No verdict for this schedule. The message is for the script's author."""

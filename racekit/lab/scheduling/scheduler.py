@@ -6,7 +6,7 @@ import contextvars
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -58,6 +58,8 @@ class Actor:
     locks: int = 0
     """Every table that it has locked so far."""
     turn: SimpleQueue[None] = field(default_factory=SimpleQueue)
+    likeness: Hashable = None
+    """Equal for actors that differ only in name."""
 
 
 class SchedulerHost(Protocol):
@@ -80,6 +82,7 @@ class Scheduler:
         self.taken: list[Step] = []
         self._host, self._start, self._choose, self._timeout = host, start, choose, timeout
         self._actors: dict[str, Actor] = {}
+        self._latest_alike: dict[Hashable, str] = {}
         self._stopped: SimpleQueue[None] = SimpleQueue()
         self._transition = threading.Condition()
         self._deadlock: Deadlock | None = None
@@ -92,6 +95,9 @@ class Scheduler:
         """The delay is ignored: a transaction can outlast any timer, so every order is possible."""
         actor.enabled_by = len(self.taken) - 1 if self.taken else None
         self._actors[actor.name] = actor
+        if actor.likeness is not None:
+            actor.step = actor.step._replace(twin=self._latest_alike.get(actor.likeness))
+            self._latest_alike[actor.likeness] = actor.name
 
     def pause(self, actor: Actor, step: Step, *, cleanup: bool = False) -> None:
         """On the actor's thread: return when it is this step's turn."""

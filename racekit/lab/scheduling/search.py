@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from racekit.lab.scheduling.problems import Nondeterminism
-from racekit.lab.scheduling.steps import Step
+from racekit.lab.scheduling.steps import LOCAL, Step
 
 Ready = Mapping[str, Step]
 Chooser = Callable[[Ready, Sequence[Step]], str]
@@ -16,6 +16,16 @@ Chooser = Callable[[Ready, Sequence[Step]], str]
 def one_at_a_time(ready: Ready, taken: Sequence[Step]) -> str:
     """Let each actor run as far as it can. Jobs then start after their enqueuer has ended."""
     return taken[-1].actor if taken and taken[-1].actor in ready else next(iter(ready))
+
+
+def _lead(actor: str, taken: Sequence[Step]) -> int | None:
+    """The actor's first step that others can notice."""
+    noticed = (n for n, step in enumerate(taken) if step.actor == actor and step.footprint != LOCAL)
+    return next(noticed, None)
+
+
+def _waits(step: Step, ready: Ready, taken: Sequence[Step]) -> bool:
+    return step.twin is not None and step.twin in ready and _lead(step.twin, taken) is None
 
 
 @dataclass(slots=True)
@@ -33,6 +43,9 @@ class Search:
     With `reduce`, it is dynamic partial-order reduction with source sets and sleep sets
     (Abdulla, Aronis, Jonsson and Sagonas, 2014): after each run it finds the pairs of
     conflicting steps that could have come the other way round, and tries only those.
+
+    Of two twins, the elder always touches the database first. An order in which the younger does
+    is the same order with their names swapped.
     """
 
     def __init__(self, *, reduce: bool = True) -> None:
@@ -43,6 +56,8 @@ class Search:
         """Whether the current run has turned out equivalent to an earlier one."""
 
     def __call__(self, ready: Ready, taken: Sequence[Step]) -> str:
+        if self._reduce:
+            ready = {name: step for name, step in ready.items() if not _waits(step, ready, taken)}
         labels = {actor: step.label for actor, step in ready.items()}
         if len(taken) < len(self._path):
             choice = self._path[len(taken)]
@@ -91,6 +106,8 @@ class Search:
             mask = 0
             if step.enabled_by is not None:
                 mask = before[step.enabled_by] | 1 << step.enabled_by
+            if step.twin and (lead := _lead(step.twin, steps[:index])) is not None:
+                mask |= before[lead] | 1 << lead
             rivals = []
             for earlier in reversed(range(index)):
                 if mask >> earlier & 1:

@@ -5,10 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 EVERYTHING = -1
+ROW_BITS = 64
+_FIRST_ROW_BIT = 256
+
+
+def rows_of_table(number: int) -> int:
+    """The mask for all rows of a table. The bits below these are for what has no rows."""
+    return ((1 << ROW_BITS) - 1) << (_FIRST_ROW_BIT + number * ROW_BITS)
 
 
 class Footprint(NamedTuple):
-    """Sets of tables, as bit masks. They may hold too much, and never too little."""
+    """Sets of tables and rows, as bit masks. They may hold too much, and never too little."""
 
     reads: int = 0
     locks: int = 0
@@ -40,3 +47,5 @@ class Step(NamedTuple):
     footprint: Footprint = LOCAL
     enabled_by: int | None = None
     """The earlier step without which this one could not have been taken."""
+    twin: str | None = None
+    """On an actor's first step: an earlier actor that differs from it only in name."""

@@ -6,8 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 
 from racekit.lab.faults import BROKER_DOWN, BrokerDown, Crashed
 from racekit.lab.scenario import ScriptError, failure
@@ -22,6 +21,7 @@ from racekit.lab.script_trial.runtime import (
     raise_if_fatal,
     transact,
 )
+from racekit.lab.script_trial.touching import awaited, likeness
 from racekit.lab.setup.catalog import JOB_TABLE
 from racekit.lab.strategies.base import Repeat, Retry
 from racekit.queue import batch
@@ -107,8 +107,7 @@ class Delivery:
     def _pause_to_enqueue(
         self, player: ScriptPlayer, record: Record, more: Footprint | None = None
     ) -> None:
-        tables = map(self._trial.env.catalog.bit, record.watch.tables)
-        footprint = Footprint(reads=reduce(or_, tables))
+        footprint = Footprint(reads=awaited(self._trial, record))
         step = Step(
             player.actor.name, f"enqueue {record.job.name}", footprint.union(more or footprint)
         )
@@ -129,9 +128,9 @@ class Delivery:
     def _deliver(self, record: Record, message_id: str, delay: float = 0) -> None:
         attempt = self.next_attempt(record)
         work = partial(self._consume, record, message_id, attempt)
-        self._trial.spawn(
-            f"{record.id}#{attempt}", f"the job {record.job.name}", "worker", work, delay
-        )
+        name, title = f"{record.id}#{attempt}", f"the job {record.job.name}"
+        alike = likeness(playing(), record, message_id) if attempt == 1 else None
+        self._trial.spawn(name, title, "worker", work, delay, alike)
 
     def _consume(self, record: Record, message_id: str, attempt: int, player: ScriptPlayer) -> None:
         trial, broker = self._trial, self._trial.env.broker

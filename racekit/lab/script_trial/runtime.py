@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -223,6 +223,7 @@ class ScriptRuntime(Trial[ScriptPlayer]):
         role: Role,
         body: Callable[[ScriptPlayer], None],
         delay: float = 0,
+        likeness: Hashable = None,
     ) -> None:
         def live() -> None:
             session = self.env.borrow(name if role == "request" else role)
@@ -237,6 +238,7 @@ class ScriptRuntime(Trial[ScriptPlayer]):
                     self.env.give_back(part.session)
 
         actor = Actor(name, title, partial(self._guarded, live), Step(name, f"start {title}"))
+        actor.likeness = likeness
         self.add_actor(actor, delay)
 
     def _kill(self, player: ScriptPlayer) -> None:

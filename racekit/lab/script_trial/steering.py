@@ -6,6 +6,7 @@ from racekit.events import EventKind
 from racekit.lab.scheduling.steps import Footprint, Step
 from racekit.lab.script_trial import runtime
 from racekit.lab.script_trial.runtime import ScriptPlayer, failed_on_data
+from racekit.lab.script_trial.touching import narrowed
 from racekit.lab.setup.catalog import Reach
 from racekit.probes.failures import sqlstate_of
 from racekit.probes.links import Link, Statement
@@ -72,7 +73,7 @@ class Steering(Listener):
 
     def _pause(self, player: ScriptPlayer, statement: Statement, reach: Reach) -> None:
         trial, session, verb = player.trial, player.session, statement.commands[0].verb
-        footprint = session.footprint(statement, reach)
+        footprint = session.footprint(statement, narrowed(player, statement, reach))
         # The end of a transaction that only read affects no other actor, so it is not a step.
         if player.closing and not (session.locks or player.enqueues):
             return
