@@ -1,6 +1,6 @@
 """What a scenario script declares, and the error for a script that cannot be run.
 
-A script has tables, a request, its jobs and what they should achieve.
+A script has tables, requests, their jobs and what they should achieve.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from racekit.errors import RacekitError
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., object])
 
 PRESENT, MISSING = "present", "missing"
+MOST_REQUESTS = 9
 
 
 class ScriptError(RacekitError):
@@ -91,6 +92,12 @@ class Sent:
         return " ".join([self.channel, *(f"{name}={message.get(name)}" for name in self.values)])
 
 
+class Message(dict[str, Any]):
+    """What one `job.send(channel, **message)` sent, as a check gets it."""
+
+    channel: str
+
+
 @dataclass(frozen=True, eq=False)
 class DeclaredJob:
     function: Callable[..., object]
@@ -120,24 +127,56 @@ class Scenario:
         if not all(isinstance(part, str | PathLike) for part in (setup, *more)):
             raise ScriptError('Scenario needs SQL or a path, as in Scenario(Path("schema.sql"))')
         self.setup = (setup, *more)
-        self.request_function: Callable[..., object] | None = None
+        self.requests: list[Callable[..., object]] = []
         self.jobs: dict[object, DeclaredJob] = {}
+        self.checks: list[Callable[..., object]] = []
 
-    def request(self, function: Function) -> Function:
-        """Mark `function(db, enqueue)` as the request."""
-        if self.request_function is not None:
-            raise ScriptError("a scenario has one @scenario.request, and this is its second")
-        self.request_function = _plain(function)
+    @overload
+    def request(self, function: Function, /) -> Function: ...
+    @overload
+    def request(self, /, *, times: int = 1) -> Callable[[Function], Function]: ...
+    def request(self, function: Any = None, /, *, times: int = 1) -> Any:
+        """Mark `function(db, enqueue)` as a request. All run at once, each `times` times."""
+        if type(times) is not int or times < 1:
+            raise ScriptError(f"times= is a whole number, as in times=2, and got {times!r}")
+
+        def register(function: Function) -> Function:
+            _need_function(function, "@scenario.request or @scenario.request(times=2)")
+            _need_parameters(function, "db", "enqueue")
+            if len(self.requests) + times > MOST_REQUESTS:
+                raise ScriptError(f"a scenario has at most {MOST_REQUESTS} requests at once")
+            self.requests += [function] * times
+            return function
+
+        return register if function is None else register(function)
+
+    def check(self, function: Function | None = None, /) -> Function:
+        """Mark `function(db, sent)` as a check of the final rows and of the messages sent."""
+        _need_function(function, "@scenario.check, with no brackets")
+        assert function is not None
+        _need_parameters(function, "db", "sent")
+        self.checks.append(function)
         return function
 
+    @overload
+    def job(self, function: Function, /) -> Function: ...
+    @overload
     def job(
-        self, *, depends_on: Change | Sequence[Change], effects: Sequence[Row | Sent]
-    ) -> Callable[[Function], Function]:
+        self, /, *, depends_on: Change | Sequence[Change] = (), effects: Sequence[Row | Sent] = ()
+    ) -> Callable[[Function], Function]: ...
+    def job(
+        self,
+        function: Any = None,
+        /,
+        *,
+        depends_on: Change | Sequence[Change] = (),
+        effects: Sequence[Row | Sent] = (),
+    ) -> Any:
         """Mark `function(job, key, ...)` as a job that `enqueue(function, key, ...)` runs."""
         changes: tuple[Any, ...] = (
             tuple(depends_on) if isinstance(depends_on, list | tuple) else (depends_on,)
         )
-        if not changes or not all(isinstance(change, Change) for change in changes):
+        if not all(isinstance(change, Change) for change in changes):
             raise ScriptError('depends_on needs a Change, as in Change("orders", "status", to="x")')
         if not isinstance(effects, list | tuple) or not all(
             isinstance(effect, Row | Sent) for effect in effects
@@ -145,10 +184,11 @@ class Scenario:
             raise ScriptError('effects needs a list of Row and Sent, as in [Sent("mail")]')
 
         def register(function: Function) -> Function:
-            self.jobs[function] = DeclaredJob(_plain(function), changes, tuple(effects))
+            _need_function(function, "@scenario.job or @scenario.job(depends_on=..., effects=...)")
+            self.jobs[function] = DeclaredJob(function, changes, tuple(effects))
             return function
 
-        return register
+        return register if function is None else register(function)
 
 
 def _need_name(value: object, advice: str) -> None:
@@ -163,10 +203,20 @@ def _key_columns(key: object) -> tuple[str, ...]:
     return tuple(map(str, columns))
 
 
-def _plain(function: Function) -> Function:
-    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+def _need_function(function: Any, usage: str) -> None:
+    if not callable(function) or not hasattr(function, "__name__"):
+        raise ScriptError(f"write {usage} above a function")
+    unfit = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if any(test(function) for test in unfit):
         raise ScriptError(f"{function.__name__} must be a plain function, with no async or yield")
-    return function
+
+
+def _need_parameters(function: Callable[..., object], *names: str) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*names)
+    except TypeError:
+        name = function.__name__
+        raise ScriptError(f"{name} must be defined as {name}({', '.join(names)})") from None
 
 
 def failure(path: Path, what: str, error: BaseException) -> ScriptError:

@@ -88,7 +88,7 @@ def load_any(name: str) -> Script | AppScript:
             "`racekit new FILE` writes a script to start from."
         )
     scenario = scenarios.pop()
-    if scenario.request_function is None:
+    if not scenario.requests:
         raise ScriptError(f"{name} has no request: mark a function with @scenario.request.")
     summary = " ".join((namespace.get("__doc__") or "").split())
     classes = (v for v in namespace.values() if isinstance(v, type) and v.__module__ == _MODULE)

@@ -6,6 +6,7 @@ from racekit import wording
 from racekit.findings import Kind
 from racekit.lab.outcomes import LabEvidence, LabFinding
 from racekit.lab.scenario import MISSING, PRESENT
+from racekit.lab.script_trial.judge import WHOLE_RUN
 
 APP_IS_CLEAN = "The check holds, and no job was published before its commit."
 # An application declares no rows and no effects, so less can be said than of a scenario.
@@ -24,6 +25,23 @@ def title(finding: LabFinding) -> str:
 
 
 def what_happened(finding: LabFinding) -> str:
+    seen = finding.evidence
+    if finding.kind is Kind.VIOLATION:
+        return f"The check fails: {_sentence(seen.failed_check)} {_CAUSES_IN_APP[finding.kind]}"
+    declared = finding.entity and (finding.kind is not Kind.DUPLICATE or seen.repeated)
+    words = _cause(finding) if declared else _CAUSES_IN_APP[finding.kind].format(finding.job)
+    if seen.failed_check is not None:
+        return f"{words} The check fails: {_sentence(seen.failed_check)}"
+    if seen.difference:
+        return f"{words} No serial run ends like this one. {seen.difference}"
+    return words
+
+
+def _sentence(text: str | None) -> str:
+    return f"{(text or '').removesuffix('.')}."
+
+
+def _cause(finding: LabFinding) -> str:
     job, entity, seen = finding.job, finding.entity, finding.evidence
     match finding.kind:
         case Kind.EARLY:
@@ -52,13 +70,25 @@ def what_happened_in_app(finding: LabFinding) -> str:
 
 
 def clean(finding: LabFinding | None) -> str:
-    if finding and (finding.evidence.happened or not finding.evidence.missing):
-        return "Each job saw the change that it depends on, and had its effect once."
+    if finding and finding.job == WHOLE_RUN:
+        return APP_IS_CLEAN
+    if finding is None or finding.entity is None:
+        return "The final rows and what was sent are as when nothing overlaps."
+    if finding.evidence.happened or not finding.evidence.missing:
+        return (
+            "Each job saw the change that it depends on, and had its effect once. The final rows "
+            "and what was sent are as when nothing overlaps."
+        )
     return "The write was rolled back, and nothing of the job got out."
 
 
 def unexplained(finding: LabFinding) -> str:
     seen = finding.evidence
+    if seen.difference:
+        return (
+            "One order ends unlike each serial run that was tried, in which nothing overlaps. "
+            f"{seen.difference} Add a @scenario.check to say whether that is harm."
+        )
     if seen.failed_check is not None:
         return (
             f"In one order the check fails ({seen.failed_check}), yet no job was seen to run too "
@@ -68,8 +98,8 @@ def unexplained(finding: LabFinding) -> str:
     cause = f"raised {seen.raised}" if seen.raised else "ended"
     return (
         f"In one order {finding.job} {cause} without its effect ({', '.join(seen.missing)}), yet "
-        f"it never read the old state of {finding.entity}. If it needs another row, name that "
-        "one in depends_on."
+        f"it never read the old state of {finding.entity or 'a declared row'}. If it needs "
+        "another row, name that one in depends_on."
     )
 
 

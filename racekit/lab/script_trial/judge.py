@@ -1,21 +1,30 @@
 """Judges what really happened to each job of a script, from committed rows and counted effects.
 
+Enqueues of one job with the same arguments are twins. They ask for one piece of work, so their
+effects are counted together, and it does not matter which of them did it.
+
 The judge never reads the trace, so that it and the log checker can test each other.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind, first_kind
 from racekit.lab.faults import BrokerDown
 from racekit.lab.outcomes import LabEvidence, LabFinding
-from racekit.lab.scenario import PRESENT, DeclaredJob, Row, describe
+from racekit.lab.scenario import PRESENT, DeclaredJob, Message, Row, describe
 from racekit.lab.setup.environment import Environment
 from racekit.lab.setup.watched_rows import Dependency, RowWrite, Watch
 from racekit.probes.transactions import Level
+
+Allowance = Mapping[tuple[DeclaredJob, str], int]
+"""How often a job may have the effect with this label, where that is more than once."""
+WHOLE_RUN = "the whole run"
+"""In place of a job's name, in a finding that no one job is to blame for."""
 
 
 @dataclass(eq=False)
@@ -43,16 +52,44 @@ class Record:
     stale: bool = False
     read_across_commit: bool = False
     """An unsteered read that differs from the reference run's, with the commit close behind."""
-    sent_anything: bool = False
+    ran_ahead: bool = False
+    """It declares no row, and used a table that its enqueuer had written and not yet committed."""
+    runs: int = 0
+    twins: list[Record] = field(default_factory=list, repr=False)
+    """They include this one."""
     effects: Counter[str] = field(default_factory=Counter)
+    """Those of all its twins."""
+    sends: list[tuple[str, int]] = field(default_factory=list)
+    """Each label that it sent itself, with how often the twins had sent it by then."""
+    messages: list[Message] = field(default_factory=list)
+    certainty: Certainty = Certainty.PROVEN
+    failed_check: str | None = None
+    difference: str | None = None
     error: BaseException | None = None
     kind: Kind | None = None
     missing: tuple[str, ...] = ()
     repeated: tuple[str, ...] = ()
 
     @property
-    def entity(self) -> str:
-        return self.watch.entity(self.key)
+    def entity(self) -> str | None:
+        return self.watch.entity(self.key) or None
+
+    @property
+    def subject(self) -> str:
+        return f"{self.job.name} for {self.entity}" if self.entity else self.job.name
+
+    @property
+    def is_anomaly(self) -> bool:
+        return self.kind not in (None, Kind.LATENT)
+
+    @property
+    def call_undone(self) -> bool:
+        return self.requested_in is not None and self.requested_in.undone
+
+    @property
+    def undelivered(self) -> bool:
+        # An application that withdraws its own enqueue is missing no job.
+        return self.committed and not self.started and (self.cut_off or not self.call_undone)
 
     @property
     def repeated_in_database(self) -> bool:
@@ -65,6 +102,8 @@ class Record:
 
     def finding(self) -> LabFinding:
         evidence = LabEvidence(
+            failed_check=self.failed_check,
+            difference=self.difference,
             needed=self.watch.needed,
             saw=self.saw_old,
             missing=self.missing,
@@ -77,7 +116,7 @@ class Record:
         )
         return Finding(
             self.kind,
-            Certainty.PROVEN,
+            self.certainty,
             self.job.name,
             evidence,
             job_id=self.id,
@@ -91,10 +130,16 @@ class Record:
 class ScriptJudge:
     def __init__(self, env: Environment) -> None:
         self.records: list[Record] = []
+        self.whole_run: LabFinding | None = None
         self._env = env
+        self._first_twins: dict[tuple[object, ...], Record] = {}
+        self._rows_asked_for: dict[tuple[Record, str], int] = {}
         self._written: dict[tuple[Watch, str], list[Level | None]] = {}
 
     def add(self, record: Record) -> None:
+        first = self._first_twins.setdefault((record.job, *map(str, record.args)), record)
+        record.twins, record.effects = first.twins, first.effects
+        record.twins.append(record)
         self.records.append(record)
         self._look_at(record)
 
@@ -131,13 +176,102 @@ class ScriptJudge:
             return True
         return False
 
-    def decide(self) -> None:
+    def note_sent(self, record: Record, labels: Iterable[str], message: Message) -> None:
+        record.messages.append(message)
+        for label in labels:
+            record.effects[label] += 1
+            record.sends.append((label, record.effects[label]))
+
+    def count_effects(self) -> None:
+        """The judge's last look at the database."""
         self.note_commit()
+        asked: dict[tuple[Row, str], list[Record]] = {}
+        for record in self._first_twins.values():
+            for effect in record.job.effects:
+                if isinstance(effect, Row):
+                    key = self._env.watches.rows[effect].spell(record.args)
+                    asked.setdefault((effect, key), []).append(record)
+        # A row cannot be traced to its job, so n different calls for one key may leave n rows.
+        for (effect, key), records in asked.items():
+            states = self._env.watches.rows[effect].states(self._env.observer, key)
+            for record in records:
+                record.effects[effect.label] = states.count(PRESENT)
+                self._rows_asked_for[record, effect.label] = len(records)
+
+    def decide(self, allowance: Allowance) -> None:
         for record in self.records:
-            self._count_effects(record)
+            labels = [effect.label for effect in record.job.effects]
+            record.missing = tuple(label for label in labels if not record.effects[label])
+            record.repeated = tuple(
+                label
+                for label in labels
+                if self._repeats(record, label, allowance.get((record.job, label), 1))
+            )
             record.kind = self._kind(record)
 
+    def most_effects(self) -> Allowance:
+        most: dict[tuple[DeclaredJob, str], int] = {}
+        for record in self.records:
+            for label, times in record.effects.items():
+                most[record.job, label] = max(most.get((record.job, label), 1), times)
+        return most
+
+    @property
+    def undelivered(self) -> bool:
+        return any(record.undelivered for record in self.records)
+
+    @property
+    def has_explanation(self) -> bool:
+        """Whether it is known already that, and why, the run did not end as a serial one."""
+        return any(
+            record.is_anomaly or record.effect_lost or isinstance(record.error, BrokerDown)
+            for record in self.records
+        )
+
+    def note_check(self, failure: str | None) -> None:
+        culprits = self._culprits() if failure else []
+        for record in culprits:
+            record.failed_check = failure
+        if not culprits:
+            kind = Kind.VIOLATION if failure else None
+            self.whole_run = Finding(kind, Certainty.PROVEN, WHOLE_RUN, LabEvidence(failure))
+
+    def note_difference(self, difference: str) -> None:
+        for record in (culprits := self._culprits()):
+            record.difference = difference
+        if not culprits:
+            evidence = LabEvidence(difference=difference)
+            self.whole_run = Finding(None, Certainty.PROVEN, WHOLE_RUN, evidence)
+
+    def findings(self) -> list[LabFinding]:
+        jobs = [record.finding() for record in self.records]
+        return [self.whole_run, *jobs] if self.whole_run else jobs
+
+    def _culprits(self) -> list[Record]:
+        """The run ended badly. Blame the jobs with a finding, or else those that look the part."""
+        if not any(record.is_anomaly for record in self.records):
+            for record in self.records:
+                suspicions = {
+                    Kind.LOST: record.undelivered,
+                    Kind.EARLY: record.ran_ahead,
+                    Kind.DUPLICATE: record.runs > 1 or _echoes_a_twin(record),
+                }
+                if kind := first_kind(suspicions):
+                    record.kind, record.certainty = kind, Certainty.LIKELY
+        return [record for record in self.records if record.is_anomaly]
+
+    def _repeats(self, record: Record, label: str, allowed: int) -> bool:
+        if asked := self._rows_asked_for.get((record.twins[0], label)):
+            last = next((twin for twin in reversed(record.twins) if twin.started), record)
+            return record is last and record.effects[label] > max(allowed, asked)
+        numbers = [number for sent, number in record.sends if sent == label]
+        return len(numbers) > 1 or any(number > allowed for number in numbers)
+
     def _look_at(self, record: Record) -> None:
+        if not record.job.changes:
+            # With no row declared, the job depends on the transaction that enqueued it.
+            record.committed = record.requested_in is None or record.requested_in.committed
+            return
         with self._env.observer.lock:
             state = record.watch.state(self._env.observer, record.key)
         # The row can pass through the needed state on its way to a later one, as when one
@@ -151,38 +285,30 @@ class ScriptJudge:
         else:
             record.old_states.add(state)
 
-    def _count_effects(self, record: Record) -> None:
-        # Rows cannot be traced to one enqueue, so n enqueues for one key may leave n rows.
-        twins = sum(r.job is record.job and r.key == record.key for r in self.records)
-        for effect in record.job.effects:
-            allowed = 1
-            if isinstance(effect, Row):
-                watch = self._env.watches.rows[effect]
-                states = watch.states(self._env.observer, watch.spell(record.args))
-                record.effects[effect.label], allowed = states.count(PRESENT), twins
-            if record.effects[effect.label] == 0:
-                record.missing += (effect.label,)
-            elif record.effects[effect.label] > allowed:
-                record.repeated += (effect.label,)
-
     def _kind(self, record: Record) -> Kind | None:
-        call_undone = record.requested_in is not None and record.requested_in.undone
+        level = record.requested_in
+        needs_a_write = bool(record.job.changes or (level and level.transaction.has_written))
         if not record.committed:
-            rolled_back = call_undone or self.was_written(record)
-            escaped = record.published or record.sent_anything
+            rolled_back = (record.call_undone and needs_a_write) or self.was_written(record)
+            escaped = record.published or record.messages
             return first_kind(
                 {Kind.PHANTOM: rolled_back and escaped, Kind.DUPLICATE: record.repeated}
             )
-        if not record.started and call_undone and not record.cut_off:
-            # The application withdrew its own enqueue, so no job is missing.
-            return None
+        if not record.started:
+            done_by_a_twin = any(twin.started for twin in record.twins) and not record.missing
+            return Kind.LOST if record.undelivered and not done_by_a_twin else None
         read_old = record.saw_old is not None or (record.read_across_commit and record.effect_lost)
         return first_kind(
             {
-                Kind.LOST: not record.started,
                 Kind.STALE: record.stale,
-                Kind.EARLY: read_old,
+                Kind.EARLY: read_old or (record.ran_ahead and record.effect_lost),
                 Kind.DUPLICATE: record.repeated,
-                Kind.LATENT: record.published_uncommitted,
+                Kind.LATENT: record.published_uncommitted and needs_a_write,
             }
         )
+
+
+def _echoes_a_twin(record: Record) -> bool:
+    earlier = record.twins[: record.twins.index(record)]
+    said = {(sent.channel, repr(sent)) for twin in earlier for sent in twin.messages}
+    return any((sent.channel, repr(sent)) in said for sent in record.messages)

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 import psycopg
 
@@ -28,12 +28,13 @@ from racekit.lab.faults import (
     RequestFailed,
 )
 from racekit.lab.plan import NO_PAUSES, Pauses
-from racekit.lab.scenario import ScriptError, failure
+from racekit.lab.scenario import Message, ScriptError, failure
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.scheduler import Abandoned, Actor
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import EVERYTHING, Footprint, Step
-from racekit.lab.script_trial.judge import Record, ScriptJudge
+from racekit.lab.script_trial.endings import Ending
+from racekit.lab.script_trial.judge import Allowance, Record, ScriptJudge
 from racekit.lab.setup.environment import Environment
 from racekit.lab.setup.sessions import ActorSession
 from racekit.lab.setup.watched_rows import RowWrite
@@ -51,6 +52,14 @@ _DATA_ERRORS = ("20", "21", "22", "23", "44", "P0")
 """SQLSTATE classes: CASE, cardinality, data, constraints, CHECK OPTION, and a function's RAISE."""
 
 
+class Baseline(Protocol):
+    """What `SerialRuns`, which itself plays trials, lends to a trial."""
+
+    def ending_of(self, trial: ScriptRuntime) -> Ending: ...
+    def for_copies(self, requests: int) -> tuple[Allowance, bool]: ...
+    def difference(self, trial: ScriptRuntime, ending: Ending) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class Conditions:
     strategy: Strategy
@@ -59,6 +68,12 @@ class Conditions:
     reference: Results = field(default_factory=dict)
     """What each job's reads returned when it ran after the commit."""
     requests: int = 1
+    """If that is more than the script has, its requests are repeated."""
+    baseline: Baseline | None = None
+    absent: frozenset[str] = frozenset()
+    """Requests that do nothing in this trial."""
+    shifted: str | None = None
+    """A sequence that gives much higher numbers in this trial."""
 
 
 class Rollbacks:
@@ -69,6 +84,7 @@ class Rollbacks:
         self._enqueued_in: Transaction | None = None
         self._marked: Transaction | None = None
         self._intervening = False
+        self.undid_savepoint = False
 
     def before_enqueue(self) -> None:
         if self._session.link.transaction:
@@ -90,6 +106,7 @@ class Rollbacks:
             raise RequestFailed
         if verb is Verb.COMMIT and self._injector.strikes(SAVEPOINT_ROLLBACK, session.name):
             self._send("ROLLBACK TO SAVEPOINT fault")
+            self.undid_savepoint = True
 
     def _mark(self) -> None:
         """Put the savepoint around all of each transaction, since any may be the one."""
@@ -192,7 +209,11 @@ class ScriptRuntime(Trial[ScriptPlayer]):
         narrator: ScriptNarrator | None = None,
     ) -> None:
         timeout = conditions.timeout + sum(conditions.pauses.seconds.values())
-        super().__init__(injector, choose, env.threads.run, timeout, conditions.requests)
+        self.requests = max(conditions.requests, len(env.script.scenario.requests))
+        super().__init__(injector, choose, env.threads.run, timeout, self.requests)
+        self.failed_requests: dict[str, BaseException | None] = {}
+        """What each raised, or None if a fault undid its work without a word."""
+        self.sent: list[Message] = []
         self.env, self.conditions = env, conditions
         self.narrator, self.judge = narrator or ScriptNarrator(), ScriptJudge(env)
         self.blockers, self.cancel = env.blockers, env.cancel

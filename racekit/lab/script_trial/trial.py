@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any, Self
 
 from psycopg import Connection
 from psycopg.sql import Composed
 
+from racekit.findings import Kind, Moment
 from racekit.lab.faults import REPLICA_LAG, BrokerDown, RequestFailed
 from racekit.lab.outcomes import Schedule, Story, severity
-from racekit.lab.scenario import JobContext, ScriptError, Sent, failure
+from racekit.lab.scenario import Change, JobContext, Message, ScriptError, Sent, failure
+from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.steps import Step
+from racekit.lab.script_trial.checking import in_words, run_checks
 from racekit.lab.script_trial.delivery import Delivery
 from racekit.lab.script_trial.judge import Record
 from racekit.lab.script_trial.runtime import (
@@ -30,6 +37,9 @@ class ScriptTrial(ScriptRuntime):
         self._delivery = Delivery(self, self._perform)
         self._children: Counter[str] = Counter()
         self.env.reset(self.conditions.strategy)
+        if sequence := self.conditions.shifted:
+            self.env.observer.execute("SELECT setval(%s, nextval(%s) + 20000)", [sequence] * 2)
+        self._waiting = cycle(self.env.script.scenario.requests)
         if self.replica:
             self.replica.catch_up()
         self.narrator.begin(self.env)
@@ -39,37 +49,75 @@ class ScriptTrial(ScriptRuntime):
         return self
 
     def conclude(self) -> Self:
-        self.judge.decide()
+        baseline, judge = self.conditions.baseline, self.judge
+        judge.count_effects()
+        checks = bool(self.env.script.scenario.checks)
+        self.check_error = run_checks(self.env, self.sent)
+        if baseline is None:
+            judge.decide({})
+            return self
+        # The baseline may play trials of its own, so the rows must all be read before it is asked.
+        ending = baseline.ending_of(self)
+        allowance, check_fits = baseline.for_copies(self.requests)
+        judge.decide(allowance)
+        # A check describes work that was done. Requests that failed and left no trace are no harm.
+        if not ending and len(self.failed_requests) == self.requests:
+            return self
+        if checks and check_fits:
+            judge.note_check(in_words(self.env, self.check_error) if self.check_error else None)
+        elif not judge.has_explanation and (difference := baseline.difference(self, ending)):
+            judge.note_difference(difference)
         return self
 
     def schedule(self) -> Schedule:
         error, complaint = self.request_error, None
+        # One of a script's several requests may rightly be refused.
+        several = len(self.env.script.scenario.requests) > 1
+        excused = several and len(self.failed_requests) < self.requests
         # BrokerDown is the injected fault, and says nothing about the request's code.
-        if isinstance(error, Exception) and not isinstance(error, BrokerDown):
+        if isinstance(error, Exception) and not (isinstance(error, BrokerDown) or excused):
             complaint = str(failure(self.env.script.path, "the request failed", error))
         token = self._token(self.conditions.strategy.name, self.env.isolation)
-        return Schedule(token, [record.finding() for record in self.judge.records], complaint)
+        return Schedule(token, self.judge.findings(), complaint)
 
     def story(self) -> Story:
+        schedule, whole = self.schedule(), self.judge.whole_run
         worst = min(self.judge.records, key=lambda one: severity(one.finding()), default=None)
-        return Story(self.schedule(), self.narrator.timeline(worst), self.narrator.events)
+        if whole and min(schedule.findings, key=severity) is whole:
+            worst = None
+        moments = self.narrator.timeline(worst)
+        if worst and not worst.job.changes:
+            moments = [replace(moment, committed=None, uncommitted=None) for moment in moments]
+        if whole and whole.kind is Kind.VIOLATION:
+            text = f"fails: {whole.evidence.failed_check}"
+            moments = [*moments, Moment("check", None, text, culprit=worst is None)]
+        return Story(schedule, moments, self.narrator.events)
 
     def pause(self, player: ScriptPlayer, step: Step, *, cleanup: bool = False) -> None:
         super().pause(player, step, cleanup=cleanup)
         self._delivery.on_step(player, step)
+        record = player.record
+        if record and not (record.committed or record.job.changes or player.inline):
+            # With no row declared, any table that the enqueuer has written may be the one.
+            enqueuer = next(one for one in list(self.players.values()) if record in one.enqueues)
+            if not player.enqueuing and step.footprint.reads & enqueuer.session.locks:
+                record.ran_ahead = True
+                record.read_at = record.read_at or self.env.script.current_site()
 
     def publish_stored_jobs(self, player: ScriptPlayer) -> None:
         self._delivery.on_commit(player)
 
     def _start_request(self, name: str, title: str) -> None:
-        self.spawn(name, title, "request", self._request)
+        function = next(self._waiting)
+        if name not in self.conditions.absent:
+            self.spawn(name, title, "request", partial(self._request, function))
 
-    def _request(self, player: ScriptPlayer) -> None:
-        function = self.env.script.scenario.request_function
-        assert function is not None
+    def _request(self, function: Callable[..., object], player: ScriptPlayer) -> None:
         player.rollbacks = Rollbacks(self.injector, player.session)
         error = transact(player, partial(function, player.session.connection, self._enqueue))
         self.request_error = self.request_error or error
+        if error or player.rollbacks.undid_savepoint:
+            self.failed_requests[player.actor.name] = error
         if error and not isinstance(error, RequestFailed):
             self.narrator.request_failed(player, error)
         self.risk_crash(player)
@@ -78,7 +126,7 @@ class ScriptTrial(ScriptRuntime):
         player = playing()
         script, session = self.env.script, player.session
         job = script.scenario.jobs.get(function) if callable(function) else None
-        if job is None or not args or named:
+        if job is None or (job.changes and not args) or named:
             raise ScriptError(
                 "enqueue needs a function marked with @scenario.job and then its row's key, "
                 "all by position, as in enqueue(send_receipt, order_id)."
@@ -123,6 +171,7 @@ class ScriptTrial(ScriptRuntime):
         context = JobContext(self._read_connection(player), db, self._send, self._enqueue)
         call = _Call(self, self._delivery, record, db, message_id)
         self.conditions.strategy.before_job(call, context, attempt)
+        record.runs += 1
         record.job.function(context, *record.args)
 
     def _read_connection(self, player: ScriptPlayer) -> Connection[Any]:
@@ -152,8 +201,13 @@ class ScriptTrial(ScriptRuntime):
         self.risk_crash(player)
         declared = [e for e in record.job.effects if isinstance(e, Sent) and e.channel == channel]
         labels = {effect.label_of(message) for effect in declared} or {channel}
-        record.sent_anything = True
-        record.effects.update(labels)
+        sent = Message(message)
+        # The job may go on to change what it has sent.
+        with suppress(TypeError):
+            sent = deepcopy(sent)
+        sent.channel = channel
+        self.sent.append(sent)
+        self.judge.note_sent(record, labels, sent)
         self.narrator.sent(player, labels, channel, message)
 
 
@@ -169,8 +223,12 @@ class _Call:
         message_id: str = "",
     ) -> None:
         self._trial, self._delivery, self._record = trial, delivery, record
-        self.db, self.change, self.key = db, record.job.changes[0], record.key
+        self.db, self.key = db, record.key
         self.message, self.message_id = record.id, message_id
+
+    @property
+    def change(self) -> Change:
+        return self._declared().job.changes[0]
 
     @property
     def other_db(self) -> Connection[Any]:
@@ -197,6 +255,7 @@ class _Call:
             player.record, player.attempt, player.enqueuing, player.inline = outer
 
     def is_ready(self, db: Connection[Any]) -> bool:
+        self._declared()
         return all(
             watch.only(key, [state for (state,) in db.execute(watch.query(key))]) == watch.needed
             for watch, key in self._record.watch.rows(self.key)
@@ -204,4 +263,10 @@ class _Call:
 
     @property
     def rows(self) -> list[Composed]:
-        return [watch.source(key) for watch, key in self._record.watch.rows(self.key)]
+        return [watch.source(key) for watch, key in self._declared().watch.rows(self.key)]
+
+    def _declared(self) -> Record:
+        if not self._record.job.changes:
+            strategy = self._trial.conditions.strategy.name
+            raise NotApplicable(f"{strategy} needs a depends_on for {self._record.job.name}")
+        return self._record

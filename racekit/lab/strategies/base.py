@@ -18,13 +18,15 @@ class Call(Protocol):
 
     db: Connection[Any]
     """The caller's connection."""
-    change: Change
-    """The first that the job depends on."""
     key: str
     message: str
     """Stands for the job and its arguments, wherever a strategy stores it."""
     message_id: str
     """In a worker: the id that the message was published with."""
+
+    @property
+    def change(self) -> Change:
+        """The first that the job depends on."""
 
     @property
     def other_db(self) -> Connection[Any]:
