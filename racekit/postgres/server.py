@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -76,17 +77,27 @@ class Psql:
 class Scratch:
     """A database of racekit's own or, when `shared`, a schema in the user's database."""
 
-    def __init__(self, name: str, server: Mapping[str, str], psql: Psql, *, shared: bool) -> None:
+    def __init__(
+        self, name: str, server: Mapping[str, str], psql: Psql, *, shared: bool, throwaway: bool
+    ) -> None:
         self.name = name
         self.shared = shared
+        self.throwaway = throwaway
+        """Whether the whole server is racekit's, and ends with the run."""
         self.schema = name if shared else SCHEMA_IN_OWN_DATABASE
-        self._psql = psql
-        self._params = {
-            **server,
-            "dbname": server["dbname"] if shared else name,
-            "options": f"{server.get('options', '')} -csearch_path={self.schema}".strip(),
+        self.search_path = [self.schema]
+        """Of the connections that are made from now on."""
+        self._psql, self._server = psql, server
+
+    @property
+    def _params(self) -> dict[str, str]:
+        path = ",".join(map(_as_option, self.search_path))
+        return {
+            **self._server,
+            "dbname": self._server["dbname"] if self.shared else self.name,
+            "options": f"{self._server.get('options', '')} -csearch_path={path}".strip(),
             # In a shared database, this is how the connections to end at the drop are known.
-            "application_name": name,
+            "application_name": self.name,
         }
 
     def __repr__(self) -> str:
@@ -103,12 +114,18 @@ class Scratch:
 
     def connect(self, **kwargs: Any) -> psycopg.Connection[Any]:
         """Connect with the options of psycopg.connect, which add to the scratch's own."""
-        params = dict(self._params)
+        params = self._params
         if label := kwargs.pop("application_name", None):
             params["application_name"] += f" {label}"
         if options := kwargs.pop("options", None):
             params["options"] = f"{options} {params['options']}"
         return dsn.connect(params, **kwargs)
+
+
+def _as_option(schema: str) -> str:
+    if re.fullmatch(r"[a-z_][a-z0-9_]*", schema):
+        return schema
+    return re.sub(r"[\s\\]", r"\\\g<0>", Identifier(schema).as_string())
 
 
 class Server:
@@ -121,7 +138,10 @@ class Server:
         origin: str,
         spare: str | None = None,
         start_standby: Callable[[], Mapping[str, str]] | None = None,
+        *,
+        throwaway: bool = False,
     ) -> None:
+        self._throwaway = throwaway
         self._start_standby = cache(start_standby) if start_standby else None
         self._psql = psql
         self._spares = [spare] if spare else []
@@ -182,7 +202,7 @@ class Server:
                 self._execute(CREATE_DATABASE, name)
         except psycopg.Error:
             return None
-        scratch = Scratch(name, self._params, self._psql, shared=False)
+        scratch = Scratch(name, self._params, self._psql, shared=False, throwaway=self._throwaway)
         try:
             with scratch.connect() as connection:
                 connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(scratch.schema)))
@@ -201,7 +221,7 @@ class Server:
                 "Use a writable server and a role with CREATEDB, or with CREATE on the database. "
                 "With no --dsn or RACEKIT_DSN, racekit starts a server of its own."
             ) from None
-        return Scratch(name, self._params, self._psql, shared=True)
+        return Scratch(name, self._params, self._psql, shared=True, throwaway=self._throwaway)
 
     def _drop(self, name: str, *, shared: bool) -> None:
         try:

@@ -92,6 +92,5 @@ def _throwaway(
     start_standby: Callable[[], dict[str, str]] | None = None,
 ) -> Server:
     # Nobody else uses this server, so its ready-made `postgres` database can be the first scratch.
-    return Server(
-        params | {"dbname": "template1"}, psql, f"throwaway {kind}", "postgres", start_standby
-    )
+    params = params | {"dbname": "template1"}
+    return Server(params, psql, f"throwaway {kind}", "postgres", start_standby, throwaway=True)

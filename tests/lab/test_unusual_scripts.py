@@ -96,11 +96,6 @@ def test_a_change_that_holds_from_the_start_is_refused(shop):
         shop(job=job_that('Change("orders")')).explore(DIRECT)
 
 
-def test_tables_that_would_not_be_reset_are_refused(shop):
-    with pytest.raises(ScriptError, match=r"creates audit\.seen"):
-        shop(setup="CREATE SCHEMA audit; CREATE TABLE audit.seen (id serial)")
-
-
 def test_a_databases_own_time_limits_do_not_end_a_paused_actor(shop):
     experiment = shop()
     limits = "statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from importlib.resources import files
 from typing import Any
@@ -24,14 +24,18 @@ _WAYS_OUT = (
     # Dynamic SQL can put any name together.
     rf"execute{_GAP}+(?!{_GAP}|function\b|procedure\b)",
 )
+_OTHER_SCHEMAS = """
+    SELECT nspname FROM pg_namespace WHERE nspname NOT IN (%s, 'pg_catalog', 'information_schema')
+"""
+# Above the bits that stand for no table of the script's, however many tables it has.
+_FIRST_BIT = JOB_TABLE << 8
 
 
 class Catalog(Footprints):
-    def __init__(self, connection: Connection[Any], schema: str) -> None:
+    def __init__(self, connection: Connection[Any], schemas: Sequence[str]) -> None:
         super().__init__()
-        self._connection, self._schema = connection, schema
+        self._connection, self._schemas = connection, schemas
         self._learn(ignoring=())
-        self.other_schemas = self._facts["schema"]
 
     def add_strategy(self, tables: Iterable[str]) -> None:
         """Learn what a strategy has installed. The bundled queues each count as one table."""
@@ -42,11 +46,11 @@ class Catalog(Footprints):
     def _learn(self, ignoring: tuple[str, ...]) -> None:
         self._cache.clear()
         query = files(__package__).joinpath("catalog.sql").read_text("utf-8")
-        for fact, name, detail in self._connection.execute(query, {"schema": self._schema}):
+        for fact, name, detail in self._connection.execute(query, {"schemas": self._schemas}):
             if name.startswith(ignoring):
                 continue
             if fact == "table":
-                self._bits.setdefault(name, 1 << len(self._bits))
+                self._bits.setdefault(name, _FIRST_BIT << len(self._bits))
             elif fact == "foreign key":
                 self._neighbours.add((name, detail))
             elif fact == "definition":
@@ -67,10 +71,14 @@ class Fence:
         pattern = rf"(?<![\w@])(?:{'|'.join([*qualified, *_WAYS_OUT])})"
         self._search = lru_cache(maxsize=512)(re.compile(pattern, re.IGNORECASE | re.DOTALL).search)
 
+    @classmethod
+    def around(cls, connection: Connection[Any], schema: str) -> Fence:
+        return cls(name for (name,) in connection.execute(_OTHER_SCHEMAS, [schema]))
+
     def check(self, sql: str) -> None:
         if found := self._search(sql):
             raise ScriptError(
                 "racekit is working in a scratch schema of your database, and will not run SQL "
                 f"that can reach outside it ({' '.join(found[0].split())}). Use plain table "
-                "names, or a role that can create a database."
+                "names, or a role that can create a database, or no --dsn and no RACEKIT_DSN."
             )

@@ -1,5 +1,5 @@
--- One row for each fact about the scenario's schema that decides what a statement can touch.
-WITH here AS (SELECT oid FROM pg_namespace WHERE nspname = %(schema)s),
+-- One row for each fact about the scenario's schemas that decides what a statement can touch.
+WITH here AS (SELECT oid FROM pg_namespace WHERE nspname = ANY (%(schemas)s)),
 relations AS (SELECT c.* FROM pg_class c JOIN here ON c.relnamespace = here.oid),
 functions AS (SELECT p.* FROM pg_proc p JOIN here ON p.pronamespace = here.oid)
 SELECT 'table', relname::text, NULL::text FROM relations WHERE relkind IN ('r', 'p')
@@ -44,5 +44,6 @@ UNION ALL
 SELECT DISTINCT 'volatile', proname::text, NULL FROM pg_proc
 WHERE provolatile = 'v' AND proname NOT IN ('random', 'gen_random_uuid', 'clock_timestamp')
 UNION ALL
-SELECT 'schema', nspname, NULL FROM pg_namespace
-WHERE nspname NOT IN (%(schema)s, 'pg_catalog', 'information_schema')
+-- A statement's words do not say which schema's table a shared name means.
+SELECT 'opaque', relname, NULL FROM relations WHERE relkind IN ('r', 'p')
+GROUP BY relname HAVING count(*) > 1

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import psycopg
@@ -21,7 +22,7 @@ from racekit.lab.scenario import ScriptError, failure
 from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.scheduler import BLOCKERS, Threads
 from racekit.lab.scripts import Script
-from racekit.lab.setup import tables
+from racekit.lab.setup import loading, statements, tables
 from racekit.lab.setup.brokers import MemoryBroker
 from racekit.lab.setup.catalog import Catalog, Fence, Reach
 from racekit.lab.setup.sessions import ActorSession
@@ -94,10 +95,12 @@ class Environment:
         self._busy: set[str] = set()
         self._lending = threading.Lock()
         exits.callback(self._close_sessions)
-        self.catalog = Catalog(self.observer, scratch.schema)
         self._schema_altered = False
-        self._fence = Fence(self.catalog.other_schemas) if scratch.shared else None
-        self.reach("\n;".join(map(str, script.scenario.setup)))
+        self._setup = statements.read(script)
+        self._fence = Fence.around(self.observer, scratch.schema) if scratch.shared else None
+        if self._fence:
+            for statement in chain(*self._setup):
+                self._fence.check(statement.sql)
         self._build()
 
     def reach(self, sql: str) -> Reach:
@@ -124,6 +127,7 @@ class Environment:
             self._close_sessions()
             self._build()
         else:
+            self.tables.catch_up()
             self._ask(self.observer, self._last_clearing + tables.RESET)
         self.broker.clear()
         if strategy.name not in self._clearings:
@@ -191,11 +195,12 @@ class Environment:
             self._busy.discard(session.name)
 
     def _build(self) -> None:
-        tables.create(self.observer, self.script, self.scratch.schema)
-        if not self.scratch.shared:
-            tables.refuse_strays(self.observer, self.script)
-        self.catalog = Catalog(self.observer, self.scratch.schema)
-        tables.remember(self.observer)
+        tables.empty(self.observer, self.scratch)
+        loading.load(self.script, self._setup, self.scratch)
+        loading.set_path(self.observer, self.scratch)
+        schemas = tables.schemas_of(self.observer, self.scratch)
+        self.catalog = Catalog(self.observer, schemas)
+        self.tables = tables.Tables(self.observer, schemas)
         self.watches = Watches(self.script, self.observer)
         self._schema_altered, self._installed, self._clearings = False, set(), {}
 

@@ -119,10 +119,8 @@ class Watch:
             # A key that does not fit the column gets its message from `states`.
             spelled = result.get_value(0, 0) if result.ntuples else None
             key = spelled.decode() if spelled else ", ".join(texts)
-            # An effect's table may have other rows with the key, unless one can pass for it.
-            first = self._at_first.get(key, [])
-            if isinstance(declared, Change) or PRESENT in first:
-                self.only(key, first)
+            if isinstance(declared, Change):
+                self.only(key, self._at_first.get(key, []))
             self._spellings[texts], self._values[key] = key, texts
         return self._spellings[texts]
 
@@ -142,7 +140,11 @@ class Watch:
                 f"{self.declared.table}. A job's first argument is that key. "
                 f"{result.get_error_message().splitlines()[0]}"
             )
-        return [(result.get_value(row, 0) or b"").decode() for row in range(result.ntuples)]
+        states = [(result.get_value(row, 0) or b"").decode() for row in range(result.ntuples)]
+        # An effect's table may have other rows with the key, unless one can pass for the effect.
+        if isinstance(self.declared, Row) and PRESENT in self._at_first.get(key, ()):
+            self.only(key, states)
+        return states
 
     def state(self, connection: Connection[Any], key: str) -> str:
         return self.only(key, self.states(connection, key))
