@@ -138,12 +138,7 @@ def test_a_dump_is_loaded_and_put_back_before_each_order(load, dump):
 def test_of_many_tables_only_the_written_ones_are_put_back(load):
     experiment = load(DUMP + MANY)
     assert_early_until_fixed(experiment)
-    assert {".".join(path) for path in experiment.env.tables.written()} == {
-        "billing.lines_low",
-        "Old Books.lines",
-        "public.notes",
-        "public.taxes",
-    }
+    assert experiment.env.tables.in_use() == ["notes", "billing.lines_low", "lines", "taxes"]
     observer = experiment.env.observer
     for _ in range(2):
         assert observer.execute("INSERT INTO spare_7 DEFAULT VALUES RETURNING id").fetchone() == (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from psycopg.pq import ExecStatus
@@ -55,21 +55,20 @@ class Tables:
             [name for (name,) in db.execute(_RELATIONS, [kind, env.scratch.shared])]
             for kind in "rS"
         )
-        selects = (
-            f"SELECT {number}, row_to_json(racekit_row.*) FROM ONLY {name} racekit_row"
-            for number, name in enumerate(self._names)
-        )
-        self._prepared = f"racekit_ending_{id(self)}".encode()
-        query = " UNION ALL ".join(selects) or "SELECT WHERE false"
-        db.pgconn.prepare(self._prepared, query.encode())
-        self._first = self._rows()
+        self._env = env
+        self._prepared: dict[tuple[str, ...], bytes] = {}
+        self._first = self._rows(self._names)
         self._first_positions = self._positions()
 
     def ending(self, sent: Iterable[Message]) -> Ending:
-        rows = self._rows()
+        # Of hundreds of tables, few are ever written.
+        in_use = set(self._env.tables.in_use())
+        names = [name for name in self._names if name in in_use]
+        rows = self._rows(names)
+        first = Counter({row: n for row, n in self._first.items() if row[0] in in_use})
         facts = [
-            *self._facts(WRITTEN, rows - self._first),
-            *self._facts(GONE, self._first - rows),
+            *self._facts(WRITTEN, rows - first),
+            *self._facts(GONE, first - rows),
             *(Fact(SENT, message.channel, tuple(sorted(_fields(message)))) for message in sent),
         ]
         return tuple(sorted(facts))
@@ -95,20 +94,31 @@ class Tables:
         query = "SELECT s, pg_sequence_last_value(s::regclass) FROM unnest(%s::text[]) s"
         return dict(self._db.execute(SQL(query), [self._sequences]).fetchall())
 
-    def _rows(self) -> Counter[tuple[int, bytes]]:
+    def _rows(self, names: Sequence[str]) -> Counter[tuple[str, bytes]]:
         with self._db.lock:
-            result = self._db.pgconn.exec_prepared(self._prepared, [])
+            result = self._db.pgconn.exec_prepared(self._query(tuple(names)), [])
         if result.status != ExecStatus.TUPLES_OK:
             raise RacekitError(f"cannot read the final rows: {result.get_error_message()}")
         return Counter(
-            (int(result.get_value(row, 0) or 0), bytes(result.get_value(row, 1) or b""))
+            (names[int(result.get_value(row, 0) or 0)], bytes(result.get_value(row, 1) or b""))
             for row in range(result.ntuples)
         )
 
-    def _facts(self, what: str, rows: Counter[tuple[int, bytes]]) -> Iterator[Fact]:
-        for number, row in rows.elements():
+    def _query(self, names: tuple[str, ...]) -> bytes:
+        if names not in self._prepared:
+            selects = (
+                f"SELECT {number}, row_to_json(racekit_row.*) FROM ONLY {name} racekit_row"
+                for number, name in enumerate(names)
+            )
+            query = " UNION ALL ".join(selects) or "SELECT WHERE false"
+            self._prepared[names] = f"racekit_ending_{id(self)}_{len(self._prepared)}".encode()
+            self._db.pgconn.prepare(self._prepared[names], query.encode())
+        return self._prepared[names]
+
+    def _facts(self, what: str, rows: Counter[tuple[str, bytes]]) -> Iterator[Fact]:
+        for name, row in rows.elements():
             # A float would round a long numeric.
-            yield Fact(what, self._names[number], tuple(_fields(json.loads(row, parse_float=str))))
+            yield Fact(what, name, tuple(_fields(json.loads(row, parse_float=str))))
 
 
 class Noise:

@@ -75,6 +75,7 @@ class _Table:
 
     oid: int
     path: list[str]
+    label: str
     stores_rows: bool
     filled: bool
     columns: list[str]
@@ -102,7 +103,7 @@ class Tables:
     """Remembers the rows after the set-up, and defines `racekit_reset()`, which restores them.
 
     Of many tables, it restores only those that some schedule has written. A trigger on each of
-    the others notes its first write, whatever SQL made it.
+    the tables notes a write, whatever SQL made it.
     """
 
     def __init__(self, connection: Connection[Any], schemas: Sequence[str]) -> None:
@@ -123,10 +124,10 @@ class Tables:
             self._run(SQL(_NOTE_WRITES).format(table.name) for table in self._all.values())
         self._define_reset()
 
-    def written(self) -> list[tuple[str, ...]]:
-        """The schema and name of each table whose rows can differ from those of the set-up."""
+    def in_use(self) -> list[str]:
+        """The tables whose rows can differ from those of the set-up, named as in SQL."""
         self.catch_up()
-        return [tuple(table.path) for table in self._restored()]
+        return [table.label for table in self._restored()]
 
     def catch_up(self) -> None:
         """Have the reset cover the tables that were first written since the last call."""

@@ -2,6 +2,7 @@
 SELECT
     c.oid::bigint AS oid,
     ARRAY[nspname::text, relname::text] AS path,
+    c.oid::regclass::text AS label,
     relkind = 'r' AS stores_rows,
     pg_relation_size(c.oid) > 0 AS filled,
     array(SELECT attname::text FROM pg_attribute
