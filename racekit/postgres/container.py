@@ -3,11 +3,15 @@
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from racekit.errors import RacekitError
 from racekit.postgres import dsn
 from racekit.postgres.cluster import START_SECONDS, SUPERUSER, THROWAWAY_SETTINGS
+
+if TYPE_CHECKING:
+    from testcontainers.core.container import DockerContainer
 
 IMAGE = "postgres:17-alpine"
 LOOPBACK = "127.0.0.1"
@@ -39,30 +43,44 @@ def running_container() -> Iterator[dict[str, str]]:
     container.ports[f"{PORT}/tcp"] = (LOOPBACK, None)  # type: ignore[assignment]
     try:
         try:
-            port = container.start().get_exposed_port(PORT)
+            addresses = _addresses(container.start())
         except Exception as error:
             raise RacekitError(
                 f"Docker could not start {IMAGE}: {error}\n"
                 f"Try `docker pull {IMAGE}`, or pick another source with --postgres."
             ) from error
-        params = {"host": LOOPBACK, "port": str(port), "user": SUPERUSER, "password": password}
-        _wait_until_ready(params)
-        yield params
+        login = {"user": SUPERUSER, "password": password}
+        yield _first_to_answer([{"host": h, "port": str(port), **login} for h, port in addresses])
     finally:
         container.stop()
 
 
-def _wait_until_ready(params: dict[str, str]) -> None:
+def _addresses(container: "DockerContainer") -> list[tuple[str, int]]:
+    """Where the server may be. Inside a container, 127.0.0.1 need not be the engine's."""
+    from testcontainers.core.config import ConnectionMode
+
+    port, engine = container.get_exposed_port(PORT), container.get_docker_client()
+    mode = engine.get_connection_mode()
+    if mode is ConnectionMode.docker_host:
+        return [(LOOPBACK, port)]
+    own_address = (engine.bridge_ip(container.get_container_id()), PORT)
+    if mode is ConnectionMode.bridge_ip:
+        return [own_address]
+    # testcontainers would use the gateway, where a port that is published on loopback is closed.
+    return [(LOOPBACK, port), own_address]
+
+
+def _first_to_answer(candidates: list[dict[str, str]]) -> dict[str, str]:
     # The image's set-up server has no TCP, so the first to answer is the real one.
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline:
-        try:
-            dsn.connect(params, connect_timeout=dsn.CONNECT_SECONDS).close()
-        except RacekitError:
-            time.sleep(POLL_SECONDS)
-        else:
-            return
+        for params in candidates:
+            with suppress(RacekitError):
+                dsn.connect(params, connect_timeout=dsn.CONNECT_SECONDS).close()
+                return params
+        time.sleep(POLL_SECONDS)
     raise RacekitError(
-        f"The container did not answer at {dsn.address(params)}. The Docker engine must be on "
-        "this machine; otherwise pick another source with --postgres, or pass --dsn."
+        f"The container did not answer at {' or '.join(map(dsn.address, candidates))}. The Docker "
+        "engine must be on this machine; otherwise pick another source with --postgres, or pass "
+        "--dsn."
     )
