@@ -10,6 +10,7 @@ from racekit.doctor.measure import Measurements
 from racekit.doctor.vacuum import MANY_DEAD, Autovacuum, Projection
 
 _MANY_FINISHED = 10_000
+_HOT = "HOT updates are left out, since what they leave is cleared with no vacuum."
 _LIMIT = f"The doctor's limit is {MANY_DEAD:,}."
 _TUNE = (
     "ALTER TABLE {} SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000)"
@@ -29,9 +30,10 @@ class Check:
 def churn(jobs_per_second: float, dead_per_second: float) -> Check:
     if not (jobs_per_second or dead_per_second):
         remedy = "Run this under load, or with a longer --watch, or project with --rate."
-        return Check("churn", "unknown", "Nothing was written while the doctor watched.", remedy)
+        finding = f"No new jobs or dead tuples were seen while the doctor watched. {_HOT}"
+        return Check("churn", "unknown", finding, remedy)
     rates = f"{jobs_per_second:,.1f} new jobs and {dead_per_second:,.1f} dead tuples a second."
-    return Check("churn", "ok", rates)
+    return Check("churn", "ok", rates if dead_per_second else f"{rates} {_HOT}")
 
 
 def trigger(load: Projection, settings: Autovacuum, table: str) -> Check:

@@ -49,7 +49,7 @@ def _by_vacuum(load: Projection) -> tuple[Answer, str]:
     if load.peak_dead is None or load.peak_dead > MANY_DEAD:
         return "either", "but a table only with the remedies above, or dead tuples pile up"
     if not load.dead_per_second:
-        return "depends", "no dead tuples were made while the doctor watched"
+        return "depends", "no dead tuples were made while the doctor watched, HOT updates aside"
     return "either", "autovacuum keeps up, and the table is one thing fewer to run"
 
 
