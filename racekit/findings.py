@@ -82,10 +82,10 @@ def timeline_lines(moments: Sequence[Moment], *, show_sites: bool = True) -> lis
     width = max([_LANE_WIDTH, *(len(moment.lane) for moment in moments)])
     lines = []
     for number, moment in enumerate(moments, 1):
-        mark = CULPRIT_MARK if moment.culprit else number
+        mark = f"{CULPRIT_MARK} {number}" if moment.culprit else number
         where = f" at {moment.site}" if show_sites and moment.site else ""
         text = " ".join(moment.text.splitlines())
-        lines.append(f"{mark:>3}  {moment.lane:{width}} {text}{where}")
+        lines.append(f"{mark:>5}  {moment.lane:{width}} {text}{where}")
     return lines
 
 

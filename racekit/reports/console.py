@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from rich import box
@@ -28,6 +30,7 @@ _STYLES = {
 }
 
 _QUIET_SECONDS = 0.5
+_UUID = re.compile(r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -68,29 +71,40 @@ def timeline(
     """A timeline as a table: a column for each actor, with time running down."""
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
     show_committed = any(moment.committed for moment in moments)
+    texts = [entity or "", *(f"{moment.text} {moment.committed}" for moment in moments)]
+    short = _uuid_shortener(texts)
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, header_style="bold")
     table.add_column("", justify="right", no_wrap=True)
     for lane in lanes:
         table.add_column(plain(lane), overflow="fold")
     if show_committed:
-        table.add_column(plain(f"committed\n{entity or ''}".strip()), overflow="fold")
+        table.add_column(plain(short(f"committed\n{entity or ''}".strip())), overflow="fold")
     if show_sites:
         table.add_column("line", overflow="fold", style="dim")
 
     committed = None
     for number, moment in enumerate(moments, 1):
         style = "bold red" if moment.culprit else moment.kind and _STYLES.get(moment.kind)
-        row = [Text(CULPRIT_MARK, "bold red") if moment.culprit else Text(str(number), "dim")]
-        row += [plain(moment.text if lane == moment.lane else "", style or "") for lane in lanes]
+        marked = Text(f"{CULPRIT_MARK} {number}", "bold red")
+        row = [marked if moment.culprit else Text(str(number), "dim")]
+        text = short(moment.text)
+        row += [plain(text if lane == moment.lane else "", style or "") for lane in lanes]
         if show_committed:
-            row.append(
-                plain(moment.committed or "", "dim" if moment.committed == committed else "bold")
-            )
+            state = short(moment.committed or "")
+            row.append(plain(state, "dim" if moment.committed == committed else "bold"))
             committed = moment.committed
         if show_sites:
             row.append(plain(str(moment.site or "")))
         table.add_row(*row)
     return table
+
+
+def _uuid_shortener(texts: Iterable[str]) -> Callable[[str], str]:
+    """Cuts a uuid down to its two ends, unless another in the texts has the same ends."""
+    ends = {uuid: f"{uuid[:4]}..{uuid[-4:]}" for text in texts for uuid in _UUID.findall(text)}
+    uses = Counter(ends.values())
+    short = {uuid: cut for uuid, cut in ends.items() if uses[cut] == 1}
+    return lambda text: _UUID.sub(lambda found: short.get(found[0], found[0]), text)
 
 
 @contextmanager

@@ -19,8 +19,8 @@ def test_a_plain_timeline_marks_the_culprit_and_keeps_a_line_for_each_moment():
         Moment("send_receipt", EventKind.READ, "SELECT\n1", site=Site("jobs.py", 7), culprit=True),
     ]
     assert timeline_lines(moments) == [
-        "  1  request      BEGIN",
-        " >>  send_receipt SELECT 1 at jobs.py:7",
+        "    1  request      BEGIN",
+        " >> 2  send_receipt SELECT 1 at jobs.py:7",
     ]
 
 

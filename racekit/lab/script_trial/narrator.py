@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 import psycopg
 
@@ -334,7 +335,8 @@ def _control_text(kind: EventKind, savepoint: str | None) -> str:
 
 
 def _call_text(record: Record) -> str:
-    return _short(f"{record.job.name}({', '.join(map(repr, record.args))})")
+    args = (str(arg) if isinstance(arg, UUID) else repr(arg) for arg in record.args)
+    return _short(f"{record.job.name}({', '.join(args)})")
 
 
 def _message_text(channel: str, values: dict[str, object]) -> str:
