@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +33,26 @@ setup {{ BEGIN; }}
 step read {{ SELECT status FROM orders WHERE id = 4821; }}
 step receipt {{ INSERT INTO receipts VALUES (4821); }}
 step done {{ COMMIT; }}
+"""
+IMPORT = """
+from racekit import Change, Row, Scenario, Sent
+
+scenario = Scenario('''
+    CREATE TABLE users (id int PRIMARY KEY);
+    CREATE TABLE welcomes (user_id int PRIMARY KEY REFERENCES users);
+''')
+
+@scenario.request
+def import_users(db, enqueue):
+    for user in range({jobs}):
+        db.execute("INSERT INTO users VALUES (%s)", [user])
+        enqueue(welcome, user)
+
+@scenario.job(depends_on=Change("users"), effects=[Row("welcomes", key="user_id"), Sent("mail")])
+def welcome(job, user):
+    if job.read.execute("SELECT 1 FROM users WHERE id = %s", [user]).fetchone():
+        job.write.execute("INSERT INTO welcomes VALUES (%s)", [user])
+        job.send("mail")
 """
 
 
@@ -113,6 +134,28 @@ def cold_start():
     print(f"racekit run checkout: {times['command'] - times['server']:.2f} s more")
 
 
+def independent_jobs():
+    def command(status, *arguments):
+        def run():
+            line = [sys.executable, "-m", "racekit", "run", *arguments, "--postgres", "local"]
+            assert subprocess.run(line, capture_output=True).returncode == status
+
+        return run
+
+    with tempfile.TemporaryDirectory() as folder:
+        twelve, eight = Path(folder, "twelve.py"), Path(folder, "eight.py")
+        twelve.write_text(IMPORT.format(jobs=12))
+        eight.write_text(IMPORT.format(jobs=8))
+        times = medians(
+            5,
+            cold=command(1, "checkout"),
+            early=command(0, twelve, "--expect", "early"),
+            clean=command(0, eight, "--strategy", "after-commit"),
+        )
+    print(f"12 jobs, direct, early: {times['early'] / times['cold']:.2f} cold runs")
+    print(f"8 jobs, after-commit, all clean: {times['clean'] / times['cold']:.2f} cold runs")
+
+
 def whole_matrix():
     def command(*arguments):
         run = [sys.executable, "-m", "racekit", *arguments, "checkout", "--postgres", "local"]
@@ -131,4 +174,5 @@ if __name__ == "__main__":
         against_isolationtester(server, scratch)
         against_a_bare_loop(server, scratch)
     cold_start()
+    independent_jobs()
     whole_matrix()

@@ -152,7 +152,7 @@ def severity(finding: LabFinding) -> tuple[bool, int, bool, bool]:
 def tally(schedules: Iterable[Schedule]) -> SearchResult:
     """Count them and keep the shortest for each finding. Whatever stops them is in the outcome."""
     outcome, failures = SearchResult(), []
-    shortest: dict[tuple[object, ...], Witness] = {}
+    shortest: dict[tuple[object, ...], tuple[tuple[int, ...], Witness]] = {}
     try:
         for schedule in schedules:
             _count(schedule, outcome)
@@ -160,8 +160,9 @@ def tally(schedules: Iterable[Schedule]) -> SearchResult:
             for finding in schedule.findings:
                 if finding.kind or is_unexplained(finding):
                     key = finding.kind, is_harmed(finding), finding.evidence.repeated_in_database
-                    witness = Witness(finding, schedule.token)
-                    shortest[key] = min(shortest.get(key, witness), witness, key=_length)
+                    size = _size(schedule, finding)
+                    if key not in shortest or size < shortest[key][0]:
+                        shortest[key] = size, Witness(finding, schedule.token)
     except NotApplicable as reason:
         return SearchResult(not_applicable=str(reason))
     except TooManySchedules as stop:
@@ -174,7 +175,7 @@ def tally(schedules: Iterable[Schedule]) -> SearchResult:
         outcome.exhausted, outcome.interrupted = False, True
     except Problem as problem:
         outcome.problem, outcome.exhausted = problem, False
-    outcome.witnesses = sorted(shortest.values(), key=lambda witness: severity(witness.finding))
+    outcome.witnesses = sorted((w for _, w in shortest.values()), key=lambda w: severity(w.finding))
     if outcome.interrupted:
         raise Interrupted(outcome)
     # A request that always fails commits nothing, which must not pass for clean.
@@ -200,6 +201,8 @@ def _count(schedule: Schedule, outcome: SearchResult) -> None:
     )
 
 
-def _length(witness: Witness) -> tuple[int, int]:
-    turns = witness.token.turns if witness.token else ()
-    return len(turns), sum(a != b for a, b in itertools.pairwise(turns))
+def _size(schedule: Schedule, finding: LabFinding) -> tuple[int, int, int]:
+    """A job that fails early takes fewer steps, but one such job is easier to follow than ten."""
+    turns = schedule.token.turns if schedule.token else ()
+    repeats = sum((one.kind, one.job) == (finding.kind, finding.job) for one in schedule.findings)
+    return repeats, len(turns), sum(a != b for a, b in itertools.pairwise(turns))

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
-
-from psycopg.pq.abc import PGconn
 
 from racekit.lab.scheduling.simple_sql import SimpleStatement, Value, parse
 from racekit.lab.scheduling.steps import EVERYTHING, ROW_BITS
+
+if TYPE_CHECKING:
+    from psycopg.pq.abc import PGconn
 
 # In these types, equal values are easy to recognise. In others, 1.0 may be 1 and 'A' may be 'a'.
 _FAMILIES = {
@@ -100,6 +101,8 @@ class Rows:
         """What the statement reads and what it locks, or None if that cannot be known."""
         statement = parse(sql)
         if statement is None or (table := self._table(statement.table)) is None:
+            if "update" in sql.lower():
+                self._updated[actor] = EVERYTHING
             return None
         if statement.verb == "insert":
             mask = self._inserted(table, statement, params)

@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from racekit.lab.scheduling.scheduler import BLOCKERS
-from racekit.lab.scheduling.steps import EVERYTHING, LOCAL, Footprint
+from racekit.lab.scheduling.steps import Footprint
 from racekit.probes.bound_methods import rebind_early_methods
 from racekit.probes.links import Link, Statement
 from racekit.probes.patches import Function, Patches
-from racekit.probes.sql import Verb
+from racekit.prove.app.footprints import AppFootprints
+from racekit.prove.app.player import playing
 from racekit.prove.copies.privacy import Privacy, in_private, open_copies
 from racekit.prove.databases import (
-    TAKES_LOCKS,
     CannotProve,
     Database,
     SideConnection,
@@ -32,6 +32,7 @@ class Stage:
         self._monitors: dict[Database, SideConnection] = {}
         self._homes: dict[int, SideConnection] = {}
         self._outbox = list(_outbox())
+        self._footprints = AppFootprints()
 
     def join(self, link: Link) -> int:
         """Call this before the link's first statement. Returns its server process."""
@@ -53,6 +54,7 @@ class Stage:
     def reset(self) -> None:
         self.clear()
         self.privacy.renew()
+        self._footprints = AppFootprints()
 
     def clear(self) -> None:
         while self._monitors:
@@ -60,15 +62,9 @@ class Stage:
         _outbox()[:] = self._outbox
 
     def footprint(self, statement: Statement) -> Footprint:
-        """Only a commit can change what a plain read sees. Any two locks may conflict."""
-        verbs, transaction = {c.verb for c in statement.commands}, statement.link.transaction
-        if verbs <= {Verb.SAVEPOINT, Verb.RELEASE}:
-            return LOCAL
-        plain = verbs == {Verb.READ} and not statement.commands[0].calls_function
-        if plain and not TAKES_LOCKS.search(statement.sql):
-            return Footprint(reads=EVERYTHING)
-        may_commit = Verb.COMMIT in verbs or transaction is None
-        return Footprint(EVERYTHING, EVERYTHING, EVERYTHING if may_commit else 0)
+        player = playing.get()
+        is_awaited = player is None or player.is_request or bool(player.children)
+        return self._footprints.of(statement, is_awaited=is_awaited)
 
     def blockers(self, backend: int) -> list[int]:
         return self._ask(backend, BLOCKERS)
