@@ -117,6 +117,10 @@ def test_a_job_that_depends_on_two_transactions(shop):
     assert story.schedule.findings[0].entity == "orders=2 and stock=1"
 
 
+def test_model_hook_says_what_it_cannot_take(shop):
+    assert "a key of one column" in str(seats(shop).explore(STRATEGIES["model-hook"]).problem)
+
+
 def test_a_column_that_is_not_there_is_named(shop):
     with pytest.raises(ScriptError, match=r'seats has no column "id". It has plan, seat, holder'):
         seats(shop, '"id"')

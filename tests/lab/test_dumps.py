@@ -135,6 +135,14 @@ def test_a_dump_is_loaded_and_put_back_before_each_order(load, dump):
     assert_early_until_fixed(load(dump))
 
 
+def test_a_dump_is_loaded_again_after_a_script_alters_its_tables(load):
+    experiment = load(DUMP)
+    drop = "DROP TABLE taxes"
+    experiment.env.reach(drop)
+    experiment.env.observer.execute(drop)
+    assert_early_until_fixed(experiment)
+
+
 def test_of_many_tables_only_the_written_ones_are_put_back(load):
     experiment = load(DUMP + MANY)
     assert_early_until_fixed(experiment)
@@ -164,6 +172,15 @@ def test_what_cannot_be_left_out_is_refused_on_a_users_server(load, admin, sql):
     with pytest.raises(ScriptError, match=r"your server's .* no --dsn"):
         load(DUMP + sql, dsn)
     assert set(admin.execute(ROLES_AND_DATABASES)) == before
+
+
+def test_plain_names_work_in_a_scratch_schema(shop, admin):
+    admin.execute("CREATE TABLE public.orders AS SELECT 'precious' AS note")
+    script = shop(setup=MANY.replace("public.", "")).env.script
+    with open_server(dsn_of_a_role(admin, "")) as theirs, open_experiment(script, theirs) as shared:
+        assert shared.env.scratch.shared
+        assert_early_until_fixed(shared)
+    assert admin.execute("TABLE public.orders").fetchall() == [("precious",)]
 
 
 def test_a_dump_is_refused_in_a_scratch_schema(load, admin):

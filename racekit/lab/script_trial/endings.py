@@ -22,7 +22,7 @@ _RELATIONS = """
     SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind = %s AND relname !~ '^racekit_' AND nspname !~ '^(pg_|information_schema$)'
       AND (NOT %s OR nspname = current_schema())
-      AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
+      AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE deptype = 'e')
     ORDER BY c.oid
 """
 
@@ -57,7 +57,8 @@ class Tables:
         )
         self._env = env
         self._prepared: dict[tuple[str, ...], bytes] = {}
-        self._first = self._rows(self._names)
+        self._filled = [name for name in self._names if name in env.tables.filled]
+        self._first = self._rows(self._filled)
         self._first_positions = self._positions()
 
     def ending(self, sent: Iterable[Message]) -> Ending:
@@ -78,7 +79,7 @@ class Tables:
 
     def first_texts(self) -> set[str]:
         """Each value of the first rows as the server sends it, spelled as in a job's answer."""
-        results = (self._db.pgconn.exec_(f"TABLE {name}".encode()) for name in self._names)
+        results = (self._db.pgconn.exec_(f"TABLE {name}".encode()) for name in self._filled)
         return {
             repr(result.get_value(row, column))
             for result in results

@@ -6,8 +6,9 @@ SELECT 'table', relname::text, NULL::text FROM relations WHERE relkind IN ('r', 
 UNION ALL
 SELECT 'foreign key', child.relname, parent.relname
 FROM pg_constraint
-JOIN relations child ON child.oid = conrelid
-JOIN relations parent ON parent.oid = confrelid
+JOIN pg_class child ON child.oid = conrelid
+JOIN pg_class parent ON parent.oid = confrelid
+WHERE connamespace IN (TABLE here)
 UNION ALL
 SELECT 'definition', relname, pg_get_viewdef(oid) FROM relations WHERE relkind = 'v'
 UNION ALL
@@ -16,8 +17,9 @@ FROM functions
 UNION ALL
 SELECT 'definition', child.relname, quote_ident(parent.relname)
 FROM pg_inherits
-JOIN relations child ON child.oid = inhrelid
-JOIN relations parent ON parent.oid = inhparent
+JOIN pg_class child ON child.oid = inhrelid
+JOIN pg_class parent ON parent.oid = inhparent
+WHERE child.relnamespace IN (TABLE here)
 UNION ALL
 SELECT 'opaque', proname, NULL FROM functions
 UNION ALL
@@ -31,15 +33,18 @@ WHERE relhasrules
        SELECT FROM pg_trigger
        WHERE tgrelid = r.oid AND NOT tgisinternal AND tgname !~ '^racekit_watch_')
    OR EXISTS (
-       SELECT FROM pg_depend d
-       WHERE d.objid IN (
-               SELECT oid FROM pg_attrdef WHERE adrelid = r.oid
-               UNION ALL SELECT oid FROM pg_constraint WHERE conrelid = r.oid)
-         AND (d.refobjid IN (SELECT oid FROM functions)
-              OR d.refobjid IN (
-                  SELECT s.oid FROM relations s
-                  WHERE s.relkind = 'S'
-                    AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = s.oid AND refobjid = r.oid))))
+       SELECT FROM (
+           SELECT tableoid, oid FROM pg_attrdef WHERE adrelid = r.oid
+           UNION ALL SELECT tableoid, oid FROM pg_constraint WHERE conrelid = r.oid) part
+       -- OFFSET keeps this a look-up by index. The catalog has no statistics yet to plan by.
+       CROSS JOIN LATERAL (
+           SELECT refobjid FROM pg_depend WHERE classid = part.tableoid AND objid = part.oid
+           OFFSET 0) d
+       WHERE (SELECT pronamespace FROM pg_proc WHERE oid = d.refobjid) IN (TABLE here)
+          OR (SELECT relkind FROM pg_class WHERE oid = d.refobjid) = 'S'
+             AND NOT EXISTS (
+                 SELECT FROM pg_depend
+                 WHERE classid = 'pg_class'::regclass AND objid = d.refobjid AND refobjid = r.oid))
 UNION ALL
 SELECT DISTINCT 'volatile', proname::text, NULL FROM pg_proc
 WHERE provolatile = 'v' AND proname NOT IN ('random', 'gen_random_uuid', 'clock_timestamp')

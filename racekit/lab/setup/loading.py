@@ -48,7 +48,7 @@ _MAY_FAIL: dict[re.Pattern[str], tuple[type[psycopg.Error], ...]] = {
     _shapes(_OWNER, r"grant|revoke|alter default privileges|(?:create|alter) policy|set"): (
         errors.UndefinedObject,
     ),
-    _shapes(_ROLE): (errors.DuplicateObject,),
+    _shapes(_ROLE): (errors.DuplicateObject, errors.UndefinedObject),
     _shapes("create schema"): (errors.DuplicateSchema,),
     # Many, such as pg_stat_statements, are of no use to a scenario. One that is fails later.
     _shapes("create extension"): (

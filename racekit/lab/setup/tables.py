@@ -111,6 +111,8 @@ class Tables:
         query = files(__package__).joinpath("tables.sql").read_text("utf-8")
         found = connection.cursor(row_factory=class_row(_Table))
         self._all = {table.oid: table for table in found.execute(query, {"schemas": schemas})}
+        self.filled = {table.label for table in self._all.values() if table.filled}
+        """The tables that the set-up left rows in, named as in SQL."""
         self._noting = len(self._all) > _FEW_TABLES
         self._written = set() if self._noting else set(self._all)
         self._remember_sequences(schemas)

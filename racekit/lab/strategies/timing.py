@@ -116,6 +116,8 @@ class ModelHook(AfterCommit):
             raise NotApplicable("model-hook needs an insert or an update before the enqueue call")
         if len(call.rows) > 1 or len(change.keys) > 1 or (change.column and change.to is ANYTHING):
             raise NotApplicable("model-hook needs one change, with a key of one column and a to=")
+        if isinstance(change.to, dict):
+            raise NotApplicable("model-hook compares plain values, and this to= is JSON")
         # An insert is the key's own column taking its value.
         column, to = (change.column, change.to) if change.column else (change.keys[0], call.key)
         with RowChange(
