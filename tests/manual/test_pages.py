@@ -58,6 +58,10 @@ def test_scenarios(manual, server):
     assert "early" in output
     manual.write("application.py", manual.block("def start"))
     assert "send_receipt" in manual.type("racekit run application.py", 1)
+    table = "CREATE TABLE billing.lines (invoice int, line int, state text);"
+    manual.write("structure.sql", f"CREATE SCHEMA billing; {table}")
+    manual.write("billing.py", manual.block("structure.sql"))
+    assert "billing.lines=(7,2)" in manual.type("racekit run billing.py", 1)
 
 
 def test_matrix(manual, server):
