@@ -118,7 +118,7 @@ def test_a_job_that_depends_on_two_transactions(shop):
 
 
 def test_model_hook_says_what_it_cannot_take(shop):
-    assert "a key of one column" in str(seats(shop).explore(STRATEGIES["model-hook"]).problem)
+    assert "a key of one column" in seats(shop).explore(STRATEGIES["model-hook"]).not_applicable
 
 
 def test_a_column_that_is_not_there_is_named(shop):
