@@ -196,8 +196,8 @@ def test_a_dump_is_refused_in_a_scratch_schema(load, admin):
         (b"PGDMP\x01\x0e\x00", "--format=plain"),
         ("SELECT 1;".encode("utf-16"), "not SQL in UTF-8"),
         (
-            "CREATE EXTENSION shapes;\n\nCREATE TABLE t (s shape);",
-            r'(?s)"shape" does not exist.*line 3 of dump.sql.*install the extension',
+            "CREATE EXTENSION shapes;\n\nCREATE TABLE t (\n  s shape\n);",
+            r'(?s)"shape" does not exist.*line 4 of dump.sql: s shape.*install the extension',
         ),
     ],
 )

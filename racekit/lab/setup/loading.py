@@ -80,7 +80,7 @@ def load(script: Script, parts: Sequence[Sequence[Statement]], scratch: Scratch)
             for statement in part:
                 loader.run(statement)
         loader.follow_path()
-        loader.commit("the end of the setup SQL")
+        loader.commit()
 
 
 def set_path(connection: Connection[Any], scratch: Scratch) -> None:
@@ -109,26 +109,26 @@ class _Loader:
         if _LEFT_OUT.match(shape) or (users_server and _LEFT_OUT_ON_A_USERS_SERVER.match(shape)):
             return
         if users_server and _SERVER_FILES.match(shape):
-            raise self._refusal(f"{statement.where} uses your server's files or programs")
+            raise self._refusal(f"the COPY on line {statement.line} uses your server's files")
         self._uncommitted_ddl += bool(_CHANGES_SCHEMA.match(shape))
         if _COMMIT.match(shape):
-            self.commit(statement.where)
+            self.commit()
             return
         if self._uncommitted_ddl > _DDL_IN_A_TRANSACTION:
-            self.commit(statement.where)
+            self.commit()
         try:
             self._send(statement)
         except psycopg.Error as error:
-            raise self._failure(statement.where, error, statement.sql) from None
+            raise self._failure(error, statement) from None
 
-    def commit(self, where: str) -> None:
+    def commit(self) -> None:
         # A DO block or a function can do what no statement's words show.
         if not self._scratch.throwaway and self._connection.execute(_SERVER_CHANGES).rowcount:
             raise self._refusal("the setup SQL changes your server's roles or databases")
         try:
             self._connection.commit()
         except psycopg.Error as error:
-            raise self._failure(where, error) from None
+            raise self._failure(error) from None
         self._uncommitted_ddl = 0
 
     def _send(self, statement: Statement) -> None:
@@ -142,17 +142,21 @@ class _Loader:
         elif not excused:
             connection.execute(sql, prepare=False)
         else:
+            connection.execute("SAVEPOINT setup", prepare=False)
             try:
-                connection.execute(b"SAVEPOINT setup; %s\n; RELEASE setup" % sql, prepare=False)
+                connection.execute(sql + b"\n; RELEASE setup", prepare=False)
             except excused as error:
                 connection.execute("ROLLBACK TO setup; RELEASE setup", prepare=False)
                 if shape.startswith("create extension"):
                     self._missing_extensions.append(error.diag.message_primary or "")
 
-    def _failure(self, where: str, error: psycopg.Error, sql: str = "") -> ScriptError:
+    def _failure(self, error: psycopg.Error, statement: Statement | None = None) -> ScriptError:
         said = ": ".join(filter(None, [error.diag.message_primary, error.diag.message_detail]))
         lines = [f"{self._script.path.name}: the setup SQL failed: {said or error}"]
-        lines += [f"    {where}: {sql.splitlines()[0][:100]}"] if sql else []
+        if statement:
+            lines.append(f"    {statement.show(int(error.diag.statement_position or 1) - 1)}")
+        if error.diag.context:
+            lines.append(f"    {error.diag.context.splitlines()[0]}")
         if self._missing_extensions:
             lines.append(
                 f"Before that: {'; '.join(self._missing_extensions)}. If that is the cause, "

@@ -25,15 +25,23 @@ _FILE_NAME = re.compile(r"[^\n;]+\.sql")
 # These guard or steer psql itself, and say nothing about the tables.
 _HARMLESS = {"restrict", "unrestrict", "connect", "c", "encoding", "echo", "set", "unset", "timing"}
 _LONGEST_SHAPE = 64
+_LONGEST_SHOWN = 100
 
 
 class Statement(NamedTuple):
     sql: str
     shape: str
     """Its first tokens, set apart by spaces and without comments. Keywords are in lower case."""
-    where: str
+    source: str
+    line: int
     data: str | None = None
     """The rows that follow a COPY from stdin."""
+
+    def show(self, position: int = 0) -> str:
+        """The line that has this character of the statement, and where that line is."""
+        before = self.sql.count("\n", 0, position)
+        text = self.sql.split("\n")[before].strip()[:_LONGEST_SHOWN]
+        return f"line {self.line + before} of {self.source}: {text}"
 
 
 def read(script: Script) -> list[list[Statement]]:
@@ -73,10 +81,10 @@ def split(text: str, source: str) -> Iterator[Statement]:
                 if not (end := _END_OF_DATA.search(text, position)):
                     raise ScriptError(f"the COPY at {where} has no end, \\. Is the file cut short?")
                 data, position = text[position : end.start()].partition("\n")[2], end.end()
-            yield Statement(text[start : found.start()], _shape(tokens), where, data)
+            yield Statement(text[start : found.start()], _shape(tokens), source, line, data)
             tokens, depth, in_body = [], 0, False
     if tokens:
-        yield Statement(text[start:], _shape(tokens), f"line {line} of {source}")
+        yield Statement(text[start:], _shape(tokens), source, line)
 
 
 def _shape(tokens: list[str]) -> str:
