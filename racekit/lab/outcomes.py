@@ -192,7 +192,7 @@ def _count(schedule: Schedule, outcome: SearchResult) -> None:
     kinds = {finding.kind for finding in schedule.findings if finding.kind}
     outcome.schedules += 1
     outcome.tally.update(kinds)
-    outcome.harmful += bool(kinds - {Kind.LATENT})
+    outcome.harmful += bool(kinds - {Kind.LATENT}) or any(map(is_unexplained, schedule.findings))
     outcome.without_finding += not kinds
     outcome.example = outcome.example or schedule.token
     outcome.repeats_in_database |= any(

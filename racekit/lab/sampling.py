@@ -60,7 +60,7 @@ def sample(
             raise _Stop(hang) from None
         tried.append(trial.schedule())
         progress(trial)
-        kinds = {record.kind for record in trial.judge.records}
+        kinds = {finding.kind for finding in tried[-1].findings}
         return wanted in kinds if wanted else bool(kinds - {None, Kind.LATENT})
 
     def schedules() -> Iterator[Schedule]:

@@ -1,8 +1,13 @@
-"""The lab and the log checker judge the same random programs, each in its own way."""
+"""The lab and the log checker judge the same random programs, each in its own way.
 
+An oracle that knows only the final rows and what was sent judges the lab in turn.
+"""
+
+import itertools
 import json
 import os
 import random
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +19,7 @@ from hypothesis import strategies as st
 from racekit import Change, Row, Scenario, Sent
 from racekit.lab.experiment import open_experiment
 from racekit.lab.faults import FAULTS, Injector
+from racekit.lab.outcomes import tally
 from racekit.lab.scheduling.problems import Deadlock, NotApplicable
 from racekit.lab.scheduling.search import Search
 from racekit.lab.script_trial.narrator import TracingNarrator
@@ -222,3 +228,118 @@ def test_the_reduced_search_agrees_with_the_full_one(env, ops, job, strategy):
         return seen
 
     assert fates(Search()) == fates(Search(reduce=False))
+
+
+SEATS = """
+    CREATE TABLE seats (plan int, seat int, state text, uses int, PRIMARY KEY (plan, seat));
+    CREATE TABLE grants (plan int, seat int, id serial, at timestamptz DEFAULT clock_timestamp());
+    INSERT INTO seats VALUES (1, 1, 'free', 0), (1, 2, 'free', 0);
+"""
+SEAT = "WHERE plan = %s AND seat = %s"
+
+
+def workload(rng):
+    """Two calls in all: from two requests or from one, and for one seat or for two."""
+    seats = [(1, 1), rng.choice([(1, 1), (1, 1), (1, 2)])]
+    guard = rng.choice([None, "", " FOR UPDATE"])
+    requests = rng.choice([[seats], [seats[:1], seats[1:]]])
+    first = rng.choice(["claim", "unused", "locked unused", "taken", "count"])
+    job = [first, *rng.sample(["count", "grant", "mail"], rng.randint(1, 3))]
+    return SimpleNamespace(requests=requests, guard=guard, job=job, declared=rng.random() < 0.6)
+
+
+def assign(plan, seats, job, db, enqueue):
+    state = f"SELECT state FROM seats {SEAT}{plan.guard}"
+    if plan.guard is None or db.execute(state, seats[0]).fetchone() == ("free",):
+        for seat in seats:
+            db.execute(f"UPDATE seats SET state = 'taken' {SEAT}", seat)
+            enqueue(job, *seat)
+
+
+def welcome(plan, db, send, seat):
+    for operation in plan.job:
+        if operation == "claim":
+            if not db.execute(f"UPDATE seats SET uses = 1 {SEAT} AND uses = 0", seat).rowcount:
+                return
+        elif operation == "grant":
+            db.execute("INSERT INTO grants VALUES (%s, %s)", seat)
+        elif operation == "mail":
+            send("mail", seat=seat)
+        else:
+            lock = " FOR UPDATE" if operation == "locked unused" else ""
+            read = db.execute(f"SELECT state, uses FROM seats {SEAT}{lock}", seat)
+            state, uses = read.fetchone()
+            if operation == "count":
+                db.execute(f"UPDATE seats SET uses = {uses + 1} {SEAT}", seat)
+            elif state != "taken" if operation == "taken" else uses:
+                return
+
+
+def left_behind(db, mails):
+    rows = (
+        db.execute(f"SELECT {what}").fetchall()
+        for what in ("* FROM seats", "plan, seat FROM grants")
+    )
+    return repr([*map(sorted, rows), sorted(mails)])
+
+
+def serial_endings(plan, db):
+    """Every order of whole requests and whole jobs, on one connection and without the lab."""
+    endings = set()
+    for choices in itertools.product(range(2), repeat=3):
+        mails, waiting = [], []
+
+        def enqueue(_, *seat, mails=mails, waiting=waiting):
+            waiting.append(lambda: welcome(plan, db, lambda _, seat: mails.append(seat), seat))
+
+        waiting += [partial(assign, plan, seats, None, db, enqueue) for seats in plan.requests]
+        with db.transaction(force_rollback=True):
+            for choice in (*choices, 0):
+                if waiting:
+                    waiting.pop(choice % len(waiting))()
+            assert not waiting
+            endings.add(left_behind(db, mails))
+    return endings
+
+
+def script_of(plan, mails):
+    seats, key = Scenario(SEATS), ("plan", "seat")
+
+    def job(context, *seat):
+        def send(channel, seat):
+            mails.append(seat)
+            context.send(channel, seat=seat)
+
+        welcome(plan, context.write, send, seat)
+
+    effects = {"grant": Row("grants", key=key), "mail": Sent("mail")}
+    declared = [effects[name] for name in plan.job if name in effects and plan.declared]
+    seats.job(depends_on=Change("seats", "state", to="taken", key=key), effects=declared)(job)
+    for wanted in plan.requests:
+        seats.request(lambda db, enqueue, wanted=wanted: assign(plan, wanted, job, db, enqueue))
+    return Script("generated", Path(__file__), "", seats)
+
+
+def test_no_run_is_clean_unless_it_ends_like_a_serial_one(server):
+    seen = set()
+    for seed in range(PROGRAMS // 10):
+        rng, mails = random.Random(seed), []
+        plan = workload(rng)
+        with open_experiment(script_of(plan, mails), server) as experiment:
+            db = experiment.env.observer
+            serial = serial_endings(plan, db)
+            for _ in range(8):
+                strategy = STRATEGIES[rng.choice(["direct", "after-commit", "after-commit"])]
+                trial = experiment.new_trial(
+                    strategy, Injector(), lambda ready, _, rng=rng: rng.choice(list(ready))
+                )
+                mails.clear()
+                ending = left_behind(trial.play().env.observer, mails)
+                outcome = tally([trial.conclude().schedule()])
+                clean, like_serial = outcome.status == 0, ending in serial
+                assert like_serial or not clean, (seed, plan, ending)
+                # With no effects declared and no job too soon, the ending is all there is to judge.
+                if not plan.declared and strategy.name == "after-commit":
+                    assert clean == like_serial, (seed, plan, ending)
+                seen.add((len(plan.requests), clean, like_serial))
+    assert {(n, same, same) for n in (1, 2) for same in (True, False)} <= seen

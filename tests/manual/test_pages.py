@@ -56,6 +56,8 @@ def test_run(manual, server):
 def test_scenarios(manual, server):
     _, output = manual.follow("racekit new", 0, 1)
     assert "early" in output
+    manual.write("oversold.py", manual.block("def never_oversold"))
+    assert "violation" in manual.type("racekit run oversold.py", 1)
     manual.write("application.py", manual.block("def start"))
     assert "send_receipt" in manual.type("racekit run application.py", 1)
     table = "CREATE TABLE billing.lines (invoice int, line int, state text);"

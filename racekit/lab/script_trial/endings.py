@@ -18,6 +18,7 @@ from racekit.lab.setup.environment import Environment
 WRITTEN, GONE, SENT = "row", "old row", "message"
 _SHOWN = 3
 _UUID = re.compile(r'"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"')
+_CLOCK = re.compile(r"\d\d:\d\d|\d{10}")
 _RELATIONS = """
     SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind = %s AND relname !~ '^racekit_' AND nspname !~ '^(pg_|information_schema$)'
@@ -138,12 +139,16 @@ class Noise:
         ours, theirs = _values(one), _values(other)
         for field, values in ours.items():
             new = theirs[field] - values
-            if not new or (shifted and not all(re.search(r"\d{5}", value) for value in new)):
+            if values == theirs[field]:
+                continue
+            if shifted and not (new and all(re.search(r"\d{5}", value) for value in new)):
                 continue
             if field not in self._steady:
-                self._steady[field] = values | _values(self._first_rows())[field]
+                # Two runs can share a second of the clock by chance.
+                shared = {value for value in values if not _CLOCK.search(value)}
+                self._steady[field] = shared | _values(self._first_rows())[field]
             self._steady[field] -= values ^ theirs[field]
-            if shifted or all(map(_UUID.fullmatch, new)):
+            if shifted or (new and all(map(_UUID.fullmatch, new))):
                 self._ids.add(field)
 
     def without(self, ending: Ending) -> Ending:

@@ -11,20 +11,27 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind, first_kind
 from racekit.lab.faults import BrokerDown
 from racekit.lab.outcomes import LabEvidence, LabFinding
-from racekit.lab.scenario import PRESENT, DeclaredJob, Message, Row, describe
+from racekit.lab.scenario import PRESENT, DeclaredJob, Row, describe
 from racekit.lab.setup.environment import Environment
 from racekit.lab.setup.watched_rows import Dependency, RowWrite, Watch
 from racekit.probes.transactions import Level
 
-Allowance = Mapping[tuple[DeclaredJob, str], int]
-"""How often a job may have the effect with this label, where that is more than once."""
 WHOLE_RUN = "the whole run"
 """In place of a job's name, in a finding that no one job is to blame for."""
+
+
+class Usual(NamedTuple):
+    """What extra copies of a request do even in a serial run, so that it is no harm."""
+
+    effects: Mapping[tuple[DeclaredJob, str], int] = {}
+    """How often a job may have the effect with this label, where that is more than once."""
+    check_fits: bool = True
 
 
 @dataclass(eq=False)
@@ -59,9 +66,9 @@ class Record:
     """They include this one."""
     effects: Counter[str] = field(default_factory=Counter)
     """Those of all its twins."""
-    sends: list[tuple[str, int]] = field(default_factory=list)
-    """Each label that it sent itself, with how often the twins had sent it by then."""
-    messages: list[Message] = field(default_factory=list)
+    sends: Counter[str] = field(default_factory=Counter)
+    """Those that it sent itself."""
+    sent_again: bool = False
     certainty: Certainty = Certainty.PROVEN
     failed_check: str | None = None
     difference: str | None = None
@@ -131,7 +138,7 @@ class ScriptJudge:
     def __init__(self, env: Environment) -> None:
         self.records: list[Record] = []
         self.whole_run: LabFinding | None = None
-        self._env = env
+        self._env, self._usual = env, Usual()
         self._first_twins: dict[tuple[object, ...], Record] = {}
         self._rows_asked_for: dict[tuple[Record, str], int] = {}
         self._written: dict[tuple[Watch, str], list[Level | None]] = {}
@@ -176,11 +183,11 @@ class ScriptJudge:
             return True
         return False
 
-    def note_sent(self, record: Record, labels: Iterable[str], message: Message) -> None:
-        record.messages.append(message)
+    def note_sent(self, record: Record, labels: Iterable[str]) -> None:
         for label in labels:
             record.effects[label] += 1
-            record.sends.append((label, record.effects[label]))
+            record.sends[label] += 1
+            record.sent_again |= record.effects[label] > 1
 
     def count_effects(self) -> None:
         """The judge's last look at the database."""
@@ -198,18 +205,19 @@ class ScriptJudge:
                 record.effects[effect.label] = states.count(PRESENT)
                 self._rows_asked_for[record, effect.label] = len(records)
 
-    def decide(self, allowance: Allowance) -> None:
+    def decide(self, usual: Usual) -> None:
+        self._usual = usual
         for record in self.records:
             labels = [effect.label for effect in record.job.effects]
             record.missing = tuple(label for label in labels if not record.effects[label])
             record.repeated = tuple(
                 label
                 for label in labels
-                if self._repeats(record, label, allowance.get((record.job, label), 1))
+                if self._repeats(record, label, usual.effects.get((record.job, label), 1))
             )
             record.kind = self._kind(record)
 
-    def most_effects(self) -> Allowance:
+    def most_effects(self) -> dict[tuple[DeclaredJob, str], int]:
         most: dict[tuple[DeclaredJob, str], int] = {}
         for record in self.records:
             for label, times in record.effects.items():
@@ -254,18 +262,19 @@ class ScriptJudge:
                 suspicions = {
                     Kind.LOST: record.undelivered,
                     Kind.EARLY: record.ran_ahead,
-                    Kind.DUPLICATE: record.runs > 1 or _echoes_a_twin(record),
+                    Kind.DUPLICATE: record.runs > 1,
                 }
                 if kind := first_kind(suspicions):
                     record.kind, record.certainty = kind, Certainty.LIKELY
         return [record for record in self.records if record.is_anomaly]
 
     def _repeats(self, record: Record, label: str, allowed: int) -> bool:
+        # Every twin that took part is to blame, so that equivalent orders get one verdict.
         if asked := self._rows_asked_for.get((record.twins[0], label)):
-            last = next((twin for twin in reversed(record.twins) if twin.started), record)
-            return record is last and record.effects[label] > max(allowed, asked)
-        numbers = [number for sent, number in record.sends if sent == label]
-        return len(numbers) > 1 or any(number > allowed for number in numbers)
+            return record.started and record.effects[label] > max(allowed, asked)
+        return record.sends[label] > 1 or (
+            label in record.sends and record.effects[label] > allowed
+        )
 
     def _look_at(self, record: Record) -> None:
         if not record.job.changes:
@@ -290,7 +299,7 @@ class ScriptJudge:
         needs_a_write = bool(record.job.changes or (level and level.transaction.has_written))
         if not record.committed:
             rolled_back = (record.call_undone and needs_a_write) or self.was_written(record)
-            escaped = record.published or record.messages
+            escaped = record.published or record.sends
             return first_kind(
                 {Kind.PHANTOM: rolled_back and escaped, Kind.DUPLICATE: record.repeated}
             )
@@ -306,9 +315,3 @@ class ScriptJudge:
                 Kind.LATENT: record.published_uncommitted and needs_a_write,
             }
         )
-
-
-def _echoes_a_twin(record: Record) -> bool:
-    earlier = record.twins[: record.twins.index(record)]
-    said = {(sent.channel, repr(sent)) for twin in earlier for sent in twin.messages}
-    return any((sent.channel, repr(sent)) in said for sent in record.messages)

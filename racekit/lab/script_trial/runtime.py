@@ -34,7 +34,7 @@ from racekit.lab.scheduling.scheduler import Abandoned, Actor
 from racekit.lab.scheduling.search import Chooser
 from racekit.lab.scheduling.steps import EVERYTHING, Footprint, Step
 from racekit.lab.script_trial.endings import Ending
-from racekit.lab.script_trial.judge import Allowance, Record, ScriptJudge
+from racekit.lab.script_trial.judge import Record, ScriptJudge, Usual
 from racekit.lab.setup.environment import Environment
 from racekit.lab.setup.sessions import ActorSession
 from racekit.lab.setup.watched_rows import RowWrite
@@ -56,7 +56,7 @@ class Baseline(Protocol):
     """What `SerialRuns`, which itself plays trials, lends to a trial."""
 
     def ending_of(self, trial: ScriptRuntime) -> Ending: ...
-    def for_copies(self, requests: int) -> tuple[Allowance, bool]: ...
+    def usual(self, requests: int) -> Usual: ...
     def difference(self, trial: ScriptRuntime, ending: Ending) -> str | None: ...
 
 

@@ -20,7 +20,7 @@ from racekit.lab.scheduling.search import Ready
 from racekit.lab.scheduling.steps import Step
 from racekit.lab.script_trial.checking import in_words
 from racekit.lab.script_trial.endings import Ending, Noise, Tables, contrast
-from racekit.lab.script_trial.judge import Allowance, Record
+from racekit.lab.script_trial.judge import Record, Usual
 from racekit.lab.script_trial.runtime import Conditions, Results, ScriptRuntime
 from racekit.lab.script_trial.trial import ScriptTrial
 from racekit.lab.setup.environment import Environment
@@ -69,12 +69,12 @@ class SerialRuns:
     def ending_of(self, trial: ScriptRuntime) -> Ending:
         return self._tables.ending(trial.sent)
 
-    def for_copies(self, requests: int) -> tuple[Allowance, bool]:
-        """What more requests than the script has may repeat, and whether its check fits them."""
+    def usual(self, requests: int) -> Usual:
+        # The script's declarations and its check speak of its own requests, not of extra copies.
         if requests <= self._own.requests:
-            return {}, True
+            return Usual()
         trial = self._run(_Workload(requests)).trial
-        return trial.judge.most_effects(), trial.check_error is None
+        return Usual(trial.judge.most_effects(), trial.check_error is None)
 
     def difference(self, trial: ScriptRuntime, ending: Ending) -> str | None:
         """None if some serial run ends like this."""

@@ -22,7 +22,7 @@ from racekit.lab.scheduling.problems import NotApplicable
 from racekit.lab.scheduling.steps import Step
 from racekit.lab.script_trial.checking import in_words, run_checks
 from racekit.lab.script_trial.delivery import Delivery
-from racekit.lab.script_trial.judge import Record
+from racekit.lab.script_trial.judge import Record, Usual
 from racekit.lab.script_trial.runtime import (
     Rollbacks,
     ScriptPlayer,
@@ -54,16 +54,15 @@ class ScriptTrial(ScriptRuntime):
         checks = bool(self.env.script.scenario.checks)
         self.check_error = run_checks(self.env, self.sent)
         if baseline is None:
-            judge.decide({})
+            judge.decide(Usual())
             return self
         # The baseline may play trials of its own, so the rows must all be read before it is asked.
         ending = baseline.ending_of(self)
-        allowance, check_fits = baseline.for_copies(self.requests)
-        judge.decide(allowance)
+        judge.decide(usual := baseline.usual(self.requests))
         # A check describes work that was done. Requests that failed and left no trace are no harm.
         if not ending and len(self.failed_requests) == self.requests:
             return self
-        if checks and check_fits:
+        if checks and usual.check_fits:
             judge.note_check(in_words(self.env, self.check_error) if self.check_error else None)
         elif not judge.has_explanation and (difference := baseline.difference(self, ending)):
             judge.note_difference(difference)
@@ -83,6 +82,9 @@ class ScriptTrial(ScriptRuntime):
     def story(self) -> Story:
         schedule, whole = self.schedule(), self.judge.whole_run
         worst = min(self.judge.records, key=lambda one: severity(one.finding()), default=None)
+        if worst and worst.kind is Kind.DUPLICATE:
+            repeats = (one for one in worst.twins if one.sent_again and one.kind is worst.kind)
+            worst = next(repeats, worst)
         if whole and min(schedule.findings, key=severity) is whole:
             worst = None
         moments = self.narrator.timeline(worst)
@@ -207,7 +209,7 @@ class ScriptTrial(ScriptRuntime):
             sent = deepcopy(sent)
         sent.channel = channel
         self.sent.append(sent)
-        self.judge.note_sent(record, labels, sent)
+        self.judge.note_sent(record, labels)
         self.narrator.sent(player, labels, channel, message)
 
 
