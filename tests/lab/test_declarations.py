@@ -117,6 +117,18 @@ def test_a_job_that_depends_on_two_transactions(shop):
     assert story.schedule.findings[0].entity == "orders=2 and stock=1"
 
 
+def test_one_change_of_two_that_is_never_made_is_refused(shop):
+    job = """
+        needs = [Change("orders", "status", to="paid"), Change("stock", "units")]
+
+        @scenario.job(depends_on=needs, effects=[Sent("mail")])
+        def work(job, key):
+            job.send("mail")
+    """
+    with pytest.raises(ScriptError, match=r"stayed .*status=paid and units=10"):
+        shop(job=job).explore(DIRECT)
+
+
 def test_model_hook_says_what_it_cannot_take(shop):
     assert "a key of one column" in seats(shop).explore(STRATEGIES["model-hook"]).not_applicable
 

@@ -157,6 +157,13 @@ class ScriptJudge:
     def was_written(self, record: Record) -> bool:
         return any(row in self._written for row in record.watch.rows(record.key))
 
+    def could_be_met(self, record: Record) -> bool:
+        """Whether a change was written, and each of the others was too, or held from the start."""
+        return self.was_written(record) and all(
+            (watch, key) in self._written or watch.holds_at_first(key)
+            for watch, key in record.watch.rows(record.key)
+        )
+
     def note_commit(self) -> None:
         for record in self.records:
             if not record.committed:

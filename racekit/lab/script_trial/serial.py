@@ -194,7 +194,7 @@ class SerialRuns:
                 what = f"{record.job.name} failed even after the commit"
                 raise failure(path, what, record.error)
         for record in first.judge.records:
-            complaint = _mismatch(record, written=first.judge.was_written(record))
+            complaint = _mismatch(record, written=first.judge.could_be_met(record))
             if complaint and not (self._own.requests > 1 and _fits_once(record, trials())):
                 raise ScriptError(f"{path.name}: {complaint}")
         if wrong := first.check_error:

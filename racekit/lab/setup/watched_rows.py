@@ -159,6 +159,9 @@ class Watch:
             )
         return states[0] if states else MISSING
 
+    def holds_at_first(self, key: str) -> bool:
+        return self._at_first.get(key, [MISSING]) == [self.needed]
+
     def snapshot(self, connection: Connection[Any]) -> dict[str, str]:
         return {key: states[0] for key, states in self._states_by_key(connection).items()}
 
