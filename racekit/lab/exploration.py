@@ -12,9 +12,11 @@ from typing import Any, Generic, TypeVar
 from racekit.findings import Kind, Moment
 from racekit.lab.faults import NONE, Fault, Injector, fault_named
 from racekit.lab.outcomes import Schedule, SearchResult, Story, is_harmed, is_unexplained, tally
+from racekit.lab.plan import HARMS
 from racekit.lab.scheduling import tokens
 from racekit.lab.scheduling.guesses import LIKELY, following, guesses
 from racekit.lab.scheduling.problems import (
+    Contention,
     Nondeterminism,
     NotApplicable,
     Problem,
@@ -37,13 +39,13 @@ NewTrial = Callable[[Injector, Chooser], AnyTrial]
 Progress = Callable[[AnyTrial], None]
 Replayer = Callable[[Token], Story]
 
-HARMS = frozenset(Kind) - {Kind.LATENT}
 SMALL = 400
 """A space of this many orders is searched whole, so that every kind in it is listed."""
 _FEW = 8
 _CROWD = 6
 """With more actors than this, a space is small only if it has a few orders."""
 _ORDERS_PER_GUESS = 10
+_TRIES_AT_ONE_WINNER, _TRIES_AT_ONE_ORDER = 5, 20
 
 
 def explore(
@@ -113,9 +115,9 @@ def every_schedule(
                     raise StoppedAtFinding(guesser.harmless)
     except StoppedAtFinding:
         raise
-    except TooManySchedules:
+    except (TooManySchedules, Contention) as obstacle:
         yield from guess(limit // _ORDERS_PER_GUESS)
-        raise TooManySchedules(guesser.harmless) from None
+        raise (StoppedAtFinding if found() else type(obstacle))(guesser.harmless) from None
 
 
 def _distinct(
@@ -129,7 +131,7 @@ def _distinct(
         nonlocal struck
         search, more, count = Search(reduce=reduce), True, 0
         while more:
-            trial = new_trial(injector(), search).play()
+            trial = _play_insistently(lambda: new_trial(injector(), search), search)
             if not search.redundant:
                 count = _one_more(count, limit)
                 if trial.injector.struck:
@@ -150,6 +152,24 @@ def _distinct(
                 yield from orders(partial(Injector.at, {fault: point}))
     if not struck:
         raise cannot_strike(fault)
+
+
+def _play_insistently(new_trial: Callable[[], AnyTrial], search: Search) -> AnyTrial:
+    """Try again if the server gave a lock to another of its waiters than before.
+
+    Nothing is lost by that: the search also tries the order in which either waits alone.
+    """
+    for tries in range(1, _TRIES_AT_ONE_ORDER + 1):
+        trial = new_trial()
+        try:
+            return trial.play()
+        except Nondeterminism:
+            if not trial.scheduler.contested:
+                raise
+        # Then it was the earlier run that went the rare way.
+        if tries % _TRIES_AT_ONE_WINNER == 0:
+            search.forget_after(len(trial.steps))
+    raise Contention
 
 
 _Harm = tuple[Kind | None, bool]

@@ -24,6 +24,7 @@ POINTS = {
     "before-read": "before a job reads the table that it depends on",
     "after-read": "after that read",
 }
+HARMS = frozenset(Kind) - {Kind.LATENT}
 _LONGEST_PAUSE = 3600
 
 
@@ -105,6 +106,11 @@ class RunPlan:
         if self.free:
             return Mode.FREE
         return Mode.REPLAY if self.replay else Mode.ENUMERATION
+
+    @property
+    def stop_at(self) -> frozenset[Kind]:
+        """The kinds at which a large search may end."""
+        return frozenset([self.expect]) if self.expect else HARMS
 
     @cached_property
     def faults(self) -> list[Fault]:

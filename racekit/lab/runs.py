@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from racekit.lab.experiment import Experiment, open_experiment
-from racekit.lab.exploration import HARMS, Gate, Progress, outcome_of
+from racekit.lab.exploration import Gate, Progress, outcome_of
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import SearchResult, Story
 from racekit.lab.plan import RunPlan
@@ -69,5 +69,5 @@ def _try_schedules(
         plan.faults[0],
         limit=plan.max_schedules,
         progress=progress,
-        stop_at=[plan.expect] if plan.expect else HARMS,
+        stop_at=plan.stop_at,
     )

@@ -3,10 +3,13 @@ import sys
 
 import pytest
 
-from racekit.lab.exploration import HARMS, explore
+from racekit.lab.exploration import explore
 from racekit.lab.faults import FAULTS
 from racekit.lab.isolation import Isolation
 from racekit.lab.outcomes import Interrupted
+from racekit.lab.plan import HARMS
+from racekit.lab.scheduling.problems import Nondeterminism
+from racekit.lab.scheduling.search import Search
 from racekit.lab.scheduling.simple_sql import parse
 from racekit.lab.scheduling.tokens import Token, WrongToken
 from racekit.lab.scripts import bundled
@@ -251,6 +254,31 @@ def test_a_space_beyond_the_limit_is_sampled_and_never_clean(program):
     outcome = program(**TANGLED).explore(STRATEGIES["after-commit"], limit=40, stop_at=HARMS)
     assert (outcome.schedules, outcome.exhausted, outcome.status) == (40, False, 3)
     assert outcome.sampled >= 4
+
+
+def test_jobs_that_queue_for_one_row_are_searched_whole(program):
+    outcome = program(**TANGLED | {"keys": range(4)}).explore(STRATEGIES["after-commit"])
+    assert (outcome.problem, outcome.exhausted, outcome.status) == (None, True, 0)
+
+
+def test_an_order_that_the_server_will_not_repeat_is_not_blamed_on_the_script(program):
+    scenario, search_trials = program(OWN_ROW, keys=[1, 1]), []
+
+    def new_trial(injector, choose):
+        def disagree(ready, taken):
+            trial.scheduler.contested = True
+            raise Nondeterminism
+
+        if isinstance(choose, Search):
+            search_trials.append(choose)
+            choose = disagree if len(search_trials) > 1 else choose
+        trial = scenario.new_trial(STRATEGIES["after-commit"], injector, choose)
+        return trial
+
+    outcome = explore(new_trial, FAULTS["none"], 50, lambda trial: None, stop_at=())
+    assert "PostgreSQL picks" in str(outcome.problem)
+    assert not outcome.exhausted
+    assert outcome.witnesses, "the sample finds the lost update"
 
 
 def test_ctrl_c_keeps_what_is_known_and_is_never_clean(program):

@@ -39,6 +39,19 @@ class BrokenRequest(Problem):
     name = "broken-request"
 
 
+class Contention(Problem):
+    """The server, and not the script, keeps an order from being repeated."""
+
+    name = "nondeterministic"
+
+    def __init__(self, sampled: int = 0) -> None:
+        sample = f" A sample of {sampled:,} orders showed nothing more." if sampled else ""
+        super().__init__(
+            "Several actors wait for one lock, and PostgreSQL picks who gets it, so not every "
+            f"order could be tried.{sample} Use fewer jobs on that row for an exhaustive search."
+        )
+
+
 class Nondeterminism(Problem):
     name = "nondeterministic"
 

@@ -80,6 +80,8 @@ class Scheduler:
 
     def __init__(self, host: SchedulerHost, start: Start, choose: Chooser, timeout: float) -> None:
         self.taken: list[Step] = []
+        self.contested = False
+        """Whether the last step freed a lock while several waited. The server picks who gets it."""
         self._host, self._start, self._choose, self._timeout = host, start, choose, timeout
         self._actors: dict[str, Actor] = {}
         self._latest_alike: dict[Hashable, str] = {}
@@ -174,7 +176,7 @@ class Scheduler:
             )
         actor = self._actors[self._choose(ready, self.taken)]
         self.taken.append(actor.step._replace(enabled_by=actor.enabled_by))
-        actor.enabled_by = None
+        actor.enabled_by, self.contested = None, False
         actor.locks |= actor.step.footprint.locks
         return actor
 
@@ -233,9 +235,14 @@ class Scheduler:
             waits = {actor: self._holders(actor) for actor in waiting}
             free = next((actor for actor in waiting if not waits[actor]), None)
             if free is None:
+                # Waiters change places as a lock passes on, so answers from different moments can
+                # look like a cycle.
+                if len(waiting) > 1 and waits != {one: self._holders(one) for one in waiting}:
+                    continue
                 self._check_deadlock(waits)
                 return
             if free.state is State.UNBLOCKED:
+                self.contested |= len(waiting) > 1
                 self.widen(free.step.footprint)
                 free.enabled_by = len(self.taken) - 1
                 self._resume(free)
@@ -300,6 +307,7 @@ class Unsteered:
 
     def __init__(self, start: Start, timeout: float) -> None:
         self.taken: list[Step] = []
+        self.contested = False
         self._start, self._timeout = start, min(timeout, threading.TIMEOUT_MAX)
         self._changed = threading.Condition()
         self._running: list[Actor] = []

@@ -91,6 +91,11 @@ class Search:
             self._path.pop()
         return False
 
+    def forget_after(self, steps: int) -> None:
+        """The state after this many steps will not come again, so search the one that does."""
+        del self._path[steps:]
+        self._first_new = min(self._first_new, steps)
+
     def _still_asleep(self, last: Step) -> dict[str, Step]:
         if not self._reduce:
             return {}

@@ -70,7 +70,8 @@ def _try_schedules(
         raise failure(script.path, what, rehearsal.judge.failure)
     if plan.replay:
         return outcome_of(plan.replay, lambda token: experiment.replay(token).story())
-    return explore(experiment.new_trial, plan.faults[0], plan.max_schedules, progress)
+    fault, limit = plan.faults[0], plan.max_schedules
+    return explore(experiment.new_trial, fault, limit, progress, stop_at=plan.stop_at)
 
 
 def _start(script: AppScript, scratch: Scratch) -> Application:
