@@ -61,7 +61,8 @@ class Record:
     """An unsteered read that differs from the reference run's, with the commit close behind."""
     ran_ahead: bool = False
     """It declares no row, and used a table that its enqueuer had written and not yet committed."""
-    runs: int = 0
+    redelivered: bool = False
+    attempts_that_wrote: set[int] = field(default_factory=set)
     twins: list[Record] = field(default_factory=list, repr=False)
     """They include this one."""
     effects: Counter[str] = field(default_factory=Counter)
@@ -266,10 +267,11 @@ class ScriptJudge:
         """The run ended badly. Blame the jobs with a finding, or else those that look the part."""
         if not any(record.is_anomaly for record in self.records):
             for record in self.records:
+                times = max([len(record.attempts_that_wrote), *record.sends.values()])
                 suspicions = {
                     Kind.LOST: record.undelivered,
                     Kind.EARLY: record.ran_ahead,
-                    Kind.DUPLICATE: record.runs > 1,
+                    Kind.DUPLICATE: record.redelivered and times > 1,
                 }
                 if kind := first_kind(suspicions):
                     record.kind, record.certainty = kind, Certainty.LIKELY

@@ -57,7 +57,7 @@ class Baseline(Protocol):
 
     def ending_of(self, trial: ScriptRuntime) -> Ending: ...
     def usual(self, requests: int) -> Usual: ...
-    def difference(self, trial: ScriptRuntime, ending: Ending) -> str | None: ...
+    def difference(self, trial: ScriptRuntime) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Conditions:
     requests: int = 1
     """If that is more than the script has, its requests are repeated."""
     baseline: Baseline | None = None
+    validated: bool = True
+    """False while the script's declarations are still being tried out."""
     absent: frozenset[str] = frozenset()
     """Requests that do nothing in this trial."""
     shifted: str | None = None
@@ -231,6 +233,8 @@ class ScriptRuntime(Trial[ScriptPlayer]):
     def on_commit(self, player: ScriptPlayer, *, wrote: bool) -> None:
         self.judge.note_commit()
         player.has_committed |= wrote
+        if wrote and player.record:
+            player.record.attempts_that_wrote.add(player.attempt)
         # The replica replays each commit that matters in a step of its own, so it can lag.
         if self.replica and wrote and (player.role == "request" or player.enqueues):
             name = f"replica {len([a for a in self.actors if a.startswith('replica')])}"

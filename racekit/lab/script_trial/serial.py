@@ -60,8 +60,10 @@ class SerialRuns:
         self._runs: dict[_Workload, dict[tuple[str, ...], _Run]] = {}
         self._studied: set[tuple[_Workload, Ending]] = set()
         self._own = _Workload(len(env.script.scenario.requests))
+        self._validated = False
         first = self._run(self._own)
         self._validate(first.trial)
+        self._validated = True
         again = self._play(self._own, first.order)
         self._noise.learn(first.ending, again.ending)
         self.results = self._steady(first.trial.results, again.trial.results)
@@ -76,8 +78,11 @@ class SerialRuns:
         trial = self._run(_Workload(requests)).trial
         return Usual(trial.judge.most_effects(), trial.check_error is None)
 
-    def difference(self, trial: ScriptRuntime, ending: Ending) -> str | None:
-        """None if some serial run ends like this."""
+    def difference(self, trial: ScriptRuntime) -> str | None:
+        """None if some serial run ends as the trial that has just been played."""
+        ending = self.ending_of(trial)
+        if not ending and len(trial.failed_requests) == trial.requests:
+            return None
         workloads = self._like(trial)
         known = (run for workload in workloads for run in self._known(workload))
         if any(self._same(ending, run.ending) for run in known):
@@ -163,6 +168,7 @@ class SerialRuns:
             workload.strategy,
             self._timeout,
             requests=workload.requests,
+            validated=self._validated,
             absent=workload.absent,
             shifted=shifted,
         )

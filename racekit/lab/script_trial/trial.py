@@ -36,7 +36,12 @@ class ScriptTrial(ScriptRuntime):
     def play(self) -> Self:
         self._delivery = Delivery(self, self._perform)
         self._children: Counter[str] = Counter()
+        # This may play a trial of its own, so it comes before the reset.
+        baseline = self.conditions.baseline
+        self._usual = baseline.usual(self.requests) if baseline else Usual()
         self.env.reset(self.conditions.strategy)
+        if self.conditions.validated:
+            self.env.watches.allow_copies()
         if sequence := self.conditions.shifted:
             self.env.observer.execute("SELECT setval(%s, nextval(%s) + 20000)", [sequence] * 2)
         self._waiting = cycle(self.env.script.scenario.requests)
@@ -51,20 +56,15 @@ class ScriptTrial(ScriptRuntime):
     def conclude(self) -> Self:
         baseline, judge = self.conditions.baseline, self.judge
         judge.count_effects()
-        checks = bool(self.env.script.scenario.checks)
+        judge.decide(self._usual)
         self.check_error = run_checks(self.env, self.sent)
         if baseline is None:
-            judge.decide(Usual())
             return self
-        # The baseline may play trials of its own, so the rows must all be read before it is asked.
-        ending = baseline.ending_of(self)
-        judge.decide(usual := baseline.usual(self.requests))
-        # A check describes work that was done. Requests that failed and left no trace are no harm.
-        if not ending and len(self.failed_requests) == self.requests:
-            return self
-        if checks and usual.check_fits:
-            judge.note_check(in_words(self.env, self.check_error) if self.check_error else None)
-        elif not judge.has_explanation and (difference := baseline.difference(self, ending)):
+        if self.env.script.scenario.checks and self._usual.check_fits:
+            # A check describes work that was done, and says nothing of failures that left no trace.
+            if len(self.failed_requests) < self.requests or baseline.ending_of(self):
+                judge.note_check(in_words(self.env, self.check_error) if self.check_error else None)
+        elif not judge.has_explanation and (difference := baseline.difference(self)):
             judge.note_difference(difference)
         return self
 
@@ -173,7 +173,7 @@ class ScriptTrial(ScriptRuntime):
         context = JobContext(self._read_connection(player), db, self._send, self._enqueue)
         call = _Call(self, self._delivery, record, db, message_id)
         self.conditions.strategy.before_job(call, context, attempt)
-        record.runs += 1
+        record.redelivered |= attempt > 1
         record.job.function(context, *record.args)
 
     def _read_connection(self, player: ScriptPlayer) -> Connection[Any]:

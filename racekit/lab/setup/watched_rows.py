@@ -60,6 +60,7 @@ class Watch:
 
     def __init__(self, declared: Change | Row, number: int, connection: Connection[Any]) -> None:
         self.declared, self._observer = declared, connection
+        self.may_have_copies = False
         path = _table_path(declared.table, connection)
         self.table, self._table = path[-1], Identifier(*path)
         self._types = dict(connection.execute(_COLUMNS, [self._table.as_string()]).fetchall())
@@ -151,7 +152,8 @@ class Watch:
 
     def only(self, key: str, states: list[str]) -> str:
         """The state of the key's one row. Of two rows, one could hide harm to the other."""
-        if len(states) > 1:
+        copies = len(set(states)) == 1 and len(self._at_first.get(key, ())) < 2
+        if len(states) > 1 and not (copies and self.may_have_copies):
             raise ScriptError(
                 f"the key {', '.join(self.declared.keys)} = {key} matches {len(states)} rows of "
                 f"{self.declared.table}, and must single out one. Name all its columns, as in "
@@ -311,6 +313,11 @@ class Watches:
                     f"{script.path.name}: the depends_on or effects of {job.name} do not fit the "
                     f"tables: {said or error}"
                 ) from None
+
+    def allow_copies(self) -> None:
+        """The keys have proved right. A second row is now the work of a repeat, and no mistake."""
+        for watch in self._all:
+            watch.may_have_copies = True
 
     def read_notice(self, message: str) -> RowWrite:
         number, key, state = json.loads(message)
