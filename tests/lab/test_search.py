@@ -29,9 +29,12 @@ def fates(experiment, strategy, fault, *, reduce):
     return seen, outcome.schedules
 
 
-CELLS = [
+# The full search of these is quick only where the jobs wait for the commit.
+OVERLAPS = ["double-click", "overlapping-sweep", "fan-in"]
+CELLS = [(name, "after-commit", "none") for name in OVERLAPS] + [
     (name, strategy, fault)
     for name in bundled()
+    if name not in OVERLAPS
     for strategy, fault in [
         ("direct", "none"),
         ("direct", "rollback"),

@@ -37,7 +37,16 @@ def test_inline_looks_clean_until_a_rollback(experiment, fault):
     assert verdicts(explore(checkout, "inline", fault)) == [("phantom", False)]
 
 
-@pytest.mark.parametrize("name", bundled())
+OVERLAPS = {"double-click": "duplicate", "overlapping-sweep": "duplicate", "fan-in": "violation"}
+
+
+@pytest.mark.parametrize(("name", "kind"), OVERLAPS.items())
+def test_what_enqueueing_after_the_commit_does_not_fix(experiment, name, kind):
+    for strategy in "direct", "after-commit":
+        assert explore(experiment(name), strategy).anomalies == [kind]
+
+
+@pytest.mark.parametrize("name", [name for name in bundled() if name not in OVERLAPS])
 def test_every_scenario_under_the_bug_and_the_fix(experiment, name):
     scenario = experiment(name)
     assert explore(scenario).anomalies == ([] if name == "locking-worker" else ["early"])
@@ -50,6 +59,11 @@ def test_every_scenario_under_the_bug_and_the_fix(experiment, name):
 def test_in_a_chain_only_the_second_job_is_early(experiment):
     worst = explore(experiment("job-chain")).witnesses[0].finding
     assert (worst.job, worst.job_id) == ("announce_parcel", "1.1")
+
+
+def test_a_row_that_a_redelivery_inserts_again_is_a_duplicate_and_not_a_bad_key(experiment):
+    outcome = explore(experiment("job-chain"), "after-commit", "worker-crash")
+    assert outcome.anomalies == ["duplicate"]
 
 
 def test_a_snapshot_turns_the_lock_wait_into_a_failure(experiment):
