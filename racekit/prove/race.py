@@ -60,8 +60,12 @@ def race(
                 _assert_holds(trial, "The check fails in this order")
                 passed += 1
             return passed
-    except TooManySchedules:
-        reason = f"it has over {max_schedules} orders. Raise max_schedules"
+    except TooManySchedules as stop:
+        sampled = f", and in {stop.sampled} likely and random ones" if stop.sampled else ""
+        reason = (
+            f"it has over {max_schedules} orders. The check held in those{sampled}. "
+            "Raise max_schedules"
+        )
     except (CannotProve, NotApplicable, Problem) as obstacle:
         reason = str(obstacle)
     raise RacekitError(f"race cannot explore this: {reason}")
