@@ -170,7 +170,7 @@ def whole_matrix():
 if __name__ == "__main__":
     with open_server(source=Source.local) as server, server.scratch() as scratch:
         with scratch.connect() as connection:
-            connection.execute(CHECKOUT.scenario.setup)
+            connection.execute(CHECKOUT.scenario.setup[0])
         against_isolationtester(server, scratch)
         against_a_bare_loop(server, scratch)
     cold_start()
