@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from racekit.errors import RacekitError
-from racekit.guard import advice, explain
+from racekit.guard import advice, explain, handovers, unseen
 from racekit.guard.journal import GuardJournal
 from racekit.guard.results import GuardFinding, Results
 from racekit.guard.watcher import GuardWatcher
@@ -56,8 +56,7 @@ class Guard:
             *QUEUES,
             *MOCKS,
             *map(named_function, self.settings.enqueue),
-            *(outside.MAIL if "mail" in self.settings.watch else ()),
-            *(outside.HTTP if "http" in self.settings.watch else ()),
+            *outside.watched(self.settings.watch),
         ]
 
     @contextmanager
@@ -65,6 +64,8 @@ class Guard:
         with ExitStack() as stack:
             stack.enter_context(stream.listening(self.watcher))
             stack.enter_context(registry.probing(self._probes))
+            stack.enter_context(handovers.following(self.watcher))
+            stack.enter_context(unseen.naming(self.watcher))
             self.stored_too_early = rebind_early_methods()
             patches = Patches()
             stack.callback(patches.undo)

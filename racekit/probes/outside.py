@@ -110,3 +110,8 @@ HTTP = (
     Probe("requests", "requests", _attach_to_requests),
     *(Probe(name, name, partial(_attach_to_httpx, name)) for name in ("httpx", "httpx2")),
 )
+
+
+def watched(categories: list[str]) -> list[Probe]:
+    """The probes that the `watch` setting asks for."""
+    return [probe for category in categories for probe in {"mail": MAIL, "http": HTTP}[category]]
