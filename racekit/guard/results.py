@@ -34,6 +34,8 @@ class Proof:
     kind: Kind | None = None
     effect_lost: bool | None = None
     timeline: list[Moment] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    """Those that gave this outcome. `words` names them too."""
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Proof:
@@ -41,7 +43,7 @@ class Proof:
         timeline = [
             Moment(**step | {"kind": EventKind(step["kind"])}) for step in plain["timeline"]
         ]
-        return cls(outcome, plain["words"], kind, plain["effect_lost"], timeline)
+        return cls(outcome, plain["words"], kind, plain["effect_lost"], timeline, plain["tests"])
 
 
 @dataclass
