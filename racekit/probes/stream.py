@@ -40,6 +40,9 @@ class Listener:
     def before_publish(self, publication: Publication) -> None:
         """A job is about to be handed to its queue."""
 
+    def before_part(self, whole: Publication, part: Publication) -> None:
+        """An enqueue call, such as a project's own, is about to hand a job to another library."""
+
     def after_publish(self, publication: Publication) -> None:
         """The queue has taken the job, or raised."""
 

@@ -166,6 +166,8 @@ class _InnerEnqueue:
         if outer.library != inner.library and not outer.forwards and (whole := in_progress()):
             whole.parts.append(inner)
             self._token = _part.set((whole, inner))
+            for listener in stream.listeners:
+                listener.before_part(whole, inner)
 
     def __exit__(self, *_: object) -> None:
         if self._token:
