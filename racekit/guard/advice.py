@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 
 from racekit.guard import callbacks
 from racekit.guard.journal import GuardJournal, Registration
 from racekit.guard.results import Advice
+from racekit.probes.publications import Publication
 from racekit.probes.stacks import Stack
 from racekit.rule import django_shapes, rows
-from racekit.rule.journal import ObservedEnqueue
-from racekit.rule.judging import is_deferred
+from racekit.rule.job_code import JobCode
+from racekit.rule.journal import ObservedEnqueue, Write
+from racekit.rule.judging import is_bookkeeping, is_deferred
 from racekit.rule.project import Place, Project
 
 
@@ -37,6 +40,8 @@ def about_enqueue(
             f"A model signal's receiver enqueues {publication.job} directly. No transaction was "
             "open here, but the admin's or any caller's would make it run early. Use on_commit.",
         )
+    if journal.kept and not enqueue.refused:
+        yield from about_replicas(publication, enqueue.stack, project)
     # What follows an enqueue that raised is the application cleaning up.
     if not enqueue.refused:
         yield from _about_later_writes(enqueue, journal, project)
@@ -50,27 +55,69 @@ def _about_later_writes(
     if enqueue.skipped:
         return
     for write in journal.writes:
-        if (
-            write.order > enqueue.order
-            and write.call == enqueue.call
-            and rows.names_row(write, publication)
-            and not rows.stores_only_job_id(write, publication, inserts_too=True)
-        ):
-            call = project.own_call(write.stack)
-            where = f" at {project.place(call)}" if call else ""
+        if write.order < enqueue.order or write.call != enqueue.call:
+            continue
+        call = project.own_call(write.stack)
+        where = f" at {project.place(call)}" if call else ""
+        holds_the_id = rows.stores_only_job_id(write, publication, inserts_too=True)
+        if not is_bookkeeping(write, publication, project, inserts_too=True):
+            if holds_the_id or rows.names_row(write, publication):
+                yield from _at(
+                    enqueue.stack,
+                    project,
+                    "write-after-enqueue",
+                    f"{publication.job} is published, and its row in {write.table} is then written"
+                    f"{where}. The job can run before that write: enqueue after it.",
+                )
+                return
+        elif _may_load_by_id(write, publication, project):
             yield from _at(
                 enqueue.stack,
                 project,
-                "write-after-enqueue",
-                f"{publication.job} is published, and its row in {write.table} is then written"
-                f"{where}. The job can run before that write: enqueue after it.",
+                "row-keyed-by-job-id",
+                f"{publication.job} is published, and a row with its id is then added to "
+                f"{write.table}{where}. If the job loads that row, choose the id first, commit, "
+                "and then enqueue.",
             )
             return
+
+
+def _may_load_by_id(write: Write, publication: Publication, project: Project) -> bool:
+    """For a new row. The rule has already counted it if the job's code shows that it does."""
+    code = JobCode(publication, project)
+    is_new = write.sql.lstrip()[:6].lower() == "insert"
+    return is_new and (code.reads_its_own_id or not code.is_known)
+
+
+def about_replicas(job: Publication, stack: Stack, project: Project) -> Iterator[Advice]:
+    """For a job that is published after its commit, which a replica may not have replayed yet."""
+    if not (replicas := django_shapes.replica_aliases()):
+        return
+    code, router = JobCode(job, project), sys.modules["django.db"].router
+    routed = {router.db_for_read(model) for model in code.models if hasattr(model, "_meta")}
+    # A job that names the primary has been written with this in mind.
+    if "default" not in code.names and (read := replicas & (code.names | routed)):
+        yield from _at(
+            stack,
+            project,
+            "replica-read",
+            f'{job.job} waits for the commit, but reads from "{min(read)}", a replica that may '
+            "not have that commit yet. Read the job's row from the primary.",
+        )
 
 
 def about_callbacks(journal: GuardJournal, project: Project) -> Iterator[Advice]:
     for enqueue in journal.held_by_wrapper:
         yield from _about_later_writes(enqueue, journal, project)
+    for fragile, later in callbacks.ahead_of_an_enqueue(journal):
+        yield from _at(
+            fragile.stack,
+            project,
+            "fragile-callback",
+            "If this commit callback raises, Django drops the later one that enqueues "
+            f"{later.job}, though the write has committed. Pass robust=True, or register the "
+            "enqueue first.",
+        )
     for registration, name in callbacks.shared_loop_variables(journal):
         yield from _at(
             registration.stack,
@@ -94,7 +141,7 @@ def about_unrun(place: Place) -> Advice:
     return Advice(
         "callbacks-never-ran",
         place,
-        "A commit callback was registered and never ran, so what it enqueues was not seen. "
+        "A commit callback never ran, and its code does not show what it enqueues. "
         "Wrap the call in captureOnCommitCallbacks(execute=True), or use real commits.",
     )
 
@@ -102,7 +149,7 @@ def about_unrun(place: Place) -> Advice:
 def never_ran(registration: Registration, journal: GuardJournal) -> bool:
     hook, level = registration.hook, registration.level
     by_hand = hook.captured and any(s.order > registration.order for s in journal.enqueues)
-    return not (hook.ran or by_hand) and level is not None and not level.undone
+    return not (hook.ran or by_hand or hook.dropped_by) and level is not None and not level.undone
 
 
 def _at(stack: Stack, project: Project, rule: str, message: str) -> Iterator[Advice]:

@@ -9,10 +9,14 @@ from pathlib import Path
 from racekit.errors import RacekitError
 from racekit.guard.results import Results
 from racekit.output import write_text
-from racekit.rule.call_paths import CallPath
+from racekit.probes.stacks import Stack
+from racekit.rule.call_paths import A_TEST, CallPath, function_and_caller, name_of
+from racekit.rule.project import Project
 
 VERSION = 1
 SEEN_SAFE, DEFERRED, NOT_REACHED = "seen safe", "deferred but never run", "not reached"
+ANY_JOB = "*"
+"""In a path: the job of a commit callback whose code does not show it."""
 _REWRITE = "Restore it from version control, or delete it and write a new one."
 
 
@@ -52,8 +56,18 @@ def gone(entries: set[CallPath], results: Results) -> dict[CallPath, str]:
 
 
 def _fate(entry: CallPath, results: Results) -> str:
-    if (entry.job, entry.function, entry.caller) in results.safe:
+    """Only the entry's own path can show it safe. The same line may be safe for another caller."""
+    paths = {entry, entry._replace(job=ANY_JOB)}
+    if not paths.isdisjoint(results.safe):
         return SEEN_SAFE
-    if entry.function in results.released:
-        return SEEN_SAFE
-    return DEFERRED if entry.function in results.deferred else NOT_REACHED
+    return NOT_REACHED if paths.isdisjoint(results.deferred) else DEFERRED
+
+
+def paths_through(job: str, calls: Stack, openers: list[str], project: Project) -> list[CallPath]:
+    """The entries that an enqueue by these calls, inside these openers' transactions, stands for.
+
+    A function on its stack that has no transaction open may have had one, and been mended.
+    """
+    function, caller = function_and_caller(calls, project)
+    on_the_stack = {name_of(code, project) for code, _ in calls} - {A_TEST}
+    return [CallPath(job, function, caller, name) for name in (*on_the_stack, *openers)]

@@ -11,6 +11,7 @@ from typing import Any
 
 from racekit.guard.journal import GuardJournal, Registration
 from racekit.probes.callbacks import CommitHook
+from racekit.probes.publications import Publication
 from racekit.probes.stacks import Stack
 from racekit.probes.transactions import Level
 
@@ -46,14 +47,32 @@ def shared_loop_variables(journal: GuardJournal) -> Iterator[tuple[Registration,
     """As in `for pk in ids: on_commit(lambda: job.delay(pk))`, where all see the last `pk`."""
     first_seen: dict[tuple[object, int, int], object] = {}
     for registration in journal.registrations:
-        outermost = registration.level and journal.application_level(registration.level.chain())
-        if not outermost:
+        if not (outermost := registration.block):
             # With no transaction open, each callback ran before the variable changed.
             continue
         for name, (cell, value) in registration.cells.items():
             code = getattr(registration.hook.callback, "__code__", None)
             if first_seen.setdefault((code, id(cell), id(outermost)), value) is not value:
                 yield registration, name
+
+
+def ahead_of_an_enqueue(journal: GuardJournal) -> Iterator[tuple[Registration, Publication]]:
+    """Each callback whose error would drop a later one that enqueues, with that job."""
+    if len(journal.registrations) < 2:
+        return
+    # One that enqueues too fails only when the broker would have refused the next as well.
+    enqueuers = {id(code) for enqueue in journal.enqueues for code, _ in enqueue.stack}
+    ahead: dict[Level, Registration] = {}
+    for registration in journal.registrations:
+        block, hook = registration.block, registration.hook
+        if block is None or (registration.level and registration.level.undone):
+            continue
+        function = getattr(hook.callback, "func", hook.callback)
+        if registration.job:
+            if block in ahead:
+                yield ahead.pop(block), registration.job
+        elif not (hook.robust or id(getattr(function, "__code__", None)) in enqueuers):
+            ahead.setdefault(block, registration)
 
 
 def _closure(callback: object) -> Iterator[tuple[str, tuple[Any, object]]]:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import threading
 import unittest
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from racekit.errors import RacekitError
-from racekit.guard import advice, explain, handovers, unseen
-from racekit.guard.journal import GuardJournal
+from racekit.guard import advice, baseline, explain, handovers, lost_jobs, unseen
+from racekit.guard.journal import GuardJournal, Registration
 from racekit.guard.results import GuardFinding, Results
 from racekit.guard.watcher import GuardWatcher
 from racekit.libraries import QUEUES
@@ -27,8 +27,10 @@ from racekit.probes.units import Unit
 from racekit.rule import judging
 from racekit.rule import settings as settings_module
 from racekit.rule.allowing import Allowance
-from racekit.rule.call_paths import calls_in, function_and_caller
+from racekit.rule.call_paths import calls_in
+from racekit.rule.django_shapes import ATOMIC_REQUESTS
 from racekit.rule.journal import ObservedEnqueue
+from racekit.rule.openers import opener_at
 from racekit.rule.project import Project
 
 
@@ -150,14 +152,17 @@ class Guard:
             raise RacekitError(f"{self.stored_too_early[0]}.")
 
     def finding_of(self, enqueue: ObservedEnqueue, journal: GuardJournal) -> GuardFinding | None:
-        if (unsafe := judging.judge(enqueue, journal, self.project)) is None:
-            return None
-        finding = explain.explain(unsafe, journal, self.project)
-        allowances = (*enqueue.allowances, *self.test_allowances, *self.settings.allow)
-        reasons = (
-            allowance.reason for allowance in allowances if allowance.covers(finding.evidence.path)
-        )
-        finding.evidence.allowed_because = next(reasons, None)
+        finding = None
+        if unsafe := judging.judge(enqueue, journal, self.project):
+            finding = explain.explain(unsafe, journal, self.project)
+        elif journal.rolled_back:
+            finding = lost_jobs.for_an_undone_row(enqueue, journal, self.project)
+        return finding and self._with_allowance(finding, enqueue.allowances)
+
+    def _with_allowance(self, finding: GuardFinding, around: Iterable[Allowance]) -> GuardFinding:
+        allowances = (*around, *self.test_allowances, *self.settings.allow)
+        covering = (each for each in allowances if each.covers(finding.evidence.path))
+        finding.evidence.allowed_because = next((each.reason for each in covering), None)
         return finding
 
     def as_unit(self, kind: Literal["test", "fixture"]) -> Callable[[Function], Function]:
@@ -220,22 +225,46 @@ class Guard:
             found.add(finding)
             return
         if calls:
-            found.safe.add((enqueue.publication.job, *function_and_caller(calls, project)))
+            # A view that ATOMIC_REQUESTS no longer wraps is mended too.
+            openers = [ATOMIC_REQUESTS] if journal.unit.kind == "request" else []
+            levels = filter(None, map(journal.application_level, enqueue.chains))
+            openers += [opener_at(level, project, calls).name for level in levels]
+            job = enqueue.publication.job
+            found.safe.update(baseline.paths_through(job, calls, openers, project))
         for item in advice.about_enqueue(enqueue, journal, project):
             found.advise(item)
 
     def _judge_callbacks(self, journal: GuardJournal, found: Results) -> None:
         for item in advice.about_callbacks(journal, self.project):
             found.advise(item)
+        for registration in journal.registrations:
+            if finding := lost_jobs.dropped(registration, journal, self.project):
+                found.add(self._with_allowance(finding, registration.allowances))
         own = [] if journal.handed_over else journal.registrations
         for registration in own + journal.outstanding:
-            if (call := self.project.own_call(registration.stack)) is None:
-                continue
-            place = self.project.place(call)
-            if advice.never_ran(registration, journal):
-                found.advise(advice.about_unrun(place))
-                found.deferred.add(place.name)
-            else:
-                found.released.add(place.name)
-            if registration.hook.ran:
-                found.reached.add((place.file, place.line))
+            self._note_callback(registration, journal, found)
+
+    def _note_callback(
+        self, registration: Registration, journal: GuardJournal, found: Results
+    ) -> None:
+        """Under a test's wrapper a callback never runs. Its code can still confirm the fix."""
+        project, block, hook = self.project, registration.block, registration.hook
+        if hook.dropped_by or not (calls := project.own_calls(registration.stack)):
+            return
+        place, job = project.place(calls[0]), registration.job
+        never_ran = advice.never_ran(registration, journal)
+        openers = [opener_at(block, project, calls).name] if block else []
+        paths = baseline.paths_through(
+            job.job if job else baseline.ANY_JOB, calls, openers, project
+        )
+        if never_ran and job is None:
+            found.advise(advice.about_unrun(place))
+            found.deferred.update(paths)
+            return
+        found.safe.update(paths)
+        if never_ran or hook.ran:
+            found.reached.add((place.file, place.line))
+        if never_ran and job and job.category == "job":
+            found.enqueues[f"{job.library} (deferred)"] += 1
+            for item in advice.about_replicas(job, registration.stack, project):
+                found.advise(item)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
+from functools import cached_property
 from types import FrameType
 from typing import Any
 
 from racekit.probes.callbacks import CommitHook
+from racekit.probes.enqueues.read_bytecode import enqueued_by
+from racekit.probes.publications import Publication
 from racekit.probes.stacks import Stack
 from racekit.probes.transactions import Level
 from racekit.probes.units import Unit
-from racekit.rule.journal import Journal, ObservedEnqueue
+from racekit.rule.allowing import Allowance, allowances
+from racekit.rule.journal import Journal, ObservedEnqueue, Write
+
+_MOST_ROWS = 2_000
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Registration:
     """A commit callback, as it was when the application registered it."""
 
@@ -25,6 +32,14 @@ class Registration:
     """The callback's closure: each variable's cell, and its value at registration."""
     saved_instances: list[Any]
     deleted: str | None = None
+    allowances: tuple[Allowance, ...] = field(default_factory=allowances.get)
+    block: Level | None = None
+    """The application's outermost level around it."""
+
+    @cached_property
+    def job(self) -> Publication | None:
+        """What its code shows that it would publish."""
+        return enqueued_by(self.hook.callback)
 
 
 class GuardJournal(Journal):
@@ -48,6 +63,8 @@ class GuardJournal(Journal):
         """Whether its callbacks are among a test's outstanding ones."""
         self.ended_block: Level | None = None
         self.rolled_back: list[Level] = []
+        self.rows: deque[tuple[Write, object]] = deque(maxlen=_MOST_ROWS)
+        """Its latest writes in transactions, each with its parameters and any key that it made."""
 
     def add(self, enqueue: ObservedEnqueue) -> None:
         self.enqueues.append(enqueue)

@@ -109,12 +109,10 @@ class Results:
     findings: dict[tuple[object, ...], GuardFinding] = field(default_factory=dict)
     advice: dict[tuple[str, Place], Advice] = field(default_factory=dict)
     reached: set[tuple[str, int]] = field(default_factory=set)
-    safe: set[tuple[str, str, str]] = field(default_factory=set)
-    """The job, function and caller of each enqueue that broke no rule."""
-    deferred: set[str] = field(default_factory=set)
-    """Functions that registered a commit callback which never ran."""
-    released: set[str] = field(default_factory=set)
-    """Functions that registered one which did."""
+    safe: set[tuple[str, ...]] = field(default_factory=set)
+    """The `CallPath`s that were seen to break no rule."""
+    deferred: set[tuple[str, ...]] = field(default_factory=set)
+    """Those of commit callbacks that never ran, and could not be read."""
     blind_spots: set[str] = field(default_factory=set)
 
     def __bool__(self) -> bool:
@@ -161,7 +159,7 @@ class Results:
             # Through JSON, which turns enums and tuples into what xdist can carry.
             "findings": json.loads(json.dumps([asdict(one) for one in self.findings.values()])),
             "advice": [asdict(advice) for advice in self.advice.values()],
-            **{name: sorted(getattr(self, name)) for name in _SETS},
+            **{name: json.loads(json.dumps(sorted(getattr(self, name)))) for name in _SETS},
         }
 
     @classmethod
@@ -180,4 +178,4 @@ class Results:
         return results
 
 
-_SETS = ("reached", "safe", "deferred", "released", "blind_spots")
+_SETS = ("reached", "safe", "deferred", "blind_spots")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from racekit.events import EventKind
-from racekit.guard import callbacks
+from racekit.guard import callbacks, lost_jobs
 from racekit.guard.journal import GuardJournal
 from racekit.probes import context, stacks, units
 from racekit.probes.callbacks import CommitHook
-from racekit.probes.enqueues.read_bytecode import enqueued_by
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.transactions import numbers
@@ -18,7 +17,7 @@ from racekit.rule import django_shapes
 from racekit.rule.journal import ObservedEnqueue, Write
 from racekit.rule.project import Project, Role
 from racekit.rule.settings import Settings
-from racekit.rule.watcher import Watcher
+from racekit.rule.watcher import Watcher, is_the_projects_own
 
 # A loop that enqueues from one line in one transaction teaches nothing after its first turns.
 _TURNS_KEPT = 5
@@ -67,24 +66,35 @@ class GuardWatcher(Watcher):
             journal.staged[link, table] = self.project.running_role() is Role.TEST
 
     def on_write(self, statement: Statement, table: str | None) -> None:
-        # What an enqueue call writes is the job's own row. But the row that a mail backend
-        # stores may be the one that its job will look for.
-        if (publication := in_progress()) and publication.category == "job":
+        # What a library's enqueue call writes is the job's own row. But the row that a mail
+        # backend stores may be the one that its job will look for.
+        inside = in_progress()
+        if inside and inside.category != "job":
+            inside = None
+        if (inside and not is_the_projects_own(inside)) or (journal := self.journal()) is None:
             return
-        if (journal := self.journal()) is None:
-            return
-        link, levels, call = statement.link, statement.levels, self._call(journal)
+        link, levels = statement.link, statement.levels
+        # A fixture's calls cost more to tell apart, and matter only after an enqueue.
+        is_any_call = journal.unit.kind == "fixture" and not journal.enqueues
+        call = 0 if is_any_call else self._call(journal)
         arranged = self.is_arranged(journal, link, table)
-        key: Hashable = link, levels, table, call, arranged, len(journal.enqueues)
-        # The rule reads a write's text only to compare it with a job that came before it.
+        if levels and not levels[0].origin.test_case:
+            row = Write(
+                next(numbers), link, levels, table, sql=statement.sql, params=statement.params
+            )
+            journal.rows.append((row, lost_jobs.inserted_key(statement)))
+        key: Hashable = link, levels, table, call, arranged, len(journal.enqueues), inside
         follows_a_job = journal.is_exposed or call in journal.enqueuing_calls
         if follows_a_job and len(journal.kept) < _MOST_DETAILED_WRITES:
             write = Write(next(numbers), link, levels, table, 0.0, call, arranged)
-            write.sql, write.params = statement.sql, statement.params
+            write.sql, write.params, write.inside = statement.sql, statement.params, inside
             write.stack = self.project.stack_to_own_call(_FRAMES_ABOVE_A_WRITE)
             journal.kept[write] = write
         elif key not in journal.kept:
-            journal.kept[key] = Write(next(numbers), link, levels, table, 0.0, call, arranged)
+            journal.kept[key] = write = Write(
+                next(numbers), link, levels, table, 0.0, call, arranged
+            )
+            write.inside = inside
 
     def observed(self, publication: Publication) -> ObservedEnqueue:
         enqueue = super().observed(publication)
@@ -122,12 +132,14 @@ class GuardWatcher(Watcher):
         registration = callbacks.register(hook, next(numbers), stacks.capture())
         journal.registrations.append(registration)
         level = hook.link.level
-        if level is None or journal.application_level(level.chain()):
+        registration.block = level and journal.application_level(level.chain())
+        if level is None or registration.block:
             return
         # Only the test's wrapper holds the callback back. In production it runs now, which is
         # unsafe if the application has a transaction open on another alias.
-        if publication := enqueued_by(hook.callback):
+        if publication := registration.job:
             enqueue = self.observed(publication)
+            enqueue.waited_for = hook.link.alias
             others = (t for t in context.open_transactions() if t.link is not hook.link)
             if any(journal.application_level(other.level.chain()) for other in others):
                 enqueue.hook_alias, registration.level = hook.link.alias, None
@@ -154,7 +166,11 @@ class GuardWatcher(Watcher):
         self.blind_spots.add(what)
 
     def _call(self, journal: GuardJournal) -> int:
-        """Where the test function has got to, which tells one of its calls from the next."""
+        """Where the test or fixture has got to, which tells one of its calls from the next."""
+        if journal.unit.kind == "fixture":
+            # All of a test's fixtures are one unit.
+            frame = self.project.test_frame()
+            return hash((id(frame.f_code), frame.f_lasti)) if frame else 0
         if journal.test_frame is None and journal.unit.kind == "test":
             journal.test_frame = self.project.test_frame()
         return journal.test_frame.f_lasti if journal.test_frame else 0

@@ -30,6 +30,10 @@ class CommitHook:
     callback: object
     link: Link
     ran: bool = False
+    robust: bool = False
+    """An error in it does not stop the callbacks behind it."""
+    dropped_by: str | None = None
+    """The type of an earlier callback's error, which kept this one from running."""
     captured: bool = False
     """A test took it, and may call it by hand."""
 

@@ -62,14 +62,30 @@ def skipped_transaction(unit: Unit, stack: Stack, settings: Settings) -> Skipped
     return Skipped(ATOMIC_REQUESTS, frozenset(atomic), (takers[0].f_code, takers[0].f_lasti))
 
 
+def alias_of_running_callback() -> str | None:
+    """If Django is calling a commit callback: the alias that it was registered on."""
+    for frame in stacks.frames():
+        if frame.f_code.co_name in ("on_commit", "run_and_clear_commit_hooks"):
+            alias = getattr(frame.f_locals.get("self"), "alias", None)
+            return alias if isinstance(alias, str) else None
+    return None
+
+
 def is_model_signal(stack: Stack) -> bool:
-    if not any(code.co_filename.endswith("dispatcher.py") for code, _ in stack):
-        return False
-    files = [code.co_filename.replace("\\", "/") for code, _ in stack]
-    return any(
-        file.endswith("django/dispatch/dispatcher.py") and "django/db/models/" in sender
-        for file, sender in itertools.pairwise(files)
-    )
+    """Django's own, or a project's signal that a model's `save` or `delete` sends."""
+    for (code, _), (sender, _) in itertools.pairwise(stack):
+        if code.co_filename.endswith("dispatcher.py") and code.co_name.startswith("send"):
+            in_django = "django/db/models/" in sender.co_filename.replace("\\", "/")
+            if in_django or sender.co_name in ("save", "delete"):
+                return True
+    return False
+
+
+def replica_aliases() -> set[str]:
+    """A test database that mirrors another stands for a replica of it."""
+    conf = sys.modules.get("django.conf")
+    databases = conf.settings.DATABASES if conf and conf.settings.configured else {}
+    return {alias for alias, options in databases.items() if options.get("TEST", {}).get("MIRROR")}
 
 
 def _is_admin_hook(frame: FrameType) -> bool:

@@ -27,13 +27,24 @@ class Write:
     table: str | None
     time: float = 0.0
     call: int = 0
-    """Which call in the test function made it. All of a request or a job is one call."""
+    """Which call in the test function made it. 0 is any call, as in a request or a job."""
     arranged: bool = False
     """The test's own code made it, in a transaction that merely happened to be open."""
     # Only a write that follows an enqueue has these.
     sql: str = ""
     params: Any = None
     stack: Stack | None = None
+    inside: Publication | None = None
+    """The call of a project's own enqueue function that made it."""
+
+    @property
+    def undone(self) -> bool:
+        return any(level.undone for level in self.levels)
+
+    @property
+    def is_the_job(self) -> bool:
+        """A project's own enqueue function stores its job, unless it also hands one to a queue."""
+        return self.inside is not None and all(part.stored_by for part in self.inside.parts)
 
     def chain_in(self, transaction: Transaction) -> list[Level]:
         """The levels around it in that transaction. Empty if it was made elsewhere."""
@@ -60,6 +71,10 @@ class ObservedEnqueue:
     """For each open transaction, its levels from the root down."""
     unflushed: dict[Link, list[tuple[str, str]]]
     allowances: tuple[Allowance, ...]
+    waited_for: str | None = None
+    """The alias of the commit callback that published it."""
+    moved: bool = False
+    """Its state is no longer that at the call, but that at a library's enqueue inside the call."""
     hook: CommitHook | None = None
     """The commit callback that the call registered, if it did."""
     # Only an enqueue in a test has these.
@@ -91,7 +106,7 @@ class Journal:
 
     @property
     def writes(self) -> list[Write]:
-        return list(self.kept.values())
+        return [write for write in self.kept.values() if not (write.inside and write.is_the_job)]
 
     def opened(self, level: Level) -> bool:
         """Whether this request, job or test opened the level itself."""

@@ -17,6 +17,7 @@ from racekit.probes.links import Link
 from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
 from racekit.rule import rows
+from racekit.rule.job_code import JobCode
 from racekit.rule.journal import Journal, ObservedEnqueue, Write
 from racekit.rule.project import Project, Role, source_of
 
@@ -60,6 +61,28 @@ class Exposure:
         changes = self.enqueue.unflushed.get(link, [])
         return [c for c in changes if not by_test.get((link, c[0])) or self._test_takes_part]
 
+    @property
+    def is_on_an_unrelated_alias(self) -> bool:
+        """A commit callback has waited for the job's own database, and this is another one.
+
+        The job's code says which database is its own. Where it does not, an alias other than
+        "default" was somebody's choice, but "default" is what a forgotten `using=` gives.
+        """
+        alias, enqueue = self.enqueue.waited_for, self.enqueue
+        if alias is None or self.level.transaction.link.alias in (alias, None):
+            return False
+        waited_for = [
+            write
+            for write in self._journal.writes
+            if write.link.alias == alias
+            and write.order < enqueue.order
+            and self._is_same_call(write)
+        ]
+        code = JobCode(enqueue.publication, self._project)
+        if not waited_for or any(code.uses(write.table) for write in self.writes()):
+            return False
+        return alias != "default" or any(code.uses(write.table) for write in waited_for)
+
     def counts(self, write: Write) -> bool:
         """Whether this write, made inside `level`, may be one that the job depends on."""
         # A test that adds rows to its session, and then calls the application, is only arranging.
@@ -82,7 +105,7 @@ class Exposure:
         is open again, and it runs on into whatever the caller does next.
         """
         publication = self.enqueue.publication
-        if rows.stores_only_job_id(write, publication, inserts_too=not self._deliberate):
+        if is_bookkeeping(write, publication, self._project, inserts_too=not self._deliberate):
             return False
         if self._deliberate:
             return True
@@ -103,7 +126,7 @@ class Exposure:
     def _is_same_call(self, write: Write) -> bool:
         # A test that enqueues in its own body plays the application, so all its lines are one.
         plays_the_application = len(self._callers) < 2 and self._enqueued_by_test
-        return write.call == self.enqueue.call or plays_the_application
+        return write.call in (0, self.enqueue.call) or plays_the_application
 
     @cached_property
     def _callers(self) -> list[Role]:
@@ -131,7 +154,17 @@ def exposures(enqueue: ObservedEnqueue, journal: Journal, project: Project) -> l
         level = chain[0] if was_no_wrapper else journal.application_level(chain)
         if level and not _commits_with(enqueue.publication, level.transaction.link):
             found.append(Exposure(enqueue, chain[chain.index(level) :], journal, project))
-    return found
+    return [exposure for exposure in found if not exposure.is_on_an_unrelated_alias]
+
+
+def is_bookkeeping(
+    write: Write, publication: Publication, project: Project, *, inserts_too: bool
+) -> bool:
+    """Whether the write only stores the job's id, in a row that the job does not load by it."""
+    if not rows.stores_only_job_id(write, publication, inserts_too=inserts_too):
+        return False
+    code = JobCode(publication, project)
+    return not (code.reads_its_own_id and code.uses(write.table))
 
 
 def judge(enqueue: ObservedEnqueue, journal: Journal, project: Project) -> UnsafeEnqueue | None:
@@ -174,10 +207,10 @@ def _judge_skipped(
     writes = [
         write
         for write in journal.writes
-        if write.call == enqueue.call
+        if write.call in (0, enqueue.call)
         and write.link.alias in enqueue.skipped.aliases
         and not _commits_with(enqueue.publication, write.link)
-        and not rows.stores_only_job_id(write, enqueue.publication, inserts_too=False)
+        and not is_bookkeeping(write, enqueue.publication, project, inserts_too=False)
     ]
     return UnsafeEnqueue(enqueue, None, Kind.LATENT, writes, []) if writes else None
 

@@ -15,40 +15,62 @@ from racekit.rule.journal import Write
 _ASSIGNMENTS = re.compile(r"\s*update\b.*?\bset\b(.*?)(?:\bwhere\b|$)", re.IGNORECASE | re.DOTALL)
 _CLOCK = re.compile(r"\b(now\(\)|current_timestamp)", re.IGNORECASE)
 _INSERTS_ID = re.compile(r"\s*insert\b[^(]*\(\s*\W?id\W?\s*[,)]", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"%s|%\(|\?|\$\d|(?<!:):\w")
+_LONGEST_SMALL_KEY = 15
 _KEY_SUFFIX = re.compile(r"_(id|pk|uuid)s?$")
 
 
 def stores_only_job_id(write: Write, publication: Publication, *, inserts_too: bool) -> bool:
-    ids = {_spelling(part.job_id) for part in (publication, *publication.parts) if part.job_id}
+    """As `UPDATE orders SET task_id = ...` does, perhaps with a timestamp beside it."""
+    ids = {spelling(part.job_id) for part in (publication, *publication.parts) if part.job_id}
     if publication.mocked:
         with suppress(Exception):
-            ids.add(_spelling(publication.result.id))  # type: ignore[attr-defined]
-    values = list(_values(write.params))
-    if not ids & set(map(_spelling, values)) and not any(
-        i in _spelling(write.sql) for i in ids if len(i) > 15
-    ):
-        return False
+            ids.add(spelling(publication.result.id))  # type: ignore[attr-defined]
+    text, values = write.sql, list(values_in(write.params))
     if assignments := _ASSIGNMENTS.match(write.sql):
-        timestamps = sum(map(_is_timestamp, values)) + len(_CLOCK.findall(assignments[1]))
-        return assignments[1].count("=") - timestamps <= 1
+        # An id after WHERE only finds the row, as in `SET state = 'queued' WHERE task_id = ...`.
+        text, values = assignments[1], _values_of(assignments[1], write.params)
+    is_in_text = any(each in spelling(text) for each in ids if len(each) > _LONGEST_SMALL_KEY)
+    if not (is_in_text or ids & set(map(spelling, values))):
+        return False
+    if assignments:
+        timestamps = sum(map(_is_timestamp, values)) + len(_CLOCK.findall(text))
+        return text.count("=") - timestamps <= 1
     return inserts_too
+
+
+def _values_of(start: str, params: object) -> list[object]:
+    """The parameters of the placeholders in the first part of a statement."""
+    if isinstance(params, Mapping):
+        return [
+            value for name, value in params.items() if re.search(rf"[(:]{re.escape(name)}\b", start)
+        ]
+    values = list(values_in(params))
+    if numbered := re.findall(r"\$(\d+)", start):
+        return [value for place, value in enumerate(values, 1) if str(place) in numbered]
+    return values[: len(_PLACEHOLDER.findall(start))]
+
+
+def given_key(write: Write) -> list[object]:
+    """The value of an INSERT's first column, if that is `id`."""
+    return list(values_in(write.params))[:1] if _INSERTS_ID.match(write.sql) else []
 
 
 def names_row(write: Write, publication: Publication) -> bool:
     """Whether the write is to a row that one of the job's arguments identifies."""
-    values = [_spelling(value) for value in _values(write.params)]
+    values = [spelling(value) for value in values_in(write.params)]
     head, _, condition = write.sql.lower().rpartition("where")
     if head:
         # The placeholders after WHERE take the last parameters.
-        keys = values[len(values) - len(re.findall(r"%s|%\(|\?|\$\d|(?<!:):\w", condition)) :]
+        keys = values[len(values) - len(_PLACEHOLDER.findall(condition)) :]
         keys += re.findall(r"=\s*'?([\w-]+)", condition)
     else:
-        keys = values[:1] if _INSERTS_ID.match(write.sql) else []
+        keys = [spelling(value) for value in given_key(write)]
     for name, value in arguments(publication):
         if not _may_be_key_of(name, write):
             continue
         # A small number is a key only where a key stands; a long token can be nothing else.
-        if _spelling(value) in (values if len(str(value)) > 15 else keys):
+        if spelling(value) in (values if len(str(value)) > _LONGEST_SMALL_KEY else keys):
             return True
     return False
 
@@ -79,15 +101,15 @@ def arguments(publication: Publication) -> Iterator[tuple[str, object]]:
                     yield name, item
 
 
-def _values(params: object) -> Iterator[object]:
+def values_in(params: object) -> Iterator[object]:
     if isinstance(params, Mapping | list | tuple):
         for value in params.values() if isinstance(params, Mapping) else params:
-            yield from _values(value)
+            yield from values_in(value)
     elif params is not None:
         yield params
 
 
-def _spelling(value: object) -> str:
+def spelling(value: object) -> str:
     """Without hyphens, which some backends drop from UUIDs."""
     return (str(int(value)) if isinstance(value, int) else str(value)).replace("-", "")
 

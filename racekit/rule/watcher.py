@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from time import time
 
+from racekit.libraries import library_named
 from racekit.probes import context, stacks, units
 from racekit.probes.callbacks import CommitHook
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.stream import Listener
 from racekit.probes.transactions import Level, numbers
 from racekit.rule.allowing import allowances
+from racekit.rule.django_shapes import alias_of_running_callback
 from racekit.rule.journal import ObservedEnqueue
 from racekit.rule.project import Project
 from racekit.rule.settings import Settings
@@ -38,6 +40,16 @@ class Watcher(Listener):
     def before_publish(self, publication: Publication) -> None:
         self.publishing[publication] = self.observed(publication)
 
+    def before_part(self, whole: Publication, part: Publication) -> None:
+        """A project's own enqueue function may begin or end a transaction before it publishes."""
+        enqueue = self.publishing.get(whole)
+        if enqueue is None or part.stored_by or not is_the_projects_own(whole):
+            return
+        now = self.observed(whole)
+        if not enqueue.moved or sum(map(len, now.chains)) > sum(map(len, enqueue.chains)):
+            enqueue.order, enqueue.chains, enqueue.unflushed = now.order, now.chains, now.unflushed
+            enqueue.moved = True
+
     def on_commit_hook(self, hook: CommitHook) -> None:
         if enqueue := self.publishing.get(in_progress()):
             enqueue.hook = hook
@@ -60,7 +72,7 @@ class Watcher(Listener):
                 chains.append([transaction.root] if link.joined else transaction.level.chain())
                 unflushed[link] = link.unflushed()
         # The time is from before the push, so that no job seems to start before it was published.
-        return ObservedEnqueue(
+        enqueue = ObservedEnqueue(
             publication,
             next(numbers),
             time(),
@@ -69,3 +81,11 @@ class Watcher(Listener):
             unflushed,
             allowances.get(),
         )
+        if any(not chain[-1].origin.test_case for chain in chains):
+            enqueue.waited_for = alias_of_running_callback()
+        return enqueue
+
+
+def is_the_projects_own(publication: Publication) -> bool:
+    """Whether it is a call of a function that the `enqueue` setting names."""
+    return not library_named(publication.library).name

@@ -144,6 +144,36 @@ def test_the_baseline_survives_moved_lines_but_not_a_new_path(project):
     assert "1 new finding, 1 in the baseline" in done.words
 
 
+def test_an_entry_is_not_seen_safe_through_another_caller(project):
+    project.append(
+        "shop.py",
+        """
+        def announce():
+            notify()
+
+        def in_a_transaction():
+            db.execute("INSERT INTO orders VALUES (4)")
+            announce()
+            db.commit()
+        """,
+    )
+    project.append(
+        "test_shop.py",
+        """
+        def test_safely():
+            shop.announce()
+
+        def test_unsafely():
+            shop.in_a_transaction()
+        """,
+    )
+    project.pytest("--racekit-update-baseline")
+    project.replace("test_shop.py", "shop.in_a_transaction()", "pytest.skip()")
+    done = project.pytest("--racekit-update-baseline")
+    assert "not reached: send_receipt in shop.py::notify, from shop.py::announce" in done.words
+    assert len(project.json("racekit-baseline.json")["findings"]) == 2
+
+
 def test_only_a_complete_run_prunes_the_baseline(project):
     project.append("test_shop.py", REFUND)
     project.pytest("--racekit-update-baseline")

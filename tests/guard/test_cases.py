@@ -301,9 +301,7 @@ ALLOWED = [
     ("django_plain", "mail_allowed_for_one_caller", "treasurer must hear"),
 ]
 NOT_REACHED = {
-    "django_shop": ["place_labelled_order"]
-    + ["export_on_commit"] * bool(FILES_LEFT_OUT)
-    + ["place_with_unrun_hook"],
+    "django_shop": ["place_labelled_order"] + ["export_on_commit"] * bool(FILES_LEFT_OUT),
     "django_plain": ["readmit"],
 }
 LIBRARIES = {

@@ -242,6 +242,7 @@ def _origin(atomic: Any) -> Origin:
 def _observe_hook(original: Function) -> Function:
     def on_commit(wrapper: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
         hook = CommitHook(func, link_of(wrapper), ran=not wrapper.in_atomic_block)
+        hook.robust = bool(args[0] if args else kwargs.get("robust"))
         link_of(wrapper).hooks.add(hook)
         for listener in stream.listeners:
             listener.on_commit_hook(hook)
@@ -255,12 +256,20 @@ def _observe_hooks_running(original: Function) -> Function:
         link = link_of(wrapper)
         if not (wrapper.run_on_commit or link.ready):
             return original(wrapper)
-        for hook in link.hooks:
+        # Django pops each callback from this list just before it calls it.
+        hooks, waiting = list(link.hooks), wrapper.run_on_commit
+        for hook in hooks:
             hook.ran = True
         link.hooks.clear()
         try:
             with callbacks.releasing():
                 return original(wrapper)
+        except Exception as error:
+            left = {id(callback) for _, callback, *_ in waiting}
+            for hook in hooks:
+                if id(hook.callback) in left:
+                    hook.ran, hook.dropped_by = False, type(error).__name__
+            raise
         finally:
             link.run_callbacks()
 

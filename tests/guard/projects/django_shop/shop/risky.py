@@ -7,9 +7,13 @@ from shop.tasks import send_receipt
 
 
 def place_with_unrun_hook():
+    def send_each():
+        for job in [send_receipt]:
+            job.delay(order.pk)
+
     with transaction.atomic():
         order = Order.objects.create()
-        transaction.on_commit(lambda: send_receipt.delay(order.pk))
+        transaction.on_commit(send_each)
 
 
 def place_several():

@@ -31,5 +31,5 @@ def renew(request):
 
 def subscribe(request):
     order = Order.objects.create()
-    transaction.on_commit(lambda: send_receipt.delay(order.pk))
+    transaction.on_commit(lambda: [job.delay(order.pk) for job in [send_receipt]])
     return HttpResponse(status=201)
