@@ -58,6 +58,7 @@ def coming_commit(using: object) -> ComingCommit | None:
 
 
 def coming_commit_of_those_seen() -> ComingCommit | None:
+    context.note_wait()
     own = context.open_transactions() + context.upcoming_transactions()
     waits = [_wait_for(transaction) for transaction in own]
     if loan := context.current_loan():

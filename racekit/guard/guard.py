@@ -58,7 +58,7 @@ class Guard:
             *QUEUES,
             *MOCKS,
             *map(named_function, self.settings.enqueue),
-            *outside.watched(self.settings.watch),
+            *outside.probes(self.settings.watch, self.project.owns),
         ]
 
     @contextmanager
@@ -155,6 +155,7 @@ class Guard:
         finding = None
         if unsafe := judging.judge(enqueue, journal, self.project):
             finding = explain.explain(unsafe, journal, self.project)
+            finding.evidence.notes[:0] = filter(None, [enqueue.note])
         elif journal.rolled_back:
             finding = lost_jobs.for_an_undone_row(enqueue, journal, self.project)
         return finding and self._with_allowance(finding, enqueue.allowances)

@@ -5,7 +5,8 @@ Work that a task hands to a thread pool shares them both ways, and what a child 
 falls to its parent. A forked child owns none of its parent's.
 
 A thread, a pool's work item or a greenlet that is started inside a transaction does not own it,
-but gets a `Loan` of it, so that its commit callbacks can wait.
+but gets a `Loan` of it, so that its commit callbacks can wait. The guard follows such work by
+its loan, and so a task gets one too, though it needs none to wait.
 """
 
 from __future__ import annotations
@@ -13,13 +14,13 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
-from racekit.probes import stacks, units
+from racekit.probes import stacks, stream, units
 
 if TYPE_CHECKING:
     from racekit.probes.transactions import Transaction
@@ -39,14 +40,31 @@ loans: set[ref[Loan]] = set()
 claimed = _claimed.get
 
 
+class Work(NamedTuple):
+    """What is being handed over."""
+
+    way: str
+    """In a user's words, such as "thread"."""
+    function: object
+    args: Sequence[Any] = ()
+    runner: Any = None
+    """The thread, greenlet or task, where the work has one to itself."""
+    asked_at: stacks.Stack | None = None
+    """For work that was put on a list earlier, and only starts now: the calls that listed it."""
+
+
 class Loan:
     """The transactions that were open where a thread, a work item or a greenlet was started."""
+
+    follower: Any = None
+    """A listener's own record of the work, if it follows what the work does."""
+    asked_to_wait = False
+    """The borrower's next job goes through deferral, even if there is nothing left to wait for."""
 
     def __init__(self, transactions: list[Transaction]) -> None:
         self.transactions, self.unit = transactions, units.entered()
         self.borrower_wrote = False
         """If so, its jobs may be for its own rows, and the lender's rollback must not drop them."""
-        loans.add(ref(self, loans.discard))
 
 
 def claim(transaction: Transaction) -> None:
@@ -73,6 +91,11 @@ def open_transactions() -> list[Transaction]:
     return sorted(still_open, key=attrgetter("number"))
 
 
+def may_have_written() -> bool:
+    """Whether the running code has written inside more than a `TestCase`. It asks no driver."""
+    return any(t.has_written and not t.level.origin.test_case for t in _owned())
+
+
 def upcoming_transactions() -> list[Transaction]:
     """Those of the `with connection:` blocks that the running code is in, not yet begun."""
     return [transaction for transaction in _owned() if transaction.link.upcoming is transaction]
@@ -92,24 +115,61 @@ def _owned() -> list[Transaction]:
     ]
 
 
-def lend() -> Loan | None:
+def lend(work: Work) -> Loan | None:
     """Call this where other work is started, and hand the result to `borrow`."""
     loan = current_loan()
     transactions = _owned() + [t for t in (loan.transactions if loan else ()) if not t.ended]
     for transaction in transactions:
         # By the time that the borrower registers a callback, the COMMIT may be under way.
         transaction.link.prepare_callbacks()
-    return Loan(transactions) if transactions else None
+    return _awaitable(_offer(transactions, work))
+
+
+def _offer(transactions: list[Transaction], work: Work) -> Loan | None:
+    if not (transactions or (stream.on_handover and followed_loan())):
+        return None
+    loan = Loan(transactions)
+    for hear in stream.on_handover:
+        hear(loan, work)
+    return loan
+
+
+def _awaitable(loan: Loan | None) -> Loan | None:
+    if loan:
+        loans.add(ref(loan, loans.discard))
+    return loan
+
+
+def loan_for_task(work: Work) -> Loan | None:
+    """Only a loan that is followed. A task's callbacks wait for what it has inherited."""
+    if not stream.on_handover:
+        return None
+    loan = _offer(_owned(), work)
+    return loan if loan and loan.follower else followed_loan()
+
+
+def followed_loan() -> Loan | None:
+    """The loan by which a listener follows the running code, if one does."""
+    for runner in (running_task(), _runner()):
+        loan: Loan | None = getattr(runner, "_racekit_loan", None)
+        if loan and loan.follower:
+            return loan
+    return None
+
+
+def note_wait() -> None:
+    if stream.on_handover and (loan := followed_loan()):
+        loan.asked_to_wait = True
 
 
 def borrow(runner: Any, loan: Loan | None) -> None:
-    """`runner` is a thread or a greenlet that is about to start."""
+    """`runner` is a thread, a greenlet or a task that is about to start."""
     runner._racekit_loan = loan
 
 
-def on_loan(function: Callable[..., Any]) -> Callable[..., Any]:
+def on_loan(function: Callable[..., Any], args: Sequence[Any] = ()) -> Callable[..., Any]:
     """Wrap a function that a pool is about to run on one of its threads."""
-    loan = lend()
+    loan = lend(Work("thread pool", function, args))
 
     def run(*args: Any, **kwargs: Any) -> Any:
         runner = _runner()
@@ -128,7 +188,7 @@ def current_loan() -> Loan | None:
     if not hasattr(runner, "_racekit_loan") and type(runner).__module__ == "greenlet":
         # No probe sees a bare greenlet start, but its parent is still waiting where it did.
         lent = (runner.parent.gr_context or {}).get(_claimed, ())
-        loan = Loan(list(lent)) if lent else None
+        loan = _awaitable(Loan(list(lent))) if lent else None
         borrow(runner, loan)
     # A server starts its threads when it needs them, and then keeps them for other requests.
     if loan is None or _thread.working_for or units.entered() not in (None, loan.unit):
@@ -182,6 +242,7 @@ def as_errand(function: Callable[..., Any]) -> Callable[..., Any]:
             _claimed.reset(token)
             _thread.working_for = outer
 
+    run.func = function  # type: ignore[attr-defined]  # As a partial has, so that it can be named.
     return run
 
 

@@ -11,7 +11,8 @@ import sys
 import threading
 from typing import Any
 
-from racekit.probes import context, stacks
+from racekit.probes import context, stacks, stream
+from racekit.probes.context import Work
 from racekit.probes.patches import Function, Patches
 from racekit.probes.units import as_async_request, as_request
 
@@ -79,10 +80,24 @@ def _noting_the_stack(original: Function) -> Function:
 
 def _below_its_scheduler(original: Function) -> Function:
     async def call(task: Any) -> Any:
-        with stacks.scheduled_by(getattr(task, "_racekit_stack", []), call.__code__):
-            return await original(task)
+        asked_at, runner = getattr(task, "_racekit_stack", []), context.running_task()
+        outer = getattr(runner, "_racekit_loan", None)
+        # It starts only now, so a transaction that has ended since `add_task` is nothing to it.
+        if loan := runner and context.loan_for_task(_background_work(task, asked_at)):
+            context.borrow(runner, loan)
+        try:
+            with stacks.scheduled_by(asked_at, call.__code__):
+                return await original(task)
+        finally:
+            if loan:
+                context.borrow(runner, outer)
 
     return call
+
+
+def _background_work(task: Any, asked_at: stacks.Stack) -> Work:
+    function, args = getattr(task, "func", task), getattr(task, "args", ())
+    return Work("BackgroundTasks", function, args, asked_at=asked_at)
 
 
 def attach_to_asyncio(patches: Patches, loop_class: type | None = None) -> None:
@@ -113,6 +128,10 @@ def _adopted(task: Any) -> Any:
     if created_at and created_at[-1].filename == __file__:
         del created_at[-1]
     context.adopt(task)
+    if stream.on_handover and (
+        loan := context.loan_for_task(Work("asyncio task", task.get_coro(), runner=task))
+    ):
+        context.borrow(task, loan)
     return task
 
 
@@ -174,7 +193,17 @@ def attach_to_eventlet(patches: Patches) -> None:
 
 
 def _lend_to(runner: object) -> None:
-    context.borrow(runner, context.lend())
+    way = "thread" if isinstance(runner, threading.Thread) else "greenlet"
+    # Those of a thread, a timer and gevent's greenlet. A subclass may have only its `run`.
+    function = _first_of(runner, "_target", "function", "_run") or type(runner)
+    args = _first_of(runner, "_args", "args")
+    work = Work(way, function, args if type(args) is tuple else (), runner)
+    context.borrow(runner, context.lend(work))
+
+
+def _first_of(runner: object, *names: str) -> Any:
+    found = (getattr(runner, name, None) for name in names)
+    return next((value for value in found if value is not None), None)
 
 
 def _lend_to_runner(original: Function) -> Function:
@@ -189,7 +218,7 @@ def _lend_to_function(original: Function) -> Function:
     def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         # A pool of interpreters derives from the one of threads, but must pickle the function.
         if args and type(pool).__name__ != "InterpreterPoolExecutor":
-            args = (context.on_loan(args[0]), *args[1:])
+            args = (context.on_loan(args[0], args[1:]), *args[1:])
         elif not args and "func" in kwargs:
             kwargs["func"] = context.on_loan(kwargs["func"])
         return original(pool, *args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from racekit.events import EventKind
 
 if TYPE_CHECKING:
     from racekit.probes.callbacks import CommitHook
+    from racekit.probes.context import Loan, Work
     from racekit.probes.links import Link, Statement
     from racekit.probes.publications import Publication
     from racekit.probes.transactions import Level
@@ -52,11 +54,17 @@ class Listener:
     def on_finish(self, unit: Unit) -> None:
         """A request or a job ended."""
 
+    def on_handover(self, loan: Loan, work: Work) -> None:
+        """A thread, a pool, a greenlet or a task is about to be given work."""
+
     def on_commit_hook(self, hook: CommitHook) -> None:
         """A callback was registered to run after a commit."""
 
     def on_postponed(self) -> None:
         """The running code asked for a job that another call will publish."""
+
+    def on_exit(self, what: str, category: str | None) -> None:
+        """Something is leaving the process, and is no publication. `watch` may take `category`."""
 
     def on_blind_spot(self, what: str) -> None:
         """A probe met something that it cannot observe."""
@@ -65,6 +73,11 @@ class Listener:
 def postponed() -> None:
     for listener in listeners:
         listener.on_postponed()
+
+
+def leaving(what: str, category: str | None = None) -> None:
+    for listener in listeners:
+        listener.on_exit(what, category)
 
 
 def blind_spot(what: str) -> None:
@@ -79,23 +92,27 @@ hears_statements = False
 on_write: tuple[Callable[[Statement, str | None], None], ...] = ()
 on_open: tuple[Callable[[Level], None], ...] = ()
 on_boundary: tuple[Callable[[EventKind, Link, str | None], None], ...] = ()
+on_handover: tuple[Callable[[Loan, Work], None], ...] = ()
 _subscriptions: list[Listener] = []
+_lock = threading.RLock()
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """Blocks may overlap, and a listener that is in several still hears each event once."""
-    _subscriptions.append(listener)
-    _publish_subscriptions()
+    with _lock:
+        _subscriptions.append(listener)
+        _publish_subscriptions()
     try:
         yield
     finally:
-        _subscriptions.remove(listener)
-        _publish_subscriptions()
+        with _lock:
+            _subscriptions.remove(listener)
+            _publish_subscriptions()
 
 
 def _publish_subscriptions() -> None:
-    global listeners, hears_statements, on_write, on_open, on_boundary
+    global listeners, hears_statements, on_write, on_open, on_boundary, on_handover
     listeners = tuple(dict.fromkeys(_subscriptions))
     hears_statements = any(
         map(_overrides_of, [Listener.before_statement, Listener.after_statement])
@@ -103,6 +120,7 @@ def _publish_subscriptions() -> None:
     on_write = _overrides_of(Listener.on_write)
     on_open = _overrides_of(Listener.on_open)
     on_boundary = _overrides_of(Listener.on_boundary)
+    on_handover = _overrides_of(Listener.on_handover)
 
 
 def _overrides_of(default: Callable[..., None]) -> tuple[Any, ...]:

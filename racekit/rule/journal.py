@@ -86,6 +86,8 @@ class ObservedEnqueue:
     """It is what a commit callback on this alias would have published at once."""
     called_not_passed: bool = False
     """Its result went to `on_commit`, as in `on_commit(task.delay(7))`."""
+    note: str = ""
+    """For work that was handed over inside the process: what it went on to do."""
 
     @property
     def refused(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from racekit.errors import RacekitError, unknown
 from racekit.rule.allowing import Allowance
 
-_CATEGORIES = ("mail", "http")
+_CATEGORIES = ("mail", "http", "cache")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _parse(table: Mapping[str, Any]) -> Settings:
         raise RacekitError("baseline is empty. Name a file, or remove the key")
     values["watch"] = [category.lower() for category in values.get("watch", ())]
     if unknown := set(values["watch"]) - set(_CATEGORIES):
-        raise RacekitError(f'watch takes "mail" and "http", not {min(unknown)!r}')
+        raise RacekitError(f'watch takes "mail", "http" and "cache", not {min(unknown)!r}')
     values["allow"] = [_allowance(entry) for entry in values.get("allow", ())]
     return Settings(**values)
 

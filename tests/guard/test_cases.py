@@ -438,7 +438,7 @@ def test_only_the_enqueues_that_no_test_reaches_are_listed(run_project, project)
 @EACH_PROJECT
 def test_every_library_can_be_observed(run_project, project):
     spots = run_project(project).report["blind_spots"]
-    assert [spot for spot in spots if "FakeTask" not in spot] == []
+    assert [spot for spot in spots if not re.search("FakeTask|The work waits", spot)] == []
 
 
 @pytest.mark.parametrize("project", [row("django_plain")])
