@@ -10,7 +10,7 @@ from typing import Any
 
 from racekit.deferral import holding
 from racekit.errors import RacekitError
-from racekit.libraries import QUEUES
+from racekit.libraries import JOB_QUEUES
 from racekit.probes import layers, registry
 from racekit.probes.links import Link, Status
 from racekit.probes.registry import KINDS, kind_of
@@ -22,7 +22,13 @@ class UnknownTransactionError(RacekitError):
 
 
 # The ends of requests and jobs matter, since a transaction that only read holds no call past them.
-_PROBES = (*registry.DATABASES, *registry.THREAD_HOPS, *registry.LOANS, *registry.REQUESTS, *QUEUES)
+_PROBES = (
+    *registry.DATABASES,
+    *registry.THREAD_HOPS,
+    *registry.LOANS,
+    *registry.REQUESTS,
+    *JOB_QUEUES,
+)
 _DRIVERS_WITH_NO_PROBE = {
     *("aiomysql", "aiopg", "asyncmy", "cx_Oracle", "mariadb", "mysql.connector", "oracledb"),
     *("pg8000", "pymssql", "pyodbc"),

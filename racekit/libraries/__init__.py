@@ -12,18 +12,34 @@ from importlib import import_module
 from typing import TypeGuard
 
 from racekit.libraries.base import QueueLibrary
-from racekit.probes.registry import Probe
+from racekit.probes.enqueues import messages
+from racekit.probes.registry import Lazy, Probe
 
 LIBRARIES: tuple[QueueLibrary, ...] = tuple(
     import_module(f"{__name__}.{module.name}").LIBRARY
     for module in pkgutil.iter_modules(__path__)
     if module.name != "base"
 )
-QUEUES = tuple(
-    Probe(library.name, trigger, attach, rebinds=True)
-    for library in LIBRARIES
-    for trigger, attach in library.probes.items()
+
+
+def _probes(*, only_messages: bool) -> tuple[Probe, ...]:
+    return tuple(
+        Probe(library.name, trigger, attach, rebinds=True)
+        for library in LIBRARIES
+        if library.only_messages is only_messages
+        for trigger, attach in library.probes.items()
+    )
+
+
+JOB_QUEUES = _probes(only_messages=False)
+"""Enough for whoever needs only to know where a job starts and ends."""
+_CLIENTS = _probes(only_messages=True)
+QUEUES = (
+    *JOB_QUEUES,
+    *_CLIENTS,
+    Probe("asgiref", "asgiref.sync", Lazy("racekit.probes.enqueues.asgiref")),
 )
+messages.known_modules.update(probe.trigger for probe in (*JOB_QUEUES, *_CLIENTS))
 _BY_NAME = {library.name: library for library in LIBRARIES}
 _DEFAULTS = QueueLibrary("", probes={})
 

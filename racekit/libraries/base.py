@@ -74,6 +74,8 @@ class QueueLibrary:
     source: InSource | None = None
     fix: str | None = None
     """For a queue that is a table: code that stores the job on the caller's connection."""
+    only_messages: bool = False
+    """It is a broker's own client, which runs no jobs."""
 
     client: LibraryClass | None = None
     """What `defer_enqueues` and `relay_to` are given."""

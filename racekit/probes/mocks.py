@@ -28,7 +28,7 @@ from racekit.probes.enqueues.call_registry import (
     reveal,
 )
 from racekit.probes.enqueues.wrapping import announcing, or_blind_spot, returned, running
-from racekit.probes.patches import Function, Patches
+from racekit.probes.patches import Function, Patches, is_sealed
 from racekit.probes.publications import Publication
 from racekit.probes.registry import Probe
 
@@ -50,7 +50,7 @@ def _standing_in(
     yields.
     """
     try:
-        known = call_registry.known_call(reveal(replacement))
+        known = call_registry.call_behind(replacement)
         if isinstance(known, BuilderMethod):
             return nullcontext(partial(_note_built, known, args, kwargs))
         if known and (publication := _published_now(known, args, kwargs)):
@@ -310,7 +310,7 @@ def _attach_to_assignments(patches: Patches) -> None:
     watched: set[type] = set()
 
     def watch(kind: type) -> None:
-        if kind not in watched:
+        if kind not in watched and not is_sealed(kind):
             watched.add(kind)
             _watch(patches, kind)
 

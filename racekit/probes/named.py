@@ -11,8 +11,8 @@ from typing import Any
 
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import Describe, EnqueueMethod
-from racekit.probes.enqueues.wrapping import observe_function, observed
-from racekit.probes.patches import Function
+from racekit.probes.enqueues.wrapping import enqueue_wrappers, observe_function, observed
+from racekit.probes.patches import Function, is_sealed
 from racekit.probes.publications import Publication
 from racekit.probes.registry import Probe
 
@@ -70,6 +70,9 @@ class _NamedProbe(Probe):
     def _wrap(self, owner: object, name: str) -> None:
         on_class = isinstance(owner, type)
         found = inspect.getattr_static(owner, name) if on_class else getattr(owner, name)
+        if isinstance(owner, type) and is_sealed(owner) and found in enqueue_wrappers:
+            # Its library's own probe observes it.
+            return
         descriptor = type(found) if isinstance(found, staticmethod | classmethod) else None
         function = found.__func__ if descriptor else found
         if not inspect.isroutine(function) and not isinstance(function, functools.partial):

@@ -14,6 +14,8 @@ from weakref import WeakSet
 Function = Callable[..., Any]
 Block = AbstractContextManager[object]
 
+_IMMUTABLE_TYPE = 1 << 8
+
 rebindable: WeakSet[Function] = WeakSet()
 """The wrappers that a method which was bound before the patch should be pointed at."""
 
@@ -22,6 +24,13 @@ class Patches:
     def __init__(self, *, rebinds: bool = False) -> None:
         self._rebinds = rebinds
         self._undo: list[Callable[[], None]] = []
+        self._unsealed: list[type] = []
+
+    def unseal(self, kind: type) -> None:
+        """Let these patches replace the plain methods of a class that is written in C."""
+        if is_sealed(kind):
+            self._unsealed.append(kind)
+            self.on_undo(self._unsealed.clear)
 
     def wrap(self, owner: Any, name: str, decorate: Callable[[Function], Function]) -> None:
         """Raises AttributeError if this version of the library has no such attribute."""
@@ -49,7 +58,8 @@ class Patches:
     def set(self, owner: Any, name: str, value: object) -> None:
         missing = object()
         previous = vars(owner).get(name, missing)
-        setattr(owner, name, value)
+        store = _set_sealed if any(owner is kind for kind in self._unsealed) else setattr
+        store(owner, name, value)
 
         def restore() -> None:
             # Whoever patched on top of this still calls through it, and must keep working.
@@ -58,7 +68,7 @@ class Patches:
             if previous is missing:
                 delattr(owner, name)
             else:
-                setattr(owner, name, previous)
+                store(owner, name, previous)
 
         self.on_undo(restore)
 
@@ -73,6 +83,19 @@ class Patches:
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+def is_sealed(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
+def _set_sealed(kind: type, name: str, value: object, /) -> None:
+    import ctypes
+    import gc
+
+    # The dictionary behind the read-only view. Lookups on a class are cached, so it is told.
+    gc.get_referents(vars(kind))[0][name] = value
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(kind)
 
 
 def module_namespaces() -> Iterator[dict[str, Any]]:

@@ -8,13 +8,23 @@ from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from racekit.probes import stream, units
 from racekit.probes.units import Unit
 
 if TYPE_CHECKING:
     from racekit.probes.links import Link
+
+
+class Route(NamedTuple):
+    """The way that a message takes: a broker's own client, and no library of jobs."""
+
+    library: str
+    packages: tuple[str, ...]
+    """Those that the client's own code is in."""
+    also_data: bool = False
+    """Libraries keep plain data this way too, as in a Redis list."""
 
 
 @dataclass(eq=False, slots=True)
@@ -62,6 +72,8 @@ class Publication:
     """Set by a listener: the library is not to be called, since the job has been seen to."""
     postponed: bool = False
     """The call only registered a commit callback, so it published nothing."""
+    route: Route | None = None
+    """Set for a message, whose name is its destination and which has no body to run here."""
 
 
 @dataclass(eq=False)

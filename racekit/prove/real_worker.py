@@ -92,6 +92,9 @@ class RealWorker(stream.Listener):
     def after_publish(self, publication: Publication) -> None:
         if publication.category != "job" or publication.error or publication.postponed:
             return
+        if publication.route:
+            # A message is for some other consumer than this worker.
+            return
         for job in publication.parts or [publication]:
             if job.mocked or self._ran_here:
                 self._fail(f"{job.job} never reached the broker. Turn off mocks and eager mode")

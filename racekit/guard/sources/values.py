@@ -139,7 +139,7 @@ def _is_foreign(value: Value) -> bool:
 
 
 def _is_job(route: str) -> bool:
-    return route.rstrip("()").endswith(("task", "job", "actor"))
+    return route.rstrip("()").endswith(("task", "job", "actor", ".background"))
 
 
 def _enclosing_classes(scope: Scope) -> list[Scope]:

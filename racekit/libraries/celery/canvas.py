@@ -47,6 +47,9 @@ def attach(patches: Patches) -> None:
         "delay": delay,
         "apply_async": EnqueueMethod(_describe, _all_wait),
         "__or__": BuilderMethod(lambda left, right: _Sketch("chain", [left, reveal(right)])),
+        "__ior__": BuilderMethod(lambda left, right: _Sketch("chain", [left, reveal(right)])),
+        # A real signature declines to be joined with a mock, so Python asks the mock.
+        "__ror__": BuilderMethod(lambda right, left: _Sketch("chain", [reveal(left), right])),
         **dict.fromkeys(("set", "clone", "on_error", "skew", "group"), unchanged),
     }
     call_registry.declare(patches, Signature, shared)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from racekit.probes.enqueues.messages import is_installed
 from racekit.probes.patches import Patches
 from racekit.probes.publications import Publication
 
@@ -60,11 +62,20 @@ class Unbuilt:
 
 KnownCall = EnqueueMethod | BuilderMethod
 
+ITSELF = BuilderMethod(lambda receiver, /, *_, **__: receiver)
+
+
+def builds(kind: type) -> BuilderMethod:
+    """A call that returns an instance of this class, whatever its arguments."""
+    return BuilderMethod(lambda *_, **__: Unbuilt(kind))
+
+
 methods: dict[type, dict[str, KnownCall]] = {}
 recognisers: list[Callable[[Any], KnownCall | None]] = []
 """For callables that are not methods."""
 class_watchers: list[Callable[[type], None]] = []
 """Told of each class whose methods are declared."""
+_telltales: dict[str, list[KnownCall]] = {}
 _proxies: dict[type, Callable[[Any], object]] = {}
 # Kept on the client itself, since two clients may be equal.
 _HOLDS = "_racekit_holds"
@@ -92,6 +103,23 @@ def declare_function(patches: Patches, function: object, known: KnownCall) -> No
 def declare_class(patches: Patches, base: type, build: Callable[..., object]) -> None:
     """`build` takes the class that was called, then the constructor's arguments."""
     recognise(patches, lambda c: BuilderMethod(partial(build, c)) if _extends(c, base) else None)
+
+
+def declare_client(patches: Patches, kind: type, /, **by_name: KnownCall) -> None:
+    """Declare these methods, and that a mock of the class gives a client, also in `with`."""
+    declare(patches, kind, {"__enter__": ITSELF, "__aenter__": ITSELF, **by_name})
+    declare_class(patches, kind, lambda called, /, *_, **__: Unbuilt(called))
+
+
+def declare_telltale(patches: Patches, name: str, tell: Describe | BuilderMethod) -> None:
+    """For a method that gives its library away, even on a mock that stands for nothing known.
+
+    `tell` takes the mock's path, like `get_client().publish`, and then the call's arguments. It
+    returns a publication, or what the call builds, or None if the call is not its library's.
+    """
+    known = tell if isinstance(tell, BuilderMethod) else EnqueueMethod(tell)
+    _telltales.setdefault(name, []).append(known)
+    patches.on_undo(partial(_telltales[name].remove, known))
 
 
 def declare_proxy(patches: Patches, proxy: type, target_of: Callable[[Any], object]) -> None:
@@ -174,6 +202,45 @@ def known_call(value: Any) -> KnownCall | None:
         wrapped = vars(value).get("__wrapped__")
         return known_call(wrapped) if type(wrapped) is FunctionType else None
     return None if is_class(value) else method(value, "__call__")
+
+
+def call_behind(value: Any) -> KnownCall | None:
+    """What a call of this would do in production, also if it is a mock."""
+    if (original := reveal(value)) is not None:
+        return known_call(original)
+    state = vars(mock) if (mock := mock_in(value)) is not None else {}
+    name = state.get("_mock_new_name") or state.get("_mock_name")
+    if not (tells := _telltales.get(name or "")) or _stands_for_own_class(mock):
+        return None
+    bound = [each.bind(mock._extract_mock_name()) for each in tells]
+    if isinstance(bound[0], BuilderMethod):
+        return bound[0]
+
+    def tell(*args: Any, **kwargs: Any) -> Publication | None:
+        for each in bound:
+            # Other arguments than the library takes mean that it is another library.
+            with suppress(TypeError, LookupError):
+                if isinstance(each, EnqueueMethod) and (told := each.describe(*args, **kwargs)):
+                    return told
+        return None
+
+    return EnqueueMethod(tell)
+
+
+def _stands_for_own_class(mock: Any) -> bool:
+    """A method of the project's own may wait for the commit, whatever it is called."""
+    while mock is not None:
+        state = vars(mock)
+        original = state.get(_ORIGINAL)
+        if (original := state.get("_spec_class") if original is None else original) is not None:
+            if type(original) in (FunctionType, MethodType, ModuleType):
+                return False
+            module = sys.modules.get(kind_of(original).__module__)
+            file = getattr(module, "__file__", None)
+            return file is not None and not is_installed(file)
+        parent = state.get("_mock_new_parent")
+        mock = state.get("_mock_parent") if parent is None else parent
+    return False
 
 
 def unproxied(value: Any) -> Any:

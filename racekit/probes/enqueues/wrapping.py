@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 from racekit.probes import stream
-from racekit.probes.enqueues import call_registry
+from racekit.probes.enqueues import call_registry, messages
 from racekit.probes.enqueues.call_registry import Describe, EnqueueMethod
 from racekit.probes.patches import Function, Patches, replace_everywhere
 from racekit.probes.publications import JobBatch, Publication, in_progress, publishing, running_job
@@ -68,6 +68,21 @@ def observe_subclasses(
     patches.set(base, "__init_subclass__", classmethod(subclassed))
 
 
+def observe_transaction(
+    patches: Patches,
+    owner: type,
+    transaction: messages.BrokerTransaction,
+    begin: str,
+    commit: str,
+    abort: str,
+) -> None:
+    """Observe the methods of a transaction on the broker."""
+    patches.around(owner, begin, transaction.beginning)
+    patches.wrap(owner, commit, lambda original: observed(original, transaction.released))
+    patches.around(owner, commit, transaction.ending)
+    patches.around(owner, abort, transaction.ending)
+
+
 def observed(original: Function, describe: Describe, id_of: IdOf | None = None) -> Function:
     """`original`, with each call announced as the publication that `describe` makes of it."""
     name = getattr(original, "__qualname__", "an enqueue function")
@@ -112,8 +127,13 @@ def _stand_in() -> Any:
     from unittest.mock import MagicMock
     from uuid import uuid4
 
+    class Result(MagicMock):
+        def __await__(self) -> Iterator[None]:
+            # An async client may return a future of the broker's answer.
+            yield from ()
+
     job_id = str(uuid4())
-    return MagicMock(id=job_id, task_id=job_id, message_id=job_id)
+    return Result(id=job_id, task_id=job_id, message_id=job_id)
 
 
 def returned(publication: Publication | None, result: Any, id_of: IdOf | None = None) -> Any:
@@ -143,6 +163,9 @@ def announcing(publication: Publication | None) -> AbstractContextManager[object
     if publication is None:
         return nullcontext()
     outer = _innermost()
+    if route := publication.route:
+        is_own = messages.goes_out_by_itself(publication, route, outer)
+        return publishing(publication) if is_own else nullcontext()
     if outer and outer.category == "job" == publication.category:
         return _InnerEnqueue(outer, publication)
     return publishing(publication)
