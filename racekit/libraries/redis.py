@@ -11,7 +11,7 @@ from typing import Any
 from racekit.libraries.base import InSource, QueueLibrary
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, Unbuilt, builds
-from racekit.probes.enqueues.messages import message, together
+from racekit.probes.enqueues.messages import is_applications, message, together
 from racekit.probes.enqueues.wrapping import observe, observed
 from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication, Route
@@ -63,6 +63,7 @@ def attach_to_django_redis(patches: Patches) -> None:
 
 def _observe_client(patches: Patches, client: Any, pipeline: Any) -> None:
     patches.wrap(client, "execute_command", _filtering)
+    patches.wrap(pipeline, "execute_command", _queueing)
     observe(patches, pipeline, "execute", _execute)
     call_registry.declare_client(
         patches,
@@ -91,12 +92,28 @@ def _filtering(original: Function) -> Function:
     return execute_async if inspect.iscoroutinefunction(original) else execute
 
 
+class _LibrarysOwn(str):
+    """The name of a command that a library put on a pipeline, which anyone may then execute."""
+
+    __slots__ = ()
+
+
+def _queueing(original: Function) -> Function:
+    def queue(pipeline: object, /, *command: Any, **options: Any) -> Any:
+        route = _route_of(command)
+        if route and type(command[0]) is str and not is_applications(route):
+            command = (_LibrarysOwn(command[0]), *command[1:])
+        return original(pipeline, *command, **options)
+
+    return queue
+
+
 def _route_of(command: Sequence[Any]) -> Route | None:
     return _COMMANDS.get(command[0]) if len(command) > 1 else None
 
 
 def _command(command: Sequence[Any]) -> Publication | None:
-    route = _route_of(command)
+    route = None if command and type(command[0]) is _LibrarysOwn else _route_of(command)
     return route and message(route, *command[1:])
 
 

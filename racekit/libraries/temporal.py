@@ -47,7 +47,9 @@ def attach(patches: Patches) -> None:
 
 def _call(receiver: object, /, *given: Any, **options: Any) -> Publication:
     target = given[0] if given else next(options[k] for k in _TARGETS if k in options)
-    args = given[1:2] or ([options["arg"]] if "arg" in options else options.get("args", ()))
+    # A bare object is the library's mark for no argument.
+    single = given[1] if len(given) > 1 else options.get("arg", object())
+    args = options.get("args", ()) if type(single) is object else [single]
     # `Checkout.run` is the workflow Checkout, and `Checkout.cancel` one of its signals.
     function = text_of(getattr(target, "__qualname__", None)).rpartition("<locals>.")[2]
     name = text_of(target) or function.removesuffix(".run") or "a workflow"

@@ -91,7 +91,7 @@ def _stable_word(word: str) -> str:
 def goes_out_by_itself(sent: Publication, route: Route, outer: Publication | None) -> bool:
     """Whether this call is a publication of its own. `outer` is the enqueue call around it."""
     in_job = outer is not None and outer.category == "job"
-    if (in_job and outer and not outer.stored_by) or not _is_applications(route, in_job):
+    if (in_job and outer and not outer.stored_by) or not is_applications(route, in_job=in_job):
         return False
     if (waiting := _held_by(sent.client)) is not None:
         sent.client = None
@@ -103,7 +103,8 @@ def goes_out_by_itself(sent: Publication, route: Route, outer: Publication | Non
     return not in_job
 
 
-def _is_applications(route: Route, in_job: bool) -> bool:
+def is_applications(route: Route, *, in_job: bool = False) -> bool:
+    """Whether the running code sends for the application, and not for a library's own ends."""
     frame: FrameType | None = sys._getframe(1)
     sender = None
     while frame:
