@@ -1,7 +1,8 @@
-"""pika. Its adapters' channels all end in `Channel.basic_publish`."""
+"""pika. All but the thread-safe adapter's channels end in `Channel.basic_publish`."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from racekit.libraries.base import InSource, QueueLibrary
@@ -30,6 +31,12 @@ def attach(patches: Patches) -> None:
     call_registry.declare_telltale(patches, "basic_publish", _basic_publish)
 
 
+def attach_to_thread_safe(patches: Patches) -> None:
+    module = sys.modules["pika.adapters.thread_safe_connection"]
+    observe(patches, module.Channel, "basic_publish", _basic_publish)
+    call_registry.declare_client(patches, module.Connection, channel=builds(module.Channel))
+
+
 def _basic_publish(
     channel: Any, /, exchange: Any, routing_key: Any, body: Any, *_: Any, **__: Any
 ) -> Publication:
@@ -39,7 +46,7 @@ def _basic_publish(
 
 LIBRARY = QueueLibrary(
     ROUTE.library,
-    probes={"pika": attach},
+    probes={"pika": attach, "pika.adapters.thread_safe_connection": attach_to_thread_safe},
     source=InSource(
         "pika",
         markers=[".basic_publish"],

@@ -48,7 +48,7 @@ def attach_to_package(patches: Patches) -> None:
         call_registry.declare_function(patches, package.from_url, builds(package.Redis))
     for name in _METHODS:
         call_registry.declare_telltale(patches, name, partial(_call_on_a_mock, name))
-    call_registry.declare_telltale(patches, "pipeline", BuilderMethod(_pipeline_of_a_mock))
+    call_registry.declare_telltale(patches, "pipeline", _PIPELINE)
     queueing = {name: BuilderMethod(partial(_MockedPipeline.add, name)) for name in _METHODS}
     execute = EnqueueMethod(_MockedPipeline.execute)
     call_registry.declare_client(patches, _MockedPipeline, execute=execute, **queueing)
@@ -68,7 +68,7 @@ def _observe_client(patches: Patches, client: Any, pipeline: Any) -> None:
     call_registry.declare_client(
         patches,
         client,
-        pipeline=BuilderMethod(lambda *_, **__: _MockedPipeline()),
+        pipeline=_PIPELINE,
         **{name: EnqueueMethod(partial(_call, name)) for name in _METHODS},
     )
     # On a real pipeline these only queue a command.
@@ -143,10 +143,6 @@ def _call_on_a_mock(method: str, path: str, /, *args: Any, **kwargs: Any) -> Pub
     return _call(method, None, *args, **kwargs)
 
 
-def _pipeline_of_a_mock(path: str, /, *_: Any, **__: Any) -> object:
-    return _MockedPipeline() if "redis" in path.lower() else None
-
-
 class _MockedPipeline:
     """What a mocked client's `pipeline` gives."""
 
@@ -163,6 +159,7 @@ class _MockedPipeline:
         return together(queued)
 
 
+_PIPELINE = BuilderMethod(lambda *_, **__: _MockedPipeline())
 _CLIENT = (
     r"(redis\.(\w+\.)*((Strict)?Redis(Cluster)?(\.from_url)?|from_url)"
     r"|django_redis\.get_redis_connection)\(\)"

@@ -207,6 +207,18 @@ def test_pika_and_its_transactions(heard, amqp_url):
     assert sent(heard) == [("pika", "amq.topic/order.*"), ("pika", "held")]
 
 
+def test_pikas_thread_safe_channel_publishes_on_the_callers_thread(heard, amqp_url):
+    adapter = pytest.importorskip("pika.adapters.thread_safe_connection")
+
+    def announce():
+        with adapter.Connection(pika.URLParameters(amqp_url)) as connection:
+            connection.channel().basic_publish("", "work", b"1")
+
+    announce()
+    assert sent(heard) == [("pika", "work")]
+    assert "announce" in heard.callers[0]
+
+
 def test_dramatiq_counts_once_over_pika(heard, amqp_url):
     broker = RabbitmqBroker(url=amqp_url, middleware=[])
     broker.enqueue(Message("default", "receipt", (), {}, {}))
@@ -355,7 +367,7 @@ def bare(name):
     [
         (lambda: bare("get_redis")().publish("news", 1), "news"),
         (lambda: bare("store").xadd("log", {}), "log"),
-        (lambda: bare("redis").pipeline().rpush("work", 1).execute(), "work"),
+        (lambda: bare("store").pipeline().rpush("work", 1).execute(), "work"),
         (lambda: bare("channel").basic_publish("", "work", b""), "work"),
         (lambda: bare("exchange").publish(aio_pika.Message(b""), "work"), "work"),
         (lambda: bare("p").publish({}, exchange="shop", routing_key="paid"), "shop/paid"),
