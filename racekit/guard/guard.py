@@ -253,6 +253,7 @@ class Guard:
         if hook.dropped_by or not (calls := project.own_calls(registration.stack)):
             return
         place, job = project.place(calls[0]), registration.job
+        found.reached.update([(each.file, each.line) for each in map(project.place, calls)])
         never_ran = advice.never_ran(registration, journal)
         openers = [opener_at(block, project, calls).name] if block else []
         paths = baseline.paths_through(
@@ -263,8 +264,6 @@ class Guard:
             found.deferred.update(paths)
             return
         found.safe.update(paths)
-        if never_ran or hook.ran:
-            found.reached.add((place.file, place.line))
         if never_ran and job and job.category == "job":
             found.enqueues[f"{job.library} (deferred)"] += 1
             for item in advice.about_replicas(job, registration.stack, project):

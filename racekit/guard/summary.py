@@ -49,7 +49,8 @@ def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
     not_reached = []
     for call in enqueue_calls(project.application_files(), guard.settings.enqueue):
         file = call.file.relative_to(project.root).as_posix()
-        if not any((file, n) in results.reached for n in range(call.line, call.end_line + 1)):
+        ran = any((file, n) in results.reached for n in range(call.line, call.end_line + 1))
+        if not (ran or call.deferred):
             not_reached.append(Place(file, call.line, ""))
     return Summary(
         project,

@@ -85,6 +85,7 @@ def _published_now(
     known: EnqueueMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Publication | None:
     if known.deferred and known.deferred(*args, **kwargs):
+        stream.postponed()
         return None
     publication = known.describe(*args, **kwargs)
     if publication and call_registry.would_hold(publication):

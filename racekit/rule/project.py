@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import io
 import linecache
 import os
 import re
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType
@@ -27,7 +29,14 @@ _OWN_PACKAGE = Path(__file__).resolve().parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _INSTALLED = {"site-packages", "dist-packages"}
 _TEST_FOLDERS = {"test", "tests"}
-_TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?|conftest|factories)\.py")
+_TEST_FILE = re.compile(r"(test_.*|conftest|factories)\.py")
+# An application may have a module about laboratory tests, or A/B tests.
+_PERHAPS_A_TEST_FILE = re.compile(r"(.*_)?tests?\.py")
+_TESTING = re.compile(
+    rb"\b(pytest|unittest|mock|django\.test|\w*TestCase)\b|self\.assert"
+    rb"|def test(?!_func\b)\w*\((?!\s*(self,\s*)?request\b)"
+)
+_IMPORT = re.compile(rb"^[ \t]*(?:from \S+ )?import (?:\([^)]*|[^#\n]*)", re.MULTILINE)
 _SKIPPED_FOLDERS = {"node_modules", "migrations", "__pycache__", *_INSTALLED}
 _BUILD_FOLDERS = {"build", "dist"}
 # Comprehensions have frames of their own only before Python 3.12.
@@ -156,11 +165,34 @@ class Project:
         return line
 
     def application_files(self) -> Iterator[Path]:
+        files = self._python_files()
+        return (path for path in files if not self._is_test(path.relative_to(self.root)))
+
+    def _python_files(self) -> Iterator[Path]:
         for folder, subfolders, names in os.walk(self.root):
             subfolders[:] = sorted(name for name in subfolders if _holds_source(Path(folder, name)))
-            for path in (Path(folder, name) for name in sorted(names) if name.endswith(".py")):
-                if not _is_test(path.relative_to(self.root)):
-                    yield path
+            yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+
+    def _is_test(self, relative: Path) -> bool:
+        if _is_plainly_a_test(relative):
+            return True
+        if not _PERHAPS_A_TEST_FILE.fullmatch(relative.name):
+            return False
+        text = _read(self.root / relative)
+        if b"def " not in text or _TESTING.search(text):
+            return True
+        # With no test in it, it is either the tests' helper or the application's own.
+        return os.fsencode(relative.stem) not in self._imported_by_the_application
+
+    @cached_property
+    def _imported_by_the_application(self) -> set[bytes]:
+        """Every word of its import statements."""
+        words: set[bytes] = set()
+        for path in self._python_files():
+            relative = path.relative_to(self.root)
+            if not (_is_plainly_a_test(relative) or _PERHAPS_A_TEST_FILE.fullmatch(path.name)):
+                words.update(re.findall(rb"\w+", b" ".join(_IMPORT.findall(_read(path)))))
+        return words
 
     def _classify(self, filename: str) -> tuple[Role, str]:
         path = Path(filename).resolve()
@@ -179,13 +211,19 @@ class Project:
             return Role.LIBRARY, filename
         inside = path.is_relative_to(self.root)
         shown = path.relative_to(self.root) if inside else Path(os.path.relpath(path, self.root))
-        return Role.TEST if _is_test(shown) else Role.APPLICATION, shown.as_posix()
+        return Role.TEST if self._is_test(shown) else Role.APPLICATION, shown.as_posix()
+
+
+def position_of(call: Call) -> tuple[int | None, int | None, int | None, int | None]:
+    """The first and last line, and the columns, of what the frame was evaluating."""
+    code, offset = call
+    return next(islice(code.co_positions(), offset // 2, None), (None, None, None, None))
 
 
 def source_of(call: Call) -> str:
     """The text of the expression that the frame was evaluating."""
-    code, offset = call
-    first, last, start, end = next(islice(code.co_positions(), offset // 2, None), (None,) * 4)
+    code = call[0]
+    first, last, start, end = position_of(call)
     if first is None or last is None or start is None or end is None:
         return ""
     lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
@@ -204,5 +242,12 @@ def _holds_source(folder: Path) -> bool:
     return not (has(folder / "pyvenv.cfg") or has(folder / "conda-meta"))
 
 
-def _is_test(relative: Path) -> bool:
+def _read(file: Path) -> bytes:
+    # Not with open(), which a running test may have mocked.
+    with suppress(OSError), io.FileIO(file) as source:
+        return source.readall()
+    return b""
+
+
+def _is_plainly_a_test(relative: Path) -> bool:
     return bool(_TEST_FILE.fullmatch(relative.name) or _TEST_FOLDERS & set(relative.parts[:-1]))

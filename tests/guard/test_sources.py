@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from racekit.guard.sources import EnqueueCall, enqueue_calls
+from racekit.rule.project import Project, Role
 
 PROJECTS = {
     "celery": {
@@ -201,3 +202,48 @@ def test_a_reference_spans_its_enclosing_call_and_bad_files_are_skipped(tmp_path
     assert enqueue_calls([*files, tmp_path / "missing.py"]) == [
         EnqueueCall(files[0], 2, 5, "partial(rq.Queue().enqueue, broken.ship)")
     ]
+
+
+def test_a_call_that_is_handed_to_a_commit_hook_is_deferred(tmp_path):
+    source = """
+from celery import shared_task
+@shared_task
+def ship(): ...
+def view():
+    transaction.on_commit(
+        partial(ship.delay, 1)
+    )
+    transaction.on_commit(lambda: ship.delay(1))
+    racekit.after_commit(ship.delay, 1)
+    ship.delay_on_commit(1)
+    def later():
+        ship.delay(1)
+    def now_and_later():
+        ship.delay(1) #!
+    transaction.on_commit(later)
+    transaction.on_commit(now_and_later)
+    now_and_later()
+    transaction.on_commit(ship.delay(1)) #!
+    tasks.add_task(ship.delay, 1) #!
+"""
+    calls = enqueue_calls(write(tmp_path, {"shop.py": source}))
+    marked = [n for n, line in enumerate(source.splitlines(), 1) if line.endswith("#!")]
+    assert [call.line for call in calls if not call.deferred] == marked
+    assert len(calls) == len(marked) + 5
+
+
+@pytest.mark.parametrize(
+    ("text", "importer", "is_application"),
+    [
+        ("def order_blood_test(): ...", "views.py", True),
+        ("def test_results(request): ...", "views.py", True),
+        ("def make_patient(): ...", "test_views.py", False),
+        ("def test_results(db): ...", "views.py", False),
+        ("from django.test import TestCase\ndef helper(): ...", "views.py", False),
+    ],
+)
+def test_a_module_named_tests_may_be_the_applications(tmp_path, text, importer, is_application):
+    write(tmp_path, {"lab/tests.py": text, f"lab/{importer}": "from lab import tests"})
+    project = Project(tmp_path)
+    assert (project.root / "lab/tests.py" in project.application_files()) == is_application
+    assert (project.role_of_file("lab/tests.py") is Role.APPLICATION) == is_application

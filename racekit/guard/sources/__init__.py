@@ -19,6 +19,7 @@ from racekit.guard.sources.modules import (
     Modules,
     Scope,
 )
+from racekit.guard.sources.sites import callee_name
 from racekit.guard.sources.values import Resolver
 
 _CALLS_ITS_ARGUMENT = ("partial", "on_commit", "after_commit", "add_task", "sync_to_async")
@@ -30,6 +31,8 @@ class EnqueueCall:
     line: int
     end_line: int
     text: str
+    deferred: bool = False
+    """It is, or is inside, a commit callback."""
 
 
 def enqueue_calls(files: Iterable[Path], named: Sequence[str] = ()) -> list[EnqueueCall]:
@@ -73,6 +76,36 @@ def _module_name(file: Path) -> bytes:
     return os.fsencode(file.parent.name if file.stem == "__init__" else file.stem)
 
 
+def _defers(node: ast.AST) -> bool:
+    return callee_name(node).endswith(("on_commit", "after_commit"))
+
+
+def _commit_callbacks(scope: Scope) -> Iterator[ast.AST]:
+    """The partials, lambdas and inner functions that this scope hands to a commit hook."""
+    for node in scope.nodes:
+        if isinstance(node, ast.Call) and _defers(node):
+            for given in (*node.args[:1], *(each.value for each in node.keywords[:1])):
+                yield from _callables(given, scope)
+
+
+def _callables(node: ast.AST, scope: Scope) -> Iterator[ast.AST]:
+    match node:
+        case ast.Lambda():
+            yield node
+        case ast.Call(args=[first, *_]) if callee_name(node) == "partial":
+            yield node
+            yield from _callables(first, scope) if isinstance(first, ast.Name) else ()
+        case ast.Name(id=name) if not isinstance(scope.node, ast.Module):
+            # One that the scope also calls by itself may run at any time.
+            if not any(callee_name(other) == name for other in scope.nodes):
+                for bound in scope.bindings.get(name, ()):
+                    if isinstance(bound, ast.AST) and (
+                        isinstance(bound, (*FUNCTIONS, ast.Lambda))
+                        or callee_name(bound) == "partial"
+                    ):
+                        yield bound
+
+
 class _Finder:
     def __init__(self, modules: Modules, named: Sequence[str]) -> None:
         self._modules = modules
@@ -104,16 +137,18 @@ class _Finder:
                     tasks[file] = re.compile(rf"(?:{'|'.join(names)})\b".encode())
         return tasks
 
-    def calls(self, scope: Scope) -> Iterator[EnqueueCall]:
+    def calls(self, scope: Scope, *, deferred: bool = False) -> Iterator[EnqueueCall]:
         # What a named function does inside is part of its caller's enqueue.
         if scope in self._named:
             return
+        callbacks = set(_commit_callbacks(scope))
         for node in scope.nodes:
             if isinstance(node, ast.Call) and self._enqueues(node, scope):
                 end_line = node.end_lineno or node.lineno
-                yield EnqueueCall(scope.file, node.lineno, end_line, ast.unparse(node))
+                waits = deferred or node in callbacks or _defers(node)
+                yield EnqueueCall(scope.file, node.lineno, end_line, ast.unparse(node), waits)
         for inner in scope.inner_scopes():
-            yield from self.calls(inner)
+            yield from self.calls(inner, deferred=deferred or inner.node in callbacks)
 
     def _enqueues(self, call: ast.Call, scope: Scope) -> bool:
         if self._is_method(call.func, scope) or self._is_callable_job(call.func, scope):
@@ -124,8 +159,7 @@ class _Finder:
         if any(self._is_method(argument, scope) for argument in arguments):
             return True
         # A job is passed around for many reasons, such as to revoke it.
-        callee = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
-        return callee in _CALLS_ITS_ARGUMENT and any(
+        return callee_name(call) in _CALLS_ITS_ARGUMENT and any(
             self._is_callable_job(argument, scope) for argument in call.args[:1]
         )
 
