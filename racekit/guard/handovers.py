@@ -160,7 +160,7 @@ class _Handovers(stream.Listener):
         for transaction, chain in list(handover.chains.items()):
             enqueue = replace(handover.enqueue, chains=[chain], skipped=None)
             if (unsafe := judging.judge(enqueue, handover.journal, self._project)) is None:
-                del handover.chains[transaction]
+                handover.chains.pop(transaction, None)
                 continue
             written = [write.table for write in unsafe.writes] + [t for t, _ in unsafe.unflushed]
             tables = {table.lower() for table in written if table}

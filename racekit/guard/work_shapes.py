@@ -30,7 +30,8 @@ _HANDS_OVER = re.compile(
     r"|create_task|_?ensure_future|run_in_executor|spawn\w*|add_task|__init__"
 )
 _DEFERRAL = str(Path(__file__).parent.parent / "deferral")
-_WAITS = frozenset({"wait", "acquire", "run_forever", "serve_forever"})
+# asyncio's `wait_for` only sets a time limit.
+_WAITS = re.compile(r"(?!wait_for$)_?(a?wait|acquire)(_\w+)?|(run|serve)_forever")
 # With arguments, these are a dictionary's, a manager's or a string's.
 _WAITS_IF_BARE = frozenset({"get", "get_nowait", "join", "result", "recv", "receive"})
 _A_LOCK = re.compile(r"(?<!b)lock|mutex|condition", re.IGNORECASE)
@@ -55,6 +56,7 @@ def _passes_work_on(code: CodeType) -> bool:
     return bool(_HANDS_OVER.fullmatch(code.co_name) and _RUNNER_FILE.search(code.co_filename))
 
 
+@lru_cache(maxsize=256)
 def _is_awaited(call: Call) -> bool:
     code, offset = call
     following = (each for each in dis.get_instructions(code) if each.offset > offset)
@@ -105,9 +107,11 @@ def _waits(node: ast.AST) -> bool:
     match node:
         case ast.Call(func=ast.Attribute(attr=name), args=args, keywords=keywords):
             bare = not args and all(each.arg in ("block", "timeout") for each in keywords)
-            return name in _WAITS or (name in _WAITS_IF_BARE and bare)
+            return bool(_WAITS.fullmatch(name)) or (name in _WAITS_IF_BARE and bare)
         case ast.Call(func=ast.Name(id="iter"), args=[_, _]):
             return True
+        case ast.Call(func=ast.Name(id=name)):
+            return bool(_WAITS.fullmatch(name))
         case ast.Await(value=ast.Name() | ast.Attribute()):
             return True
         case ast.With(items=items) | ast.AsyncWith(items=items):

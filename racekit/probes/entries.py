@@ -194,16 +194,13 @@ def attach_to_eventlet(patches: Patches) -> None:
 
 def _lend_to(runner: object) -> None:
     way = "thread" if isinstance(runner, threading.Thread) else "greenlet"
-    # Those of a thread, a timer and gevent's greenlet. A subclass may have only its `run`.
-    function = _first_of(runner, "_target", "function", "_run") or type(runner)
-    args = _first_of(runner, "_args", "args")
-    work = Work(way, function, args if type(args) is tuple else (), runner)
+    # Where a thread, a timer and gevent keep it. A subclass's own properties must not be run.
+    kept = getattr(runner, "__dict__", {})
+    functions = (kept.get(name) for name in ("_target", "function", "_run"))
+    function = next((each for each in functions if each is not None), type(runner))
+    args = kept.get("_args")
+    work = Work(way, function, args if isinstance(args, tuple | list) else (), runner)
     context.borrow(runner, context.lend(work))
-
-
-def _first_of(runner: object, *names: str) -> Any:
-    found = (getattr(runner, name, None) for name in names)
-    return next((value for value in found if value is not None), None)
 
 
 def _lend_to_runner(original: Function) -> Function:
