@@ -111,7 +111,7 @@ class _Handovers(stream.Listener):
             return None
         name = work_shapes.name_of(work)
         enqueue = self._watcher.observed(
-            Publication(work.way, name, work.args, category="handover")  # type: ignore[arg-type]
+            Publication(work.way, name, work.args, category="handover")
         )
         enqueue.stack = work.asked_at or enqueue.stack
         chains = {c[0].transaction: c for c in enqueue.chains if journal.application_level(c)}

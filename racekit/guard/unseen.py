@@ -40,7 +40,11 @@ _DRIVERS = {
     **dict.fromkeys(("cx_Oracle", "mariadb", "pymssql", "pyodbc", "psycopg2cffi"), ("connect",)),
 }
 _UPPER_LAYERS = ("django.db.", "sqlalchemy.")
-_QUEUES = tuple({f"{probe.trigger.partition('.')[0]}." for probe in QUEUES} - {"django.", "redis."})
+# These carry much besides jobs, such as a file on its way to S3.
+_MORE_THAN_QUEUES = {"asgiref", "django", "redis", "botocore", "aiobotocore"}
+_QUEUES = tuple(
+    f"{name}." for name in {probe.trigger.partition(".")[0] for probe in QUEUES} - _MORE_THAN_QUEUES
+)
 _TELEMETRY = "logging structlog loguru sentry_sdk opentelemetry ddtrace datadog statsd newrelic"
 _TOOLS = "_pytest execnet xdist coverage debugpy importlib ctypes platform uuid"
 # Traffic from these is a database's, a known queue's, or no work of the application's.

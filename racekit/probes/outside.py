@@ -147,8 +147,7 @@ def _attach_to_django_cache(owns: Owns, tell: Tell, patches: Patches) -> None:
     @contextmanager
     def change(name: str, *, by_the_project: bool) -> Iterator[None]:
         # The database backend's change commits with the transaction.
-        call = Publication("Django cache", f"cache.{name}", stored_by="write")
-        call.category = "cache"  # type: ignore[assignment]
+        call = Publication("Django cache", f"cache.{name}", category="cache", stored_by="write")
         with setting(_in_cache, True), tell(call) if by_the_project else nullcontext():
             yield
 

@@ -49,7 +49,7 @@ class Publication:
     """The single jobs of a batch or a canvas."""
     turns: Callable[[], list[Turn]] | None = None
     """For a chain or the like: its jobs, each with those that it waits for."""
-    category: Literal["job", "mail", "http"] = "job"
+    category: Literal["job", "mail", "http", "cache", "handover"] = "job"
     delayed: bool = False
     withheld: bool = False
     """This call showed it to no worker: it is a chain's later job, or was declined as a repeat."""

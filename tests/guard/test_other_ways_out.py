@@ -32,12 +32,14 @@ CACHED_PAGES = [
     ("unsafe[clears]", "clears: await cache.aclear", "cache.clear"),
     ("unsafe[deletes_in_a_thread]", "in_a_thread: (thread :=", "publishes cache.delete"),
 ]
-UNSAFE = {"handovers": HANDOVERS, "cached_pages": CACHED_PAGES}
+NAMED = [("unsafe", "commits_last: tasks.add_task", "greet")]
+UNSAFE = {"handovers": HANDOVERS, "cached_pages": CACHED_PAGES, "named_background": NAMED}
 NOT_OBSERVED = {
     "handovers": {
         "run_a_program": 'starts a process .* enqueue = ."depot.run_a_program".',
         "send_a_datagram": 'uses a socket .* enqueue = ."depot.send_a_datagram".',
         "call_the_carrier": 'HTTP request .* watch = ."http".',
+        "ask_the_carrier": 'HTTP request .* watch = ."http".',
         "connect_bare": "connects with pg8000",
         "add_and_ship": "is a mock",
         "worker_starts_on_first_use": "cannot tell whether that is the commit",

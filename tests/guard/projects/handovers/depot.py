@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from typing import Annotated
 
+import aiohttp
 import eventlet
 import gevent
 import httpx
@@ -248,6 +249,14 @@ def send_a_datagram(address):
 def call_the_carrier():
     client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200)))
     client.post("http://carrier.invalid/")
+
+
+async def ask_the_carrier():
+    connector = aiohttp.UnixConnector(f"{folder.name}/no-server")
+    async with aiohttp.ClientSession(connector=connector) as client:
+        with Session(engine) as session, session.begin():
+            session.execute(ADD)
+            await client.get("http://carrier.invalid/")
 
 
 def log_to(address):

@@ -4,6 +4,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from unittest import mock
 
+import aiohttp
 import pg8000.native
 import pytest
 from fastapi.testclient import TestClient
@@ -113,6 +114,11 @@ def test_safe(name):
 @pytest.mark.parametrize("name", ["awaits_its_own_work", "task_commits_for_itself"])
 async def test_safe_async(name):
     await getattr(depot, name)()
+
+
+async def test_safe_but_unseen_request():
+    with pytest.raises(aiohttp.ClientConnectionError):
+        await depot.ask_the_carrier()
 
 
 def test_safe_with_a_mock_that_is_no_session():
