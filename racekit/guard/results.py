@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -36,6 +36,12 @@ class Proof:
     timeline: list[Moment] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)
     """Those that gave this outcome. `words` names them too."""
+
+    @property
+    def precedence(self) -> tuple[bool, bool, int]:
+        """The least stands. Harm needs one test, and its absence needs all that were tried."""
+        harmless = self.outcome in (ProofOutcome.WAITS_ON_LOCK, ProofOutcome.NO_DIFFERENCE)
+        return not self.kind, harmless, rank(self.outcome)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Proof:
@@ -89,6 +95,12 @@ def guard_finding(kind: Kind, certainty: Certainty, evidence: GuardEvidence) -> 
 def settle(finding: GuardFinding, proof: Proof) -> None:
     """Add what a proof showed to the finding."""
     finding.evidence.proof = proof
+    if finding.kind is Kind.PHANTOM and proof.kind is Kind.EARLY:
+        # One test saw it roll back. The proof's timeline, of another that commits, would clash.
+        if proof.timeline:
+            words = f"Where the transaction commits, the job can also be early. {proof.words}"
+            finding.evidence.proof = replace(proof, words=words, timeline=[])
+        return
     finding.kind, finding.effect_lost = proof.kind or finding.kind, proof.effect_lost
 
 
@@ -132,7 +144,7 @@ class Results:
         worst.evidence.tests = old.tests + new.tests
         worst.evidence.tables = list(dict.fromkeys(old.tables + new.tables))
         if proofs := [proof for proof in (old.proof, new.proof) if proof]:
-            settle(worst, min(proofs, key=lambda proof: rank(proof.outcome)))
+            settle(worst, min(proofs, key=lambda proof: proof.precedence))
         self.findings[new.key] = worst
 
     def advise(self, advice: Advice) -> None:

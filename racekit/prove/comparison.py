@@ -7,11 +7,15 @@ import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from uuid import UUID
 
 from racekit.prove.job_runs import Effect, JobRun, Read
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[.\d]*")
 _SHOWN_COLUMNS = 3
+_LONGEST_VALUE = 200
 _CLOCK_SPAN = 3600
 """A number that is a Unix time from this many seconds back is taken for one."""
 
@@ -30,11 +34,36 @@ def read_difference(
     return None
 
 
+def missed_a_row(early: JobRun, late: JobRun, again: JobRun) -> bool:
+    """Whether the first read that differs found nothing before the commit."""
+    for before, after, repeat in _same_questions(early, late, again):
+        runs = JobRun([before]), JobRun([after]), JobRun([repeat])
+        if read_difference(*runs):
+            return not before.rows
+    return False
+
+
+def without_first_use(run: JobRun, late: JobRun) -> JobRun:
+    """The run without its inserts of rows that it looked for, and that the late run had."""
+
+    def is_first_use(effect: Effect) -> bool:
+        table = effect.what.removeprefix("wrote ")
+        inserts = "".join(map(str, effect.values[:1])).lstrip()[:6].upper() == "INSERT"
+        missed = any(not read.rows and _names_table(read, table) for read in run.reads)
+        return inserts and missed and effect.what not in _names(late)
+
+    return replace(run, effects=[effect for effect in run.effects if not is_first_use(effect)])
+
+
+def _names_table(read: Read, table: str) -> bool:
+    return bool(re.search(rf"\b{re.escape(table)}\b", read.sql))
+
+
 def only_read_at_first(early: JobRun, late: JobRun, tables: Iterable[str]) -> bool:
     """Whether the late run had no need to read one of these tables, though the early run did."""
 
     def reads(run: JobRun, table: str) -> bool:
-        return any(re.search(rf"\b{re.escape(table)}\b", read.sql) for read in run.reads)
+        return any(_names_table(read, table) for read in run.reads)
 
     return any(reads(early, table) and not reads(late, table) for table in tables)
 
@@ -85,7 +114,7 @@ def what_it_did(run: JobRun, other: JobRun, unsteady: Container[tuple[str, int]]
     for what, times in Counter(_names(run)).items():
         by_position = _differing_values(what, run, other)
         differing = [value for index, value in by_position.items() if (what, index) not in unsteady]
-        values = f" with {', '.join(f'{value!r:.40}' for value in differing[:_SHOWN_COLUMNS])}"
+        values = f" with {', '.join(_shown(value) for value in differing[:_SHOWN_COLUMNS])}"
         repeats = f" {times} times" if times > 1 else ""
         done.append(what + repeats + (values if differing else ""))
     if run.error:
@@ -176,17 +205,18 @@ def _names(run: JobRun) -> list[str]:
 
 
 def _rows(read: Read) -> str:
-    table = re.search(r'\b(?:FROM|^UPDATE)\s+"?([\w.]+)', read.sql, re.IGNORECASE)
+    table = re.search(r'\b(?:FROM|^UPDATE)\s+["`]?([\w.]+)', read.sql, re.IGNORECASE)
     count = {0: "no row", 1: "one row"}.get(len(read.rows), f"{len(read.rows)} rows")
     return f"found {count}" + (f" in {table[1]}" if table else "")
 
 
 def _cells(read: Read, row: Sequence[object], indexes: list[int]) -> str:
     # SQLAlchemy labels a column with its table's name.
-    table = re.search(r'\bFROM\s+"?(\w+)', read.sql, re.IGNORECASE)
+    table = re.search(r'\bFROM\s+["`]?(\w+)', read.sql, re.IGNORECASE)
     names = [name.removeprefix(f"{table[1]}_") if table else name for name in read.columns]
     return "read " + ", ".join(f"{names[index]}={_shown(row[index])}" for index in indexes)
 
 
 def _shown(value: object) -> str:
-    return str(value) if isinstance(value, datetime.date) else f"{value!r:.40}"
+    text = str(value) if isinstance(value, datetime.date | UUID | Decimal) else repr(value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -6,10 +6,11 @@ import os
 import re
 import sqlite3
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -32,6 +33,8 @@ class Database:
     name: str
     """For SQLite the file's path, which is empty if the database is in memory."""
     params: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    connect: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
+    """For MySQL, whose drivers do not say how they connected: opens another connection."""
 
     @classmethod
     def on_postgres(cls, params: Mapping[str, object]) -> Database:
@@ -46,11 +49,7 @@ class SideConnection:
     """racekit's own connection to PostgreSQL, in autocommit, which no probe reports on."""
 
     def __init__(self, database: Database) -> None:
-        only_psycopg2 = "psycopg" not in sys.modules and "psycopg2" in sys.modules
-        try:
-            driver = import_module("psycopg2" if only_psycopg2 else "psycopg")
-        except ImportError:
-            raise CannotProve("it needs psycopg beside asyncpg: pip install psycopg") from None
+        driver = _libpq_driver()
         with behind_the_scenes():
             self._connection = driver.connect(**dict(database.params) | {"client_encoding": "UTF8"})
             self._connection.autocommit = True
@@ -64,6 +63,14 @@ class SideConnection:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _libpq_driver() -> Any:
+    """The one that the application has loaded, or else any that is installed."""
+    for name in sorted(("psycopg", "psycopg2"), key=lambda name: not sys.modules.get(name)):
+        with suppress(ImportError):
+            return import_module(name)
+    raise CannotProve("it needs psycopg or psycopg2 beside asyncpg: pip install 'psycopg[binary]'")
 
 
 @contextmanager
@@ -97,6 +104,8 @@ def vendor_of(driver: Any) -> str | None:
     packages = {cls.__module__.partition(".")[0] for cls in type(driver).__mro__}
     if packages & {"sqlite3", "aiosqlite"}:
         return "sqlite"
+    if packages & {"pymysql", "MySQLdb"}:
+        return "mysql"
     return "postgresql" if packages & {"psycopg", "psycopg2", "asyncpg"} else None
 
 
@@ -105,9 +114,12 @@ def database_of(link: Link) -> Database:
     driver = driver_of(link)
     if (vendor := vendor_of(driver)) is None:
         raise CannotProve(
-            "racekit can make a private copy only of SQLite, or of PostgreSQL through psycopg, "
-            "psycopg2 or asyncpg. Use the real_worker fixture"
+            "racekit can make a private copy only of SQLite, of PostgreSQL through psycopg, "
+            "psycopg2 or asyncpg, and of MySQL through PyMySQL or mysqlclient. Use the "
+            "real_worker fixture"
         )
+    if vendor == "mysql":
+        return _mysql_database(link, driver)
     if isinstance(driver, sqlite3.Connection):
         return Database(vendor, sqlite_file(driver))
     if vendor == "sqlite":
@@ -118,6 +130,17 @@ def database_of(link: Link) -> Database:
     shown = getattr(info, "dsn_parameters", None) or info.get_parameters()
     params = {**shown, "password": info.password, "dbname": info.dbname}
     return Database.on_postgres({name: value for name, value in params.items() if value})
+
+
+def _mysql_database(link: Link, driver: Any) -> Database:
+    if lent := vars(driver).get("_racekit_lent"):
+        return Database("mysql", lent.name)
+    if link.library != "Django":
+        return Database("mysql", "MySQL")
+    wrapper = sys.modules["django.db"].connections[link.alias]
+    cls: Any = type(driver)
+    connect = partial(cls, **wrapper.get_connection_params())
+    return Database("mysql", wrapper.settings_dict["NAME"] or "", connect=connect)
 
 
 def sqlite_file(driver: sqlite3.Connection) -> str:
@@ -141,8 +164,8 @@ def as_options(settings: Mapping[str, str]) -> str:
     )
 
 
-def quoted(identifier: str) -> str:
-    return '"{}"'.format(identifier.replace('"', '""'))
+def quoted(identifier: str, mark: str = '"') -> str:
+    return mark + identifier.replace(mark, mark * 2) + mark
 
 
 @contextmanager

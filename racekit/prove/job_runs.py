@@ -5,19 +5,17 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-import pkgutil
 import random
 import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from racekit.libraries import library_named
 from racekit.probes import stream, units
 from racekit.probes.failures import sqlstate_of
 from racekit.probes.links import Link, Statement
@@ -25,12 +23,13 @@ from racekit.probes.patches import Function, Patches
 from racekit.probes.publications import Publication
 from racekit.probes.sql import Verb
 from racekit.prove import job_sandbox
+from racekit.prove.caches import PrivateCaches
 from racekit.prove.confinement import jobs
 from racekit.prove.confinement.dry_run import DryRun
 from racekit.prove.databases import CannotProve, Database, SideConnection, query
 
 PATIENCE = 60
-_LOCK_TIMEOUT = "55P03"
+_LOCK_TIMEOUT, _MYSQL_LOCK_TIMEOUT = "55P03", 1205
 _TERMINATE = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE pid = ANY (%s) AND datname = current_database()
@@ -73,8 +72,8 @@ class JobRun:
 
 
 class JobRunner(stream.Listener):
-    def __init__(self, databases: Mapping[Link, Database]) -> None:
-        self._databases = databases
+    def __init__(self, databases: Mapping[Link, Database], caches: PrivateCaches) -> None:
+        self._databases, self._caches = databases, caches
         self._thread: threading.Thread | None = None
         self._run = JobRun()
         self._aliases: set[str] = set()
@@ -137,7 +136,7 @@ class JobRunner(stream.Listener):
         if error := statement.error:
             self._run.failed_statement = True
             self._run.locked_out |= "database is locked" in str(error)
-            self._run.waited |= sqlstate_of(error) == _LOCK_TIMEOUT or self._run.locked_out
+            self._run.waited |= _is_lock_timeout(error) or self._run.locked_out
         elif [command.verb for command in statement.commands] == [Verb.READ]:
             self._note_read(statement)
         elif statement.sql.lstrip()[:6].upper() in ("UPDATE", "DELETE"):
@@ -175,11 +174,19 @@ class JobRunner(stream.Listener):
                 if util := sys.modules.get("sqlalchemy.util"):
                     await util.greenlet_spawn(connections.close)
 
+        cached: list[tuple[str, list[object]]] = []
         # As a fixture, so that the guard takes the transaction around the job for a wrapper.
         with units.entering(units.Unit("fixture")), jobs.following_this_thread():
             try:
                 # The job's `on_commit` callbacks run as its transactions end, and are its work too.
-                with jobs.confined(files), job_sandbox.django_transactions(self._aliases):
+                with (
+                    self._caches.for_a_job(cached),
+                    jobs.confined(files),
+                    job_sandbox.django_transactions(self._aliases),
+                ):
+                    # What a new connection asks about its server is not the job's reading.
+                    self._run.reads.clear()
+                    self._run.unseen_reads = False
                     if inspect.isawaitable(result := job()):
                         asyncio.run(wait_for(result))
             except BaseException as error:
@@ -187,6 +194,8 @@ class JobRunner(stream.Listener):
                 self._run.failed_statement |= type(error).__name__ == "IntegrityError"
             finally:
                 connections.close()
+        for what, values in cached:
+            self._note(what, values)
 
     def _note_read(self, statement: Statement) -> None:
         if statement.link.dbapi_connection() is None or statement.commands[0].calls_function:
@@ -229,45 +238,6 @@ class JobRunner(stream.Listener):
                     db.ask(_AWAIT_END, job_sandbox.JOB_LOCK, backends)
 
 
-def body_of(publication: Publication) -> Callable[[], Callable[[], object]]:
-    """The job's real body, with its arguments as a worker would get them.
-
-    They are serialised now. Each call of the result gives the job with a fresh copy of them.
-    """
-    job = next(iter(publication.parts), publication)
-    library = library_named(job.library)
-    function = _function(job, library.body(job))
-    context, codec = library.context(job), library.codec(job)
-    try:
-        sent = codec.dumps([list(job.args), dict(job.kwargs)])
-    except Exception as error:
-        raise CannotProve(f"the job's arguments cannot be sent to a broker: {error}") from None
-
-    def fresh() -> Callable[[], object]:
-        args, kwargs = codec.loads(sent)
-        return partial(function, *context, *args, **kwargs)
-
-    with suppress(ValueError):
-        try:
-            inspect.signature(job.function or function).bind(*context, *job.args, **job.kwargs)
-        except TypeError as error:
-            raise CannotProve(f"the job needs more than its message gives: {error}") from None
-    return fresh
-
-
-def _function(job: Publication, function: Callable[..., Any] | None) -> Callable[..., Any]:
-    if function is None:
-        with suppress(Exception):
-            # Only from a module that the tests have loaded themselves.
-            if job.job.rpartition(".")[0] in sys.modules:
-                function = pkgutil.resolve_name(job.job)
-    if not callable(function):
-        raise CannotProve(f"the body of {job.job} is not in this process")
-    # A library may wrap an async job for an event loop that only its workers have.
-    inner = getattr(function, "__wrapped__", None)
-    return inner if inspect.iscoroutinefunction(inner) else function
-
-
 def run_to_end(function: Callable[[], object]) -> object:
     result = function()
     if not inspect.isawaitable(result):
@@ -279,6 +249,11 @@ def run_to_end(function: Callable[[], object]) -> object:
     # On a thread of its own, since the caller may be inside an event loop.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(contextvars.copy_context().run, asyncio.run, wait()).result()
+
+
+def _is_lock_timeout(error: BaseException) -> bool:
+    first = getattr(error, "orig", error).args[:1]
+    return sqlstate_of(error) == _LOCK_TIMEOUT or first == (_MYSQL_LOCK_TIMEOUT,)
 
 
 def _flat(value: Any) -> Any:

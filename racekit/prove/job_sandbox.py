@@ -74,7 +74,7 @@ def django_transactions(aliases: Collection[str]) -> Iterator[None]:
         yield
         # Django defers foreign keys to the commit, which never comes.
         for alias in aliases:
-            if not connections[alias].needs_rollback:
+            if not connections[alias].needs_rollback and connections[alias].vendor != "mysql":
                 connections[alias].check_constraints()
 
 
@@ -148,4 +148,6 @@ class SqlAlchemyConnections:
 def _short_lock_wait(vendor: str) -> str:
     if vendor == "sqlite":
         return f"PRAGMA busy_timeout = {LOCK_WAIT_MS}"
+    if vendor in ("mysql", "mariadb"):
+        return "SET innodb_lock_wait_timeout = 1"
     return f"SET lock_timeout = {LOCK_WAIT_MS}"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from racekit.events import EventKind
-from racekit.findings import Certainty, Kind, Moment
+from racekit.findings import Kind, Moment
 from racekit.guard.guard import Guard
 from racekit.guard.results import GuardFinding, Proof, ProofOutcome
 from racekit.prove import comparison
@@ -14,7 +15,7 @@ from racekit.prove.databases import CannotProve
 from racekit.prove.job_runs import JobRun
 from racekit.prove.rerun import Rerun
 
-_REMEMBERS = "the job remembers its first run outside the database, as in a cache. Turn that off"
+_REMEMBERS = "the job remembers its first run outside the database, as in a global. Turn that off"
 
 RunTest = Callable[[Rerun], None]
 
@@ -22,9 +23,15 @@ RunTest = Callable[[Rerun], None]
 def prove(guard: Guard, finding: GuardFinding, privacy: Privacy, run_test: RunTest) -> Proof:
     """`run_test` runs the test once, with the rerun listening."""
 
+    in_fixture = False
+
     def rerun(*, rollback: bool) -> Rerun:
+        nonlocal in_fixture
         privacy.renew()
-        run_test(run := Rerun(guard, finding, privacy, rollback=rollback))
+        run_test(run := Rerun(guard, finding, privacy, rollback=rollback, in_fixture=in_fixture))
+        if run.needs_fixtures:
+            in_fixture = True
+            return rerun(rollback=rollback)
         privacy.raise_obstacle()
         return run
 
@@ -39,10 +46,6 @@ def cannot_run(reason: str) -> Proof:
 
 
 def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
-    if finding.certainty is not Certainty.PROVEN:
-        return cannot_run(
-            "it skips the transaction that production opens. Go through the test client"
-        )
     raced = rerun(rollback=False)
     if raced.obstacle or raced.at_enqueue is None or not raced.afterwards:
         return cannot_run(_why_not(raced))
@@ -53,6 +56,12 @@ def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
     if early.lock_ignored:
         return cannot_run("the job locks rows, which SQLite ignores. Use PostgreSQL")
     if reads := comparison.read_difference(early, late, again):
+        # The missing row may be one that is made on first use, and that production always has.
+        carried_on = early.waited or not early.error
+        if carried_on and late.effects and comparison.missed_a_row(early, late, again):
+            with suppress(CannotProve):
+                if phantom := _phantom(raced, rerun, needs_same_values=True):
+                    return phantom
         return _early(finding, reads, early, late, again)
     if late.error or late.waited:
         return cannot_run(f"the job fails even after the commit, with {late.error!r:.200}")
@@ -71,22 +80,16 @@ def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
     if not early.waited and comparison.only_read_at_first(early, late, finding.evidence.tables):
         return cannot_run(_REMEMBERS)
 
-    undone = rerun(rollback=True)
-    if undone.obstacle or not undone.afterwards:
-        return cannot_run(_why_not(undone))
-    after = undone.afterwards[0]
-    if late.effects and comparison.same_work(after, late):
-        # A job that waited for the lock saw the rollback, and may rightly act on the old state.
-        # It is a phantom only if it used the same values as after a commit.
-        ids = raced.arguments, undone.arguments
-        if not early.waited or comparison.same_values(after, late, again, *ids):
-            did = comparison.what_it_did(late, late)
-            words = f"With the request rolled back, the job still {did}.{_withheld(after)}"
-            return Proof(ProofOutcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
+    # A job that waited for the lock saw the rollback, and may rightly act on the old state.
+    # It is a phantom only if it used the same values as after a commit.
+    if late.effects and (phantom := _phantom(raced, rerun, needs_same_values=early.waited)):
+        return phantom
     if stopped := early.stopped + late.stopped:
         return cannot_run(
             f"the job could not go on, since it never really {stopped[0]}. Mock that call"
         )
+    if raced.jobs and raced.jobs.left_out:
+        return cannot_run(raced.jobs.left_out)
     if early.waited:
         words = "The job only waits for the request's lock until the commit."
         return Proof(ProofOutcome.WAITS_ON_LOCK, words)
@@ -98,6 +101,22 @@ def _judge(finding: GuardFinding, rerun: Callable[..., Rerun]) -> Proof:
     return Proof(
         ProofOutcome.NO_DIFFERENCE, "The job read the same before the commit and after it."
     )
+
+
+def _phantom(raced: Rerun, rerun: Callable[..., Rerun], *, needs_same_values: bool) -> Proof | None:
+    late, again = raced.afterwards
+    undone = rerun(rollback=True)
+    if undone.obstacle or not (undone.afterwards and undone.jobs and raced.jobs):
+        raise CannotProve(_why_not(undone))
+    after = comparison.without_first_use(undone.afterwards[0], late)
+    if not comparison.same_work(after, late):
+        return None
+    ids = raced.jobs.arguments, undone.jobs.arguments
+    if needs_same_values and not comparison.same_values(after, late, again, *ids):
+        return None
+    did = comparison.what_it_did(late, late)
+    words = f"With the request rolled back, the job still {did}.{_withheld(after)}"
+    return Proof(ProofOutcome.PHANTOM, words, Kind.PHANTOM, effect_lost=False)
 
 
 def _why_not(rerun: Rerun) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from racekit.events import EventKind
@@ -13,10 +13,12 @@ from racekit.probes import stream
 from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
+from racekit.prove.bodies import JobSequence, turns_of
+from racekit.prove.caches import PrivateCaches
 from racekit.prove.copies.privacy import Privacy
 from racekit.prove.databases import CannotProve
-from racekit.prove.job_runs import JobRun, JobRunner, body_of
-from racekit.prove.real_commits import RealCommits
+from racekit.prove.job_runs import JobRun, JobRunner
+from racekit.prove.real_commits import RealCommits, whole_results
 from racekit.rule.project import Role
 
 
@@ -24,40 +26,70 @@ class Rerun(stream.Listener):
     """With `rollback`, the transaction is undone. The job's own writes always are."""
 
     def __init__(
-        self, guard: Guard, finding: GuardFinding, privacy: Privacy, *, rollback: bool
+        self,
+        guard: Guard,
+        finding: GuardFinding,
+        privacy: Privacy,
+        *,
+        rollback: bool,
+        in_fixture: bool,
     ) -> None:
         self.at_enqueue: JobRun | None = None
         self.afterwards: list[JobRun] = []
         self.obstacle: str | None = None
         self.failure: str | None = None
         """What the test failed with. It may well fail, since its job is taken away."""
-        self.arguments: list[object] = []
+        self.jobs: JobSequence | None = None
+        self.needs_fixtures = False
+        """A fixture enqueues, so its writes must be taken for the application's, in a new run."""
         self._guard, self._finding, self._rollback = guard, finding, rollback
         by_test = guard.project.role_of_file(finding.evidence.calls[0].file) is Role.TEST
-        self._commits = RealCommits(guard.watcher, privacy, test_is_the_application=by_test)
-        self._runner = JobRunner(self._commits.databases)
+        self._commits = RealCommits(
+            guard,
+            privacy,
+            test_is_the_application=by_test,
+            opened_in_fixture=finding.evidence.opener if in_fixture else None,
+        )
+        self._in_fixture, self._caches = in_fixture, PrivateCaches()
+        self._runner = JobRunner(self._commits.databases, self._caches)
         self._level: Level | None = None
-        self._job: Callable[[], Callable[[], object]] | None = None
         self._busy = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Run the test in this block."""
+        with (
+            self._guard.discarding(),
+            self._caches.in_place(),
+            whole_results(),
+            stream.listening(self),
+        ):
+            yield
 
     def before_statement(self, statement: Statement) -> None:
         with self._turn() as ours:
             if ours:
                 self._commits.before_statement(statement)
 
+    def after_statement(self, statement: Statement) -> None:
+        with self._turn() as ours:
+            if ours:
+                self._commits.after_statement(statement)
+
     def before_publish(self, publication: Publication) -> None:
         with self._turn() as ours:
-            if not ours or self._job or (level := self._flagged(publication)) is None:
+            if not ours or self.jobs or (level := self._flagged(publication)) is None:
                 return
             self._commits.take_on(level.transaction.link)
-            self._level, self._job, publication.suppressed = level, body_of(publication), True
-            job = next(iter(publication.parts), publication)
-            self.arguments = [*job.args, *job.kwargs.values()]
+            if publication.category != "job":
+                raise CannotProve("what it sends is no job, so there is nothing to run")
+            self.jobs = JobSequence(turns_of(publication))
+            self._level, publication.suppressed = level, True
             if self._rollback:
                 self._commits.doomed = level
             else:
                 self._commits.commit_arrangements()
-                self.at_enqueue = self._runner.run(self._job())
+                self.at_enqueue = self._runner.run(self.jobs)
 
     def on_boundary(self, kind: EventKind, link: Link, savepoint: str | None) -> None:
         with self._turn() as ours:
@@ -74,11 +106,11 @@ class Rerun(stream.Listener):
 
     def _run_afterwards(self) -> None:
         level, self._level = self._level, None
-        assert level is not None and self._job is not None
+        assert level is not None and self.jobs is not None
         if level.rolled_back and not self._rollback:
             raise CannotProve("its transaction rolled back when the test was run again")
         # Twice, to learn which values differ between any two runs.
-        self.afterwards = [self._runner.run(self._job()) for _ in range(1 if self._rollback else 2)]
+        self.afterwards = [self._runner.run(self.jobs) for _ in range(1 if self._rollback else 2)]
 
     def _flagged(self, publication: Publication) -> Level | None:
         watcher, project = self._guard.watcher, self._guard.project
@@ -89,8 +121,14 @@ class Rerun(stream.Listener):
         if list(map(project.place, calls[:2])) != self._finding.evidence.calls[:2]:
             return None
         if publication.job != self._finding.job:
-            return None
-        levels = list(filter(None, (journal.application_level(c) for c in enqueue.chains)))
+            # A canvas gets its whole name only once its generators have been read.
+            names = {turn.job.job for turn in turns_of(publication)}
+            if not (publication.turns and names <= set(self._finding.job.split(", "))):
+                return None
+        if journal.unit.kind == "fixture" and not self._in_fixture:
+            self.needs_fixtures = True
+            raise CannotProve("a fixture enqueues the job")
+        levels = list(filter(None, (self._commits.outermost(journal, c) for c in enqueue.chains)))
         writing = [level for level in levels if journal.writes_in(level)]
         return next(iter(writing or levels), None)
 

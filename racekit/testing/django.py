@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.core.management.base import CommandError
 from django.test.runner import DiscoverRunner, ParallelTestSuite
@@ -24,6 +24,9 @@ from racekit.reports import guard_text
 from racekit.testing import blocks
 from racekit.testing.options import OPTIONS
 from racekit.testing.run import GuardedRun, GuardOptions
+
+if TYPE_CHECKING:
+    from racekit.testing.django_proving import DjangoProving
 
 # Under --parallel, workers learn the options from this, and leave their results beside them.
 _FOLDER_VARIABLE = "RACEKIT_RUN_FOLDER"
@@ -48,6 +51,9 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._racekit_options = GuardOptions.among(kwargs)
         self._ran_to_the_end = self._skipped_some = False
+        self._wants_proofs = bool(kwargs.get("racekit_prove"))
+        self._proving: DjangoProving | None = None
+        self._proven = Results()
         super().__init__(*args, **kwargs)
 
     @classmethod
@@ -57,7 +63,16 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
             parser.add_argument(flag, **details)
 
     def run_suite(self, suite: Any, **kwargs: Any) -> Any:
-        result = super().run_suite(suite, **kwargs)
+        proving = self._proving
+        with ExitStack() as exits:
+            if proving:
+                exits.callback(proving.close)
+                is_serial = not isinstance(suite, ParallelTestSuite)
+                proving.before(suite, self.get_databases(suite), in_this_process=is_serial)
+            result = super().run_suite(suite, **kwargs)
+            # Here, since the test databases are about to be destroyed.
+            if proving and (self.failfast or not result.shouldStop):
+                self._proven = proving.prove(list(_found_in(Path(os.environ[_FOLDER_VARIABLE]))))
         # After Ctrl-C, the tests that ran may all have passed.
         self._ran_to_the_end = bool(result.testsRun) and not result.shouldStop
         self._skipped_some = bool(result.skipped or result.expectedFailures)
@@ -66,10 +81,11 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
     def run_tests(self, test_labels: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             with _run_folder(self._racekit_options) as folder, _guarding(folder) as run:
+                self._proving = _proving(run.guard) if self._wants_proofs else None
                 failures = super().run_tests(test_labels, *args, **kwargs)
-                for file in folder.glob("*.jsonl"):
-                    for test, plain in map(json.loads, file.read_text("utf-8").splitlines()):
-                        run.results.merge(Results.from_plain(plain), test)
+                for test, results in _found_in(folder):
+                    run.results.merge(results, test)
+                run.results.merge(self._proven)
                 complete = self._ran_to_the_end and not (failures or test_labels or self._narrowed)
                 summary = run.finish(complete=complete, skipped_some=self._skipped_some)
         except RacekitError as error:
@@ -85,6 +101,18 @@ class GuardRunner(DiscoverRunner):  # type: ignore[misc]
     def _narrowed(self) -> bool:
         chosen = self.tags or self.exclude_tags or self.test_name_patterns
         return bool(chosen) or self.pattern not in _DEFAULT_PATTERNS
+
+
+def _proving(guard: Guard) -> DjangoProving:
+    from racekit.testing.django_proving import DjangoProving
+
+    return DjangoProving(guard)
+
+
+def _found_in(folder: Path) -> Iterator[tuple[str, Results]]:
+    for file in folder.glob("*.jsonl"):
+        for test, plain in map(json.loads, file.read_text("utf-8").splitlines()):
+            yield test, Results.from_plain(plain)
 
 
 @contextmanager
@@ -104,7 +132,8 @@ def _guarding(folder: Path) -> Iterator[GuardedRun]:
     run = GuardedRun(guard, GuardOptions(**json.loads((folder / "options.json").read_bytes())))
 
     def check(case: Any) -> None:
-        if not (results := guard.collect()):
+        # A proof's rerun counts for nothing.
+        if getattr(case, "_racekit_rerun", False) or not (results := guard.collect()):
             return
         with (folder / f"{os.getpid()}.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps([case.id(), results.to_plain()]), file=file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 MODES = ("fail", "report")
 
 OPTIONS: dict[str, dict[str, object]] = {
+    "--racekit-prove": {"action": "store_true", "help": "Run each flagged job, to show the harm."},
     "--racekit-mode": {"choices": MODES, "help": "report fails no test."},
     "--racekit-json": {"metavar": "FILE", "help": "Write the results as JSON."},
     "--racekit-sarif": {"metavar": "FILE", "help": "Write the results as SARIF."},

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _GUARD_FIXTURES = {"no_enqueue_in_transaction", "enqueued_jobs", "race", "real_worker"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--racekit": {"action": "store_true", "help": "Fail tests that enqueue inside a transaction."},
-    "--racekit-prove": {"action": "store_true", "help": "Run each flagged job, to show the harm."},
     **OPTIONS,
 }
 

@@ -2,50 +2,32 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
-from copy import deepcopy
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
 
-from racekit.findings import Kind
 from racekit.guard.guard import Guard
-from racekit.guard.results import GuardFinding, ProofOutcome, Results, settle
-from racekit.probes import outside, registry, stream
+from racekit.guard.results import Results
+from racekit.probes import stream
 from racekit.prove import job_sandbox
+from racekit.prove.candidates import Candidates
 from racekit.prove.confinement import jobs
-from racekit.prove.copies.privacy import in_private, open_copies
 from racekit.prove.copies.store import Copies
-from racekit.prove.databases import CannotProve
-from racekit.prove.proofs import cannot_run, prove
 from racekit.prove.real_worker import WORKS_ELSEWHERE
 from racekit.prove.rerun import Rerun
 from racekit.prove.seed_rows import SeedRows, flushes
 from racekit.testing.session_fixtures import SessionFixtures
-
-_MOST_TESTS_TRIED = 3
-# After these outcomes the next test is tried: it may mock that call, or allow a second run.
-_UNSETTLED = (ProofOutcome.CANNOT_RUN, ProofOutcome.REFUSED_CONNECTION)
-
-
-class _Candidate(NamedTuple):
-    finding: GuardFinding
-    test: pytest.Item
-    needs_seed_rows: bool
-    """It ran before any test had emptied the tables."""
 
 
 class Proving:
     def __init__(self, guard: Guard, config: pytest.Config) -> None:
         self.proven = Results()
         self.rerun: Rerun | None = None
-        self._guard = guard
-        self._candidates: list[_Candidate] = []
-        self._test_functions: defaultdict[object, set[str]] = defaultdict(set)
+        self._candidates: Candidates[pytest.Item] = Candidates(guard)
         self._seed_rows = SeedRows()
         self._seeded: Copies | None = None
         self._flushed = False
@@ -55,15 +37,14 @@ class Proving:
         jobs.note_temporary_folders()
 
     def consider(self, item: pytest.Item, results: Results) -> None:
-        """Keep, for each finding, the first few tests in which it did not roll back."""
-        # The cases of one parametrised function tend to meet the same obstacle.
-        function = item.nodeid.partition("[")[0]
-        for finding in results.unallowed:
-            kept = self._test_functions[finding.evidence.key, finding.certainty]
-            wanted = function not in kept and len(kept) < _MOST_TESTS_TRIED
-            if wanted and finding.kind is Kind.LATENT:
-                kept.add(function)
-                self._candidates.append(_Candidate(deepcopy(finding), item, not self._flushed))
+        fixtures, obstacle = getattr(item, "fixturenames", ()), None
+        if "real_worker" in fixtures:
+            obstacle = WORKS_ELSEWHERE
+        elif "race" in fixtures:
+            obstacle = "it uses race, which runs the job itself. Read that test's result"
+        self._candidates.consider(
+            item, item.nodeid, results, needs_seed_rows=not self._flushed, obstacle=obstacle
+        )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, Any]:
@@ -81,11 +62,9 @@ class Proving:
             if not (last and self._candidates):
                 return result
             _tear_down(item, up_to=session)
-            for end in self._session_fixtures.endings_before([c.test for c in self._candidates]):
+            for end in self._session_fixtures.endings_before(self._candidates.tests):
                 _as_teardown(item, end)
-            self._prove([c for c in self._candidates if c.needs_seed_rows], self._seeded)
-            self._prove([c for c in self._candidates if not c.needs_seed_rows], None)
-        self._candidates.clear()
+            self.proven = self._candidates.prove(self._run_again, self._seeded)
         _tear_down(item, up_to=None)
         return result
 
@@ -104,30 +83,6 @@ class Proving:
             # A subtest's report is logged even now. A failed set-up must still stop the test.
             if call.when != "setup":
                 call.excinfo = None
-
-    def _prove(self, candidates: list[_Candidate], copies: Copies | None) -> None:
-        if not candidates:
-            return
-        with ExitStack() as exits:
-            exits.enter_context(registry.probing(outside.MAIL))
-            try:
-                privacy = exits.enter_context(in_private(exits.enter_context(open_copies(copies))))
-            except CannotProve as obstacle:
-                for finding, _, _ in candidates:
-                    settle(finding, cannot_run(str(obstacle)))
-                    self.proven.add(finding)
-                return
-            for finding, test, _ in candidates:
-                tried = self.proven.findings.get(finding.evidence.key)
-                if (
-                    tried
-                    and tried.evidence.proof
-                    and tried.evidence.proof.outcome not in _UNSETTLED
-                ):
-                    continue
-                run_test = partial(self._run_again, test)
-                settle(finding, prove(self._guard, finding, privacy, run_test))
-                self.proven.add(finding)
 
     @contextmanager
     def _keeping_session_fixtures(self, session: Any) -> Iterator[None]:
@@ -148,21 +103,12 @@ class Proving:
             state.teardown_exact = original
 
     def _run_again(self, item: Any, rerun: Rerun) -> None:
-        fixtures = getattr(item, "fixturenames", ())
-        if "real_worker" in fixtures:
-            raise CannotProve(WORKS_ELSEWHERE)
-        if "race" in fixtures:
-            raise CannotProve("it uses race, which runs the job itself. Read that test's result")
         # A unittest case is used up by its run, and pytest makes a new one only if it has none.
         for name in ("_instance", "_obj") if getattr(item, "cls", None) else ():
             vars(item).pop(name, None)
         self.rerun = rerun
         try:
-            with (
-                self._guard.discarding(),
-                self._session_fixtures.ending_new_ones(item.session),
-                stream.listening(rerun),
-            ):
+            with rerun.running(), self._session_fixtures.ending_new_ones(item.session):
                 runtestprotocol(item, log=False, nextitem=item.session)
         finally:
             self.rerun = None

@@ -103,7 +103,7 @@ def test_guard(manual, shop):
 
 
 @needs_redis_program
-def test_prove(manual, shop):
+def test_prove(manual, shop, scratch):
     regression, worker = manual.block("def test_receipt_is_sent"), manual.block("real_worker(")
     manual.write("tests/test_race.py", SHOP_TEST_HEADER, regression)
     manual.write(
@@ -119,6 +119,15 @@ def test_prove(manual, shop):
     assert "FAILED tests/test_race.py" in output
     assert "The check fails in this order" in output
     assert "early, effect lost: shop.tasks.send_receipt" in output
+
+    manual.environment |= {"DSN": scratch.conninfo, "PYTEST_ADDOPTS": ""}
+    for name in "webhook", "snapshot":
+        manual.write(f"recipes/test_{name}.py", manual.filled(name))
+    output = manual.type("pytest recipes", 1)
+    assert "2 failed" in output
+    assert "the broker refuses shop.tasks.send_receipt" in output
+    assert "The check fails even when the jobs run after the request" in output
+    assert "2 passed" in manual.type("MENDED=1 pytest recipes")
 
 
 def test_after_commit(manual):

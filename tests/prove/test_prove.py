@@ -82,7 +82,8 @@ def test_django_on_postgresql(prove, django_database, tmp_path, monkeypatch):
     }, [finding["proof"] for finding in found.values()]
     assert found["silent_skip"]["proof"]["words"] == (
         "Before the commit it read status='pending' and sent no mail; "
-        "after the commit it read status='paid' and sent a mail."
+        "after the commit it read status='paid' and sent a mail. "
+        "Shown by tests/test_shop.py::Checkout::test_receipt."
     )
     assert "Mock what it calls" in found["stays_in_memory"]["proof"]["words"]
     assert "wrote shop_receipt with 100;" in found["stale_copy"]["proof"]["words"]

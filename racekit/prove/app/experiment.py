@@ -19,6 +19,7 @@ from racekit.prove.databases import CannotProve
 from racekit.rule.project import Project
 
 FAULTS = (faults.ROLLBACK, faults.CRASH_AFTER_COMMIT, faults.BROKER_DOWN, faults.WORKER_CRASH)
+_MOST_EAGER_JOBS = 50
 
 
 @dataclass
@@ -31,8 +32,14 @@ class AppExperiment:
 
     def rehearse(self) -> AppTrial:
         """Run the jobs after the request. Call this first: it fills caches and finds eager jobs."""
-        while (trial := self.new_trial(Injector(), one_at_a_time).play()).met_an_eager_job:
-            pass
+        known = set(self.stage.eager_jobs)
+        while inline := (trial := self.new_trial(Injector(), one_at_a_time).play()).ran_inline:
+            if inline <= known or len(known) > _MOST_EAGER_JOBS:
+                raise CannotProve(
+                    f"{min(inline)} runs inside its enqueue call, and racekit cannot take it out. "
+                    "If a mock's side_effect runs it, leave that out: race runs the job itself"
+                )
+            known |= inline
         if trial.request_error:
             raise trial.request_error
         # Requests can race with each other, and need no job for that.

@@ -40,7 +40,7 @@ class Stage:
             raise CannotProve(f"it uses {link.library} directly, and not Django or SQLAlchemy")
         database = database_of(link)
         if database.vendor != "postgresql":
-            raise CannotProve("it needs PostgreSQL, since SQLite does not say who waits for a lock")
+            raise CannotProve("it needs PostgreSQL, which says who waits for a lock")
         self.privacy.require_copy(link)
         if database not in self._monitors:
             self._monitors[database] = SideConnection(database)

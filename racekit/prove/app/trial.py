@@ -28,12 +28,14 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, Turn, running_job
 from racekit.probes.sql import DATA_VERBS, Verb
 from racekit.probes.transactions import Level
+from racekit.prove import tenants
 from racekit.prove.app.judge import AppJudge, JobHistory, Use
 from racekit.prove.app.player import AppNarrator, AppPlayer, playing, shortened
 from racekit.prove.app.stage import Stage
+from racekit.prove.bodies import body_of, turns_of
 from racekit.prove.confinement import jobs
 from racekit.prove.databases import CannotProve
-from racekit.prove.job_runs import body_of, run_to_end
+from racekit.prove.job_runs import run_to_end
 
 _ENDINGS = {Verb.COMMIT: EventKind.COMMIT, Verb.ROLLBACK: EventKind.ROLLBACK}
 # A replay token has one digit for the number of requests.
@@ -82,8 +84,9 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
         self._application, self._stage = application, stage
         self.judge, self.narrator = judge, narrator
         self.blockers, self.cancel = stage.blockers, stage.end_backend
-        self.met_an_eager_job = False
-        self._waiting: dict[Turn, JobHistory] = {}
+        self.ran_inline: set[str] = set()
+        """The jobs that ran inside their enqueue call, where no order can be tried."""
+        self._waiting: dict[Turn, tuple[JobHistory, Callable[[], None]]] = {}
         """The later jobs of chains, until those before them have succeeded."""
         self._results: dict[Turn, object] = {}
         self._failed_commit: Statement | None = None
@@ -210,7 +213,8 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
     def on_start(self, unit: units.Unit) -> None:
         if unit.job and (player := playing.get()) and player.publishing:
             self._stage.eager_jobs.add(player.publishing.job)
-            player.publishing, self.met_an_eager_job = None, True
+            self.ran_inline.add(player.publishing.job)
+            player.publishing = None
 
     def on_postponed(self) -> None:
         if player := playing.get():
@@ -228,10 +232,10 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
         if publication.error:
             return
         with self.fatal_errors(CannotProve):
-            for turn in _turns_of(publication):
+            for turn in turns_of(publication):
                 history = self._note_enqueue(player, turn)
                 if turn.after:
-                    self._waiting[turn] = history
+                    self._waiting[turn] = history, tenants.entrance(turn.job)
                     continue
                 deliver = partial(self._deliver, history, turn, body_of(turn.job))
                 if turn.job.stored_by and level:
@@ -284,7 +288,8 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
                 results = [self._results[earlier] for earlier in turn.after]
                 job = turn.feed(turn.job, results) if turn.feed else turn.job
                 with self.fatal_errors(CannotProve):
-                    self._deliver(self._waiting.pop(turn), turn, body_of(job))
+                    history, enter = self._waiting.pop(turn)
+                    self._deliver(history, turn, body_of(job, enter))
 
     def _start_request(self, name: str, title: str) -> None:
         self._spawn(name, title, self._application.actions[len(self.actors)])
@@ -363,14 +368,6 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
                         "call, or keep the job's files in a temporary folder, such as tmp_path"
                     )
                 )
-
-
-def _turns_of(publication: Publication) -> list[Turn]:
-    if publication.turns:
-        return publication.turns()
-    parts = publication.parts or [publication]
-    # A project's own enqueue function has the library's calls as its parts.
-    return [turn for part in parts for turn in (part.turns() if part.turns else [Turn(part)])]
 
 
 def _unless_undone(level: Level, deliver: Callable[[], None]) -> None:

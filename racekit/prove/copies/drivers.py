@@ -8,12 +8,13 @@ import sqlite3
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from racekit.probes.imports import ImportWatcher
 from racekit.probes.patches import Function, Patches, replace_everywhere
 from racekit.prove import job_sandbox
+from racekit.prove.copies.mysql_drivers import MysqlRedirection
 from racekit.prove.copies.postgres import Route
 from racekit.prove.copies.store import Copies
 from racekit.prove.databases import (
@@ -31,7 +32,7 @@ _URI_POSITION = 6
 class Redirection:
     """Sends new connections to the copies. `refuse` records each obstacle, and raises it."""
 
-    def __init__(self, copies: Copies, refuse: Callable[[str], None]) -> None:
+    def __init__(self, copies: Copies, refuse: Callable[[str], NoReturn]) -> None:
         self._copies, self._refuse = copies, refuse
 
     def attach(self, patches: Patches) -> None:
@@ -42,6 +43,9 @@ class Redirection:
         watcher.when_imported("psycopg", partial(self._attach_to_psycopg, patches))
         watcher.when_imported("psycopg2", partial(self._attach_to_psycopg2, patches))
         watcher.when_imported("asyncpg", partial(self._attach_to_asyncpg, patches))
+        mysql = MysqlRedirection(self._copies, self._refuse)
+        for module in ("pymysql.connections", "MySQLdb.connections"):
+            watcher.when_imported(module, partial(mysql.attach, patches, module))
 
     def _attach_to_psycopg(self, patches: Patches) -> None:
         psycopg = sys.modules["psycopg"]

@@ -120,7 +120,9 @@ class _SqlAlchemySlot(_Slot):
             # The user's execution options were applied to the connection that has gone.
             for mode in _DRIVER_MODES:
                 with suppress(Exception):
-                    setattr(new, mode, getattr(old, mode))
+                    # On MySQL, `autocommit` is a method.
+                    if not callable(value := getattr(old, mode)):
+                        setattr(new, mode, value)
             self._hand_over(new)
 
     def _hand_over(self, connection: Any) -> None:
@@ -231,6 +233,12 @@ def _vacate(slot: _Slot) -> None:
     if vendor_of(driver) == "sqlite":
         if driver.in_transaction:
             return
+        keep = True
+    elif vendor_of(driver) == "mysql":
+        link = layers.owner_of(driver)
+        if link and link.transaction and link.transaction.has_written:
+            return
+        # It is not in the way of a copy.
         keep = True
     elif driver is connection:
         if layers.driver_status(driver) is Status.BUSY:

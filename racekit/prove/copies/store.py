@@ -1,4 +1,4 @@
-"""The copies that one `race` or one round of proofs has made, of PostgreSQL and of SQLite."""
+"""The copies that one `race` or one round of proofs has made, of each kind of database."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from racekit.postgres.cluster import remove_abandoned_workspaces
 from racekit.postgres.signals import uninterrupted
 from racekit.postgres.workspace import enter_workspace
 from racekit.prove.confinement import jobs
+from racekit.prove.copies.mysql import Lent, MysqlCopies
 from racekit.prove.copies.postgres import PostgresCopies, Route
 from racekit.prove.databases import CannotProve, Database, behind_the_scenes
 
@@ -27,6 +29,7 @@ class Copies:
         self._lock = threading.RLock()
         self._workspace: Path | None = None
         self._postgres = PostgresCopies(self._exits, self._folder)
+        self._mysql = MysqlCopies(self._exits)
         self._numbers = itertools.count(1)
         self._kept_files: dict[str, Path] = {}
         self._working_files: dict[str, Path] = {}
@@ -40,6 +43,8 @@ class Copies:
         """Whether this is one of the working copies."""
         if database.vendor == "postgresql":
             return self._postgres.holds(database.name)
+        if database.vendor == "mysql":
+            return self._mysql.holds(database.name)
         return Path(database.name) in tuple(self._working_files.values())
 
     def keep(self, database: Database) -> None:
@@ -47,18 +52,29 @@ class Copies:
         with self._copying(database):
             if database.vendor == "postgresql":
                 self._postgres.keep(database)
+            elif database.vendor == "mysql":
+                self._mysql.keep(database)
             else:
                 self._kept_files[os.path.realpath(database.name)] = self._copy_file(database.name)
 
     def route(self, database: Database) -> Route | None:
         """None if a connection to this PostgreSQL database is to go ahead as it is."""
-        # A job that the tests never ran may know of a server that they were not pointed at.
-        has_copies = self._working_files or self._postgres.servers
-        on_known_server = bool(jobs.current() and has_copies)
+        on_known_server = self._only_known_servers
         with self._copying(database):
             if self.holds(database):
                 return None
             return self._postgres.route(database, on_known_server=on_known_server)
+
+    def lend_mysql(self, connection: Any, database: Database) -> Lent:
+        on_known_server = self._only_known_servers
+        with self._copying(database):
+            return self._mysql.lend(connection, database, on_known_server=on_known_server)
+
+    @property
+    def _only_known_servers(self) -> bool:
+        """A job that the tests never ran may know of a server that they were not pointed at."""
+        has_copies = self._working_files or self._postgres.servers or self._mysql.servers
+        return bool(jobs.current() and has_copies)
 
     def file_for(self, path: str) -> Path:
         """The working copy of a SQLite file."""
@@ -76,6 +92,7 @@ class Copies:
     def discard_changes(self) -> None:
         with self._lock, behind_the_scenes():
             self._postgres.discard_changes()
+            self._mysql.discard_changes()
             while self._working_files:
                 shutil.rmtree(self._working_files.popitem()[1].parent)
 

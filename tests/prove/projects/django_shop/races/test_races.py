@@ -1,5 +1,6 @@
 import threading
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 import pytest
@@ -202,3 +203,11 @@ def test_an_async_reset_is_awaited(race, order):
 
     race(lambda: pay_safely(order), one_mail, reset=reset)
     assert resets
+
+
+def test_a_mock_that_runs_the_job_is_refused(race, order):
+    with (
+        mock.patch.object(jobs.silent_skip, "delay", side_effect=jobs.silent_skip),
+        pytest.raises(racekit.RacekitError, match="runs inside its enqueue call"),
+    ):
+        race(lambda: services.pay(order, "silent_skip"), one_mail)
