@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
@@ -53,6 +54,23 @@ class Proof:
 
 
 @dataclass
+class Replacement:
+    """The lines that a fix replaces, and what takes their place."""
+
+    file: str
+    line: int
+    end_line: int
+    text: str
+    """With its indentation."""
+    imports: list[str]
+    words: str
+
+    @property
+    def code(self) -> str:
+        return textwrap.dedent(self.text)
+
+
+@dataclass
 class GuardEvidence:
     path: CallPath
     library: str
@@ -67,6 +85,9 @@ class GuardEvidence:
     allowed_because: str | None = None
     tests: list[str] = field(default_factory=list)
     proof: Proof | None = None
+    replacement: Replacement | None = None
+    test_change: str = ""
+    """What the tests will need once the fix is in."""
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -80,6 +101,7 @@ class GuardEvidence:
             "calls": [Place(**call) for call in plain["calls"]],
             "opener": Place(**plain["opener"]),
             "proof": plain["proof"] and Proof.from_plain(plain["proof"]),
+            "replacement": plain["replacement"] and Replacement(**plain["replacement"]),
         }
         return cls(**plain | typed)
 
@@ -143,6 +165,7 @@ class Results:
         worst = min(known, finding, key=lambda one: (rank(one.certainty), rank(one.kind)))
         worst.evidence.tests = old.tests + new.tests
         worst.evidence.tables = list(dict.fromkeys(old.tables + new.tables))
+        worst.evidence.test_change = old.test_change or new.test_change
         if proofs := [proof for proof in (old.proof, new.proof) if proof]:
             settle(worst, min(proofs, key=lambda proof: proof.precedence))
         self.findings[new.key] = worst

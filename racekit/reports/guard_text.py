@@ -3,26 +3,40 @@
 from __future__ import annotations
 
 import json
+import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from racekit.findings import Certainty, Kind, timeline_lines
-from racekit.guard.results import GuardFinding, Proof
+from racekit.findings import Certainty, Kind, rank, timeline_lines
+from racekit.guard.results import GuardEvidence, GuardFinding, Proof, Replacement
 from racekit.guard.summary import Summary
-from racekit.rule.project import Project
+from racekit.rule.project import Place, Project, Role
 from racekit.text import count, printable
+from racekit.wording import KINDS
 
 _LISTED, _WIDTH = 20, 100
+_SITES_IN_FULL, _CALLERS_SHOWN, _PATHS_SHOWN = 10, 2, 3
+# What a job does at once comes before what it does only if the transaction rolls back.
+_WORST_FIRST = (Kind.EARLY, Kind.LOST, Kind.PHANTOM)
+_MIDDLEWARE = re.compile(r"middleware|\b(get_response|call_next)\(", re.IGNORECASE)
 
 
 def headline(finding: GuardFinding) -> str:
-    if finding.kind is Kind.EARLY:
-        lost = ", effect lost" if finding.effect_lost else ""
-        return f"early{lost}: {finding.job} reads the state from before the commit"
-    tense = "is published" if finding.certainty is Certainty.PROVEN else "would be published"
-    certainty = "" if finding.certainty is Certainty.PROVEN else f" ({finding.certainty})"
-    return f"{finding.kind}{certainty}: {finding.job} {tense} before its transaction commits"
+    job, sure = finding.job, finding.certainty is Certainty.PROVEN
+    label = f"{finding.kind}" + ("" if sure else f" ({finding.certainty})")
+    match finding.kind:
+        case Kind.EARLY:
+            lost = ", effect lost" if finding.effect_lost else ""
+            return f"{label}{lost}: {job} reads the state from before the commit"
+        case Kind.LOST:
+            return f"{label}: {job} is never published, though its write commits"
+        case Kind.PHANTOM:
+            return f"{label}: {job} is published for a write that is rolled back"
+        case Kind.LATENT:
+            tense = "is" if sure else "would be"
+            return f"{label}: {job} {tense} published before its transaction commits"
+    return f"{label}: {job}. {KINDS[finding.kind].meaning}"
 
 
 def proof_label(proof: Proof) -> str:
@@ -30,55 +44,190 @@ def proof_label(proof: Proof) -> str:
     return "Proof" if proof.kind else "Harm not shown"
 
 
-def describe(finding: GuardFinding, project: Project) -> str:
-    seen = finding.evidence
-    site, *callers = seen.calls
-    lines = [
-        headline(finding),
-        f"  Enqueued at {site} in {site.function} ({seen.library})",
-        f"    {project.quote(site)}",
-        *(f"    called from {place} in {place.function}" for place in callers),
-        f"  Opened by {seen.opened_by}, at {seen.opener}",
-        f"    {project.quote(seen.opener)}",
-        _wrapped(f"Written and uncommitted: {', '.join(seen.tables)}"),
-        *map(_wrapped, seen.notes),
+def tables_label(finding: GuardFinding) -> str:
+    return "Written" if finding.kind is Kind.LOST else "Written and uncommitted"
+
+
+def by_site(findings: Sequence[GuardFinding]) -> list[list[GuardFinding]]:
+    """The paths to each line that enqueues. The worst comes first, among lines and within each."""
+    sites: dict[Place, list[GuardFinding]] = {}
+    for finding in sorted(findings, key=_severity):
+        sites.setdefault(finding.evidence.calls[0], []).append(finding)
+    return list(sites.values())
+
+
+def _severity(finding: GuardFinding) -> tuple[int, bool, int]:
+    kind = _WORST_FIRST.index(finding.kind) if finding.kind in _WORST_FIRST else len(_WORST_FIRST)
+    return rank(finding.certainty), not finding.effect_lost, kind
+
+
+def callers(finding: GuardFinding, project: Project) -> list[Place]:
+    """The calls that led to the enqueue, less the middleware that every request passes through."""
+    site, *others = finding.evidence.calls
+    return [
+        place
+        for place in others
+        if place.name in (site.name, finding.evidence.opener.name)
+        or not _MIDDLEWARE.search(f"{place.name} {project.source_line(place.file, place.line)}")
     ]
-    if seen.proof:
-        lines.append(_wrapped(f"{proof_label(seen.proof)}: {seen.proof.words}"))
-        lines += [f"   {line}" for line in timeline_lines(seen.proof.timeline)]
-    lines += ["  Fix:", textwrap.indent(seen.fix, "    ")]
-    lines.append(_wrapped(f"What that leaves open: {seen.leaves_open}"))
+
+
+def lines_of(replacement: Replacement) -> str:
+    lines = str(replacement.line)
+    if replacement.end_line > replacement.line:
+        lines += f"-{replacement.end_line}"
+    return f"{replacement.file}:{lines}"
+
+
+def describe(finding: GuardFinding, project: Project) -> str:
+    """All that is known of one finding."""
+    seen = finding.evidence
+    lines = [*_account(finding, project, everything=True), *_fix(seen), *_caveats([seen])]
+    return _joined(lines)
+
+
+def _account(finding: GuardFinding, project: Project, *, everything: bool) -> Iterator[str]:
+    seen = finding.evidence
+    yield from _heading(finding)
+    yield f"    {project.quote(seen.calls[0])}"
+    yield from _path(finding, project, everything=everything)
+
+
+def _heading(finding: GuardFinding) -> Iterator[str]:
+    site = finding.evidence.calls[0]
+    yield headline(finding)
+    yield f"  Enqueued at {site} in {site.function} ({finding.evidence.library})"
+
+
+def _path(finding: GuardFinding, project: Project, *, everything: bool) -> Iterator[str]:
+    seen, places = finding.evidence, callers(finding, project)
+    if not everything:
+        places = _in_the_application(places, project)[:_CALLERS_SHOWN]
+    yield from (f"    called from {place} in {place.function}" for place in places)
+    yield f"  Opened by {seen.opened_by}, at {seen.opener}"
+    if everything:
+        yield f"    {project.quote(seen.opener)}"
+    if seen.tables:
+        yield _wrapped(f"{tables_label(finding)}: {', '.join(seen.tables)}")
+    yield from map(_wrapped, seen.notes)
+    yield from _proof(seen.proof, everything=everything)
+
+
+def _in_the_application(places: Sequence[Place], project: Project) -> list[Place]:
+    return [place for place in places if project.role_of_file(place.file) is not Role.TEST]
+
+
+def _proof(proof: Proof | None, *, everything: bool) -> Iterator[str]:
+    if proof:
+        yield _wrapped(f"{proof_label(proof)}: {proof.words}")
+        if everything:
+            yield from (f"   {line}" for line in timeline_lines(proof.timeline))
+
+
+def _fix(seen: GuardEvidence) -> Iterator[str]:
+    if (replacement := seen.replacement) is None:
+        yield "  Fix:"
+        yield textwrap.indent(seen.fix, "    ")
+        return
+    yield f"  Fix: replace {lines_of(replacement)} with"
+    yield textwrap.indent(replacement.code, "    ")
+    if replacement.imports:
+        yield f"  Import: {'; '.join(replacement.imports)}"
+    yield _wrapped(replacement.words)
+
+
+def _caveats(evidence: Sequence[GuardEvidence]) -> Iterator[str]:
+    """What many fixes share, so that it is said once."""
+    for change in dict.fromkeys(seen.test_change for seen in evidence if seen.test_change):
+        yield _wrapped(f"In the tests: {change}")
+    for words in dict.fromkeys(seen.leaves_open for seen in evidence if seen.leaves_open):
+        yield _wrapped(f"What that leaves open: {words}")
+
+
+def _site(paths: Sequence[GuardFinding], project: Project, *, everything: bool) -> Iterator[str]:
+    worst, *others = paths
+    yield from _account(worst, project, everything=everything)
+    shown = others if everything else others[:_PATHS_SHOWN]
+    for other in shown:
+        if everything:
+            yield f"  Also {headline(other)}"
+            yield from _path(other, project, everything=True)
+        else:
+            yield _wrapped(other_path(other, worst, project))
+    if len(others) > len(shown):
+        yield f"  and {count(len(others) - len(shown), 'more path')}, which -v lists"
+    fixes = {(one.evidence.fix, str(one.evidence.replacement)): one for one in (worst, *shown)}
+    for one in fixes.values():
+        if len(fixes) > 1 and (first := callers(one, project)):
+            yield f"  For the path from {first[0]}:"
+        yield from _fix(one.evidence)
+    tests = list(dict.fromkeys(test for one in paths for test in one.evidence.tests))
+    if tests:
+        more = f" and {count(len(tests) - 1, 'more test')}" if len(tests) > 1 else ""
+        yield f"  Reached by {tests[0]}{more}"
+
+
+def other_path(other: GuardFinding, worst: GuardFinding, project: Project) -> str:
+    seen, places = other.evidence, callers(other, project)
+    job = "" if other.job == worst.job else f" for {other.job}"
+    origin = f" from {places[0]} in {places[0].function}" if places else ""
+    same = seen.opener == worst.evidence.opener
+    opener = "" if same else f", in the transaction opened at {seen.opener}"
+    return f"Also {headline(other).partition(':')[0]}{job}{origin}{opener}"
+
+
+def failure(findings: Sequence[GuardFinding], project: Project, *, brief: bool = False) -> str:
+    """Why a test failed. It is `brief` where the run's summary will tell the rest."""
+    path = findings[0].evidence.path._asdict()
+    entry = ", ".join(f"{key} = {json.dumps(path[key], ensure_ascii=False)}" for key in path)
+    allow = printable(f'  allow = [{{{entry}, reason = "..."}}]')
+    if brief:
+        lines = [line for worst, *_ in by_site(findings) for line in _heading(worst)]
+        lines.append("The fix is in racekit's summary. If this is intended, add to [tool.racekit]:")
+        return _joined([*lines, allow])
+    texts = [describe(finding, project) for finding in findings]
+    how = (
+        'If this is intended, wrap it in `with racekit.allow("reason"):`, or add to [tool.racekit]:'
+    )
+    return "\n\n".join([*texts, f"{how}\n{allow}"])
+
+
+def _findings(summary: Summary, *, everything: bool) -> Iterator[str]:
+    sites = by_site(summary.new)
+    in_full = sites if everything else sites[:_SITES_IN_FULL]
+    for paths in in_full:
+        yield _joined(_site(paths, summary.project, everything=everything))
+        yield ""
+    if evidence := [one.evidence for paths in in_full for one in paths]:
+        yield _joined(["With these fixes:", *_caveats(evidence)])
+        yield ""
+    if rest := sites[len(in_full) :]:
+        yield f"{count(len(rest), 'more site')}, which -v shows with their fixes:"
+        yield from (printable(f"  {worst.site}  {headline(worst)}") for worst, *_ in rest)
+        yield ""
+    if proved := [one for paths in by_site(summary.known) for one in paths if one.evidence.proof]:
+        yield "Proofs of findings in the baseline:"
+        for one in proved:
+            yield _joined([*_heading(one), *_proof(one.evidence.proof, everything=everything)])
+        yield ""
+
+
+def _joined(lines: Iterable[str]) -> str:
     return printable("\n".join(line for line in lines if line.strip()))
 
 
-def failure(findings: Sequence[GuardFinding], project: Project) -> str:
-    texts = [describe(finding, project) for finding in findings]
-    path = findings[0].evidence.path._asdict()
-    entry = ", ".join(f"{key} = {json.dumps(path[key], ensure_ascii=False)}" for key in path)
-    allow = (
-        'If this is intended, wrap it in `with racekit.allow("reason"):`, or add to [tool.racekit]:'
-        f'\n  allow = [{{{entry}, reason = "..."}}]'
-    )
-    return "\n\n".join([*texts, allow])
-
-
 def report(summary: Summary, *, everything: bool) -> Iterator[str]:
-    """The end of a run. Long lists are cut unless `everything` is asked for."""
+    """The end of a run. Long lists and details are cut unless `everything` is asked for."""
 
     def section(title: str, entries: list[str]) -> Iterator[str]:
         if entries:
-            yield f"{title}:"
+            yield printable(f"{title}:")
             yield from (printable(entry) for entry in entries[: None if everything else _LISTED])
             if len(entries) > _LISTED and not everything:
                 yield f"  and {len(entries) - _LISTED} more, which -v lists"
             yield ""
 
-    for finding in summary.new:
-        yield describe(finding, summary.project)
-        if tests := finding.evidence.tests:
-            more = f" and {count(len(tests) - 1, 'more test')}" if len(tests) > 1 else ""
-            yield printable(f"  Reached by {tests[0]}{more}")
-        yield ""
+    yield from _findings(summary, everything=everything)
     for rule, group in groupby(summary.advice, key=lambda item: item.rule):
         items = list(group)
         if len({item.message for item in items}) == 1:
@@ -119,6 +268,8 @@ def verdict(summary: Summary) -> str:
     seen = f"{count(summary.enqueues_seen, 'enqueue')} seen" + (f" ({through})" if through else "")
     seen += "".join(f", {n:,} {category}" for category, n in sorted(results.outside.items()))
     parts = [count(len(summary.new), "new finding" if summary.known else "finding")]
+    if (sites := len(by_site(summary.new))) < len(summary.new):
+        parts[0] += f" at {count(sites, 'site')}"
     if summary.known:
         parts.append(f"{len(summary.known)} in the baseline")
     if summary.allowed:

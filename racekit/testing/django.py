@@ -139,7 +139,7 @@ def _guarding(folder: Path) -> Iterator[GuardedRun]:
             print(json.dumps([case.id(), results.to_plain()]), file=file)
         if unsafe := run.failing(results):
             # With no traceback, which says nothing here and which --parallel cannot pickle.
-            failure = case.failureException(guard_text.failure(unsafe, guard.project))
+            failure = case.failureException(guard_text.failure(unsafe, guard.project, brief=True))
             case._outcome.success = False
             case._outcome.result.addFailure(case, (type(failure), failure, None))
 

@@ -14,7 +14,7 @@ from racekit.guard.guard import Guard
 from racekit.guard.results import GuardFinding, Results
 from racekit.guard.summary import Summary, summarise
 from racekit.output import check_destination, write_text
-from racekit.reports import guard_exports
+from racekit.reports import guard_exports, guard_sarif
 from racekit.reports.html.guard import as_html
 
 
@@ -66,7 +66,7 @@ class GuardedRun:
         if self._json:
             write_text(self._json, json.dumps(guard_exports.as_json(summary), indent=2) + "\n")
         if self._sarif:
-            write_text(self._sarif, json.dumps(guard_exports.as_sarif(summary), indent=2) + "\n")
+            write_text(self._sarif, json.dumps(guard_sarif.as_sarif(summary), indent=2) + "\n")
         if self._html:
             write_text(self._html, as_html(summary))
         return summary

@@ -160,7 +160,9 @@ class Watching:
 
     def _fail(self, report: pytest.TestReport) -> None:
         unsafe, self._unsafe = list({one.evidence.key: one for one in self._unsafe}.values()), []
-        message = guard_text.failure(unsafe, self.guard.project)
+        # The summary leaves out what only a strict test fails on.
+        summed_up = not (self.strict or self._config.option.no_summary)
+        message = guard_text.failure(unsafe, self.guard.project, brief=summed_up)
         if report.passed and not hasattr(report, "wasxfail"):
             report.outcome, report.longrepr = "failed", message
         else:

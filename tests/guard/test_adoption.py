@@ -299,7 +299,7 @@ def test_xdist_gives_the_same_json_and_sarif_points_at_the_line(project):
     result = project.json("out.sarif")["runs"][0]["results"][0]
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "shop.py"},
-        "region": {"startLine": 12},
+        "region": {"startLine": 12, "startColumn": 9, "endLine": 12, "endColumn": 35},
     }
 
 
