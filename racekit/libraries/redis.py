@@ -69,17 +69,19 @@ def _observe_client(patches: Patches, client: Any, pipeline: Any) -> None:
         patches,
         client,
         pipeline=_PIPELINE,
+        execute_command=EnqueueMethod(_execute_command),
         **{name: EnqueueMethod(partial(_call, name)) for name in _METHODS},
     )
     # On a real pipeline these only queue a command.
-    call_registry.declare(patches, pipeline, dict.fromkeys(_METHODS, call_registry.ITSELF))
+    queueing = dict.fromkeys((*_METHODS, "execute_command"), call_registry.ITSELF)
+    call_registry.declare(patches, pipeline, queueing)
     from_url = BuilderMethod(lambda kind, /, *_, **__: Unbuilt(kind))
     call_registry.declare_function(patches, client.from_url.__func__, from_url)
 
 
 def _filtering(original: Function) -> Function:
     """Nearly every command publishes nothing, and pays for one lookup."""
-    publishing = observed(original, lambda _, /, *command, **__: _command(command))
+    publishing = observed(original, _execute_command)
 
     def execute(client: object, /, *command: Any, **options: Any) -> Any:
         chosen = publishing if _route_of(command) else original
@@ -115,6 +117,10 @@ def _route_of(command: Sequence[Any]) -> Route | None:
 def _command(command: Sequence[Any]) -> Publication | None:
     route = None if command and type(command[0]) is _LibrarysOwn else _route_of(command)
     return route and message(route, *command[1:])
+
+
+def _execute_command(client: object, /, *command: Any, **_: Any) -> Publication | None:
+    return _command(command)
 
 
 def _execute(pipeline: Any, /, *_: Any, **__: Any) -> Publication | None:

@@ -17,6 +17,7 @@ import psycopg
 import pytest
 import sqlalchemy
 from celery import Celery, group
+from confluent_kafka import Producer
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import racekit
@@ -456,3 +457,20 @@ def test_each_line_shows_once_and_a_fork_is_a_new_process(configuration):
         (True, 3, "observed"),
     ]
     assert done.stdout == "['racekit'] False\n"
+
+
+def test_a_message_is_logged_by_its_destination_and_without_its_body(log, db):
+    producer = Producer({"log_level": 0})
+    racekit.record()
+    with db.transaction():
+        db.execute(PAY, ["paid", 1])
+    producer.produce("safe", b"secret")
+    assert log.findings() == {}
+    with db.transaction():
+        db.execute(PAY, ["paid", 2])
+        producer.produce("orders.2", b"secret")
+    producer.purge()
+
+    assert [event["job"] for event in log.events("published")] == ["safe", "orders.*"]
+    assert log.findings() == {None: "latent"}
+    assert "secret" not in "".join(log.lines)

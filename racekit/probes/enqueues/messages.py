@@ -29,19 +29,22 @@ _GO_BETWEENS = frozenset(
         *("scout_apm", "instana", "aws_xray_sdk", "debug_toolbar"),
     }
 )
+# They call only what the application gave them, such as `partial(client.publish, ...)`.
+_CALLBACK_RUNNERS = ("django.", "sqlalchemy.", "starlette.", "racekit.deferral.")
 # Caches, locks, limiters and monitors, by a word in the name of an installed package.
-_HOUSEKEEPERS = re.compile(
-    r"cach|cashews|dogpile|lock(?!chain)|limit|pottery|redbeat|flower|constance|health_?check"
+_HOUSEKEEPERS = (
+    r"cach|cashews|dogpile|(^|_|red|sher)lock|limit|pottery|redbeat|flower|constance|health_?check"
     r"|^django_redis$|^silk$"
 )
 # A log record describes the attempt, whatever becomes of it. The relay's jobs have committed.
 _SHIPPERS = {"logging": ("handle",), "racekit.queue.outbox": ("__call__", "_finish")}
+# These are compiled when the first message needs them, which keeps start-up short.
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_MADE_UP = re.compile(rf"{_UUID}|[\w.+-]+@[\w.-]+|(?<=^amq\.gen-).+|(?<=^specific\.).+", re.I)
-_WORD = re.compile(r"[^\W_]+")
-_FIXED_WORD = re.compile(r"(?:[A-Z]?[a-z]{2,}+)*+[vV]\d{1,2}|s3|ec2|k8s|i18n|2fa|b2b|oauth2")
-_PLAIN_WORD = re.compile(r"[A-Z]+|(?:[A-Z]?[a-z]{2,}+)++")
-_NUMBERED_WORD = re.compile(r"(\D*[^\da-fA-F]\D*)\d+")
+_MADE_UP = rf"(?i){_UUID}|[\w.+-]+@[\w.-]+|(?<=^amq\.gen-).+|(?<=^specific\.).+"
+_WORD = r"[^\W_]+"
+_FIXED_WORD = r"(?:[A-Z]?[a-z]{2,}+)*+[vV]\d{1,2}|s3|ec2|k8s|i18n|2fa|b2b|oauth2"
+_PLAIN_WORD = r"[A-Z]+|(?:[A-Z]?[a-z]{2,}+)++"
+_NUMBERED_WORD = r"(\D*[^\da-fA-F]\D*)\d+"
 _SHORTEST_TOKEN, _LONGEST_NAME = 12, 100
 _UNNAMED = "a message"
 
@@ -74,18 +77,20 @@ def text_of(name: object) -> str:
 @lru_cache(maxsize=1024)
 def _stable(name: str) -> str:
     """With `*` for each id, so that a baseline holds from run to run and shows no token."""
-    name = _WORD.sub(lambda word: _stable_word(word[0]), _MADE_UP.sub("*", name[:_LONGEST_NAME]))
+    name = re.sub(
+        _WORD, lambda word: _stable_word(word[0]), re.sub(_MADE_UP, "*", name[:_LONGEST_NAME])
+    )
     return re.sub(r"\*(?:[-_.]?\*)+", "*", name) or _UNNAMED
 
 
 def _stable_word(word: str) -> str:
     if word.isalpha():
         is_token = len(word) >= _SHORTEST_TOKEN and word.isascii()
-        return "*" if is_token and not _PLAIN_WORD.fullmatch(word) else word
-    if _FIXED_WORD.fullmatch(word):
+        return "*" if is_token and not re.fullmatch(_PLAIN_WORD, word) else word
+    if re.fullmatch(_FIXED_WORD, word):
         return word
-    numbered = _NUMBERED_WORD.fullmatch(word)
-    return f"{numbered[1]}*" if numbered and _PLAIN_WORD.fullmatch(numbered[1]) else "*"
+    numbered = re.fullmatch(_NUMBERED_WORD, word)
+    return f"{numbered[1]}*" if numbered and re.fullmatch(_PLAIN_WORD, numbered[1]) else "*"
 
 
 def goes_out_by_itself(sent: Publication, route: Route, outer: Publication | None) -> bool:
@@ -114,7 +119,9 @@ def is_applications(route: Route, *, in_job: bool = False) -> bool:
         if sender is None:
             package = module.partition(".")[0]
             installed = is_installed(frame.f_code.co_filename)
-            if not _passes_on(package, route, installed):
+            if module.startswith(_CALLBACK_RUNNERS):
+                sender = ""
+            elif not _passes_on(package, route):
                 if _keeps_house(package, installed):
                     return False
                 sender = package if installed else ""
@@ -129,17 +136,14 @@ def is_applications(route: Route, *, in_job: bool = False) -> bool:
     return True
 
 
-def _passes_on(package: str, route: Route, installed: bool) -> bool:
-    if package in route.packages or package in _GO_BETWEENS:
-        return True
-    # Django only calls what the application has given it, such as a commit callback.
-    return package in sys.stdlib_module_names or (installed and package == "django")
+def _passes_on(package: str, route: Route) -> bool:
+    return any(package in each for each in (route.packages, _GO_BETWEENS, sys.stdlib_module_names))
 
 
 def _keeps_house(package: str, installed: bool) -> bool:
     known = _known_modules_of(package, installed)
     return any(module in sys.modules for module in known) or (
-        installed and bool(_HOUSEKEEPERS.search(package))
+        installed and bool(re.search(_HOUSEKEEPERS, package))
     )
 
 

@@ -154,6 +154,8 @@ def test_log_records_and_the_relay_are_no_jobs(heard, client):
         ("celery_progress", "publish", 0),
         ("unheard_of", "lpush", 0),
         ("unheard_of", "publish", 1),
+        ("blockparty", "publish", 1),
+        ("django.db.backends.base.base", "lpush", 1),
     ],
 )
 def test_what_an_installed_package_sends(heard, client, package, command, count):
