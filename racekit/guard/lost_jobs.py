@@ -9,6 +9,7 @@ from typing import Any
 from racekit.findings import Certainty, Kind
 from racekit.guard.journal import GuardJournal, Registration
 from racekit.guard.results import GuardEvidence, GuardFinding, guard_finding
+from racekit.probes.callbacks import await_all, run_all
 from racekit.probes.links import Statement
 from racekit.probes.publications import Publication
 from racekit.probes.stacks import Stack
@@ -18,11 +19,12 @@ from racekit.rule.call_paths import CallPath, calls_in, function_and_caller
 from racekit.rule.job_code import JobCode
 from racekit.rule.journal import ObservedEnqueue, Write
 from racekit.rule.openers import opener_at
-from racekit.rule.project import Project
+from racekit.rule.project import Project, source_of
 from racekit.wording import AFTER_COMMIT_LEAVES_OPEN
 
 _INSERT = re.compile(r"\s*insert\b", re.IGNORECASE)
 _SHORTEST_TEXT_KEY = 3
+_DJANGOS_RUNNERS = {"on_commit", "run_and_clear_commit_hooks", "captureOnCommitCallbacks"}
 
 
 def dropped(
@@ -84,7 +86,7 @@ def for_an_undone_row(
 ) -> GuardFinding | None:
     """A home-made list of deferred jobs that outlived a rollback, and was sent later."""
     job, calls = enqueue.publication, calls_in(enqueue.stack, journal.unit, project)
-    if not calls or enqueue.refused or _names_its_job(calls, job):
+    if not calls or enqueue.refused or _is_sent_on_purpose(enqueue, calls):
         return None
     earlier = [(write, key) for write, key in journal.rows if write.order < enqueue.order]
     standing = {value for write, key in earlier if not write.undone for value in _keys(write, key)}
@@ -107,12 +109,14 @@ def for_an_undone_row(
     return None
 
 
-def _names_its_job(calls: Stack, job: Publication) -> bool:
-    """Code that names the job has chosen to send it, as a retry after a rollback does."""
-    code = calls[0][0]
-    short = job.job.rpartition(".")[2]
-    spelled = (name for name in (*code.co_names, *code.co_consts) if isinstance(name, str))
-    return code.co_name != "<lambda>" and any(name.endswith(short) for name in spelled)
+def _is_sent_on_purpose(enqueue: ObservedEnqueue, calls: Stack) -> bool:
+    """By a real commit callback, or by a call that names the job, as a retry would."""
+    for code, _ in enqueue.stack:
+        if code.co_name in _DJANGOS_RUNNERS or code in (run_all.__code__, await_all.__code__):
+            return True
+    short = enqueue.publication.job.rpartition(".")[2]
+    # A lambda that names the job is how such a list holds it.
+    return any(short in source_of(call) for call in calls if call[0].co_name != "<lambda>")
 
 
 def _keys(write: Write, made: object) -> set[str]:

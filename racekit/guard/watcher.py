@@ -78,7 +78,8 @@ class GuardWatcher(Watcher):
         is_any_call = journal.unit.kind == "fixture" and not journal.enqueues
         call = 0 if is_any_call else self._call(journal)
         arranged = self.is_arranged(journal, link, table)
-        if levels and not levels[0].origin.test_case:
+        # After a rollback, any write may make the undone row anew.
+        if journal.rolled_back or (levels and not levels[0].origin.test_case):
             row = Write(
                 next(numbers), link, levels, table, sql=statement.sql, params=statement.params
             )

@@ -40,6 +40,11 @@ class JobCode:
     def reads_its_own_id(self) -> bool:
         return any(spelling <= self.names for spelling in _OWN_ID)
 
+    def names_column(self, column: str) -> bool:
+        """As an attribute, as a keyword such as `task_id__in`, or in a string of SQL."""
+        word = re.compile(rf"\b{re.escape(column)}(\b|__)")
+        return any(map(word.search, self.names))
+
     def uses(self, table: str | None) -> bool:
         """By its model, or by its name in a string of SQL."""
         if not table:
@@ -77,6 +82,9 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
         elif isinstance(constant, str):
             yield constant
+        elif isinstance(constant, tuple):
+            # The names of a call's keyword arguments.
+            yield from (each for each in constant if isinstance(each, str))
 
 
 def _plain_function(value: Any) -> FunctionType | None:

@@ -164,7 +164,10 @@ def is_bookkeeping(
     if not rows.stores_only_job_id(write, publication, inserts_too=inserts_too):
         return False
     code = JobCode(publication, project)
-    return not (code.reads_its_own_id and code.uses(write.table))
+    # Many jobs log their id. To find an existing row by it, a job has to name the column.
+    columns = rows.assigned_columns(write)
+    may_find_it = not columns or any(map(code.names_column, columns))
+    return not (code.reads_its_own_id and code.uses(write.table) and may_find_it)
 
 
 def judge(enqueue: ObservedEnqueue, journal: Journal, project: Project) -> UnsafeEnqueue | None:

@@ -39,6 +39,11 @@ def stores_only_job_id(write: Write, publication: Publication, *, inserts_too: b
     return inserts_too
 
 
+def assigned_columns(write: Write) -> list[str]:
+    assignments = _ASSIGNMENTS.match(write.sql)
+    return re.findall(r"(\w+)\W?\s*=", assignments[1]) if assignments else []
+
+
 def _values_of(start: str, params: object) -> list[object]:
     """The parameters of the placeholders in the first part of a statement."""
     if isinstance(params, Mapping):

@@ -29,6 +29,7 @@ EXPECTED = {
     "home_made_deferral[cleared]": [],
     "home_made_deferral_of_a_generated_key": ["phantom likely"],
     "retry_after_a_rollback": [],
+    "row_made_anew": [],
     "signal_sent_by_save": ["signal-receiver"],
     "fixture_writes_later": [],
 }

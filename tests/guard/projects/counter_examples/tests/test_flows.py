@@ -100,6 +100,11 @@ def test_retry_after_a_rollback():
     flows.retry_after_a_rollback()
 
 
+@committed
+def test_row_made_anew():
+    flows.dry_run_then_receive()
+
+
 @wrapped
 def test_signal_sent_by_save():
     Label().save()

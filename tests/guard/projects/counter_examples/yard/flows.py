@@ -111,7 +111,20 @@ def retry_after_a_rollback():
     with suppress(KeyError), transaction.atomic():
         Crate.objects.create(name="broken")
         raise KeyError
-    jobs.weigh.delay("broken")
+    send(jobs.weigh, "broken")
+
+
+def send(job, key):
+    job.delay(key)
+
+
+def dry_run_then_receive():
+    with transaction.atomic():
+        Crate.objects.create(name="checked")
+        transaction.set_rollback(True)
+    Crate.objects.create(name="checked")
+    later = [(jobs.weigh, "checked")]
+    send_all(later)
 
 
 @receiver(relabelled)

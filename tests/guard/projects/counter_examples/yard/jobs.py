@@ -26,4 +26,4 @@ def _crate_of(task):
 
 @app.task(bind=True)
 def log_own_id(self):
-    print(self.request.id)
+    print(self.request.id, Crate.objects.count())
