@@ -26,7 +26,7 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.read_tables import tables_read
 from racekit.probes.stacks import Stack
-from racekit.probes.transactions import Level, Transaction
+from racekit.probes.transactions import Level, Transaction, numbers
 from racekit.probes.units import Unit
 from racekit.rule import judging
 from racekit.rule.journal import ObservedEnqueue
@@ -46,6 +46,15 @@ class _Act:
     stack: Stack
     was_late: bool
     """Whether the transaction had ended by then."""
+    order: int = field(default_factory=numbers.__next__)
+
+    def depends_on(self, unsafe: judging.UnsafeEnqueue) -> bool:
+        if not self.is_read:
+            return True
+        # Reading side by side, and then writing what came of it, is sound.
+        earlier = [write.table for write in unsafe.writes if write.order < self.order]
+        tables = earlier + [table for table, _ in unsafe.unflushed]
+        return any(table and table.lower() == self.what for table in tables)
 
 
 @dataclass(eq=False)
@@ -128,7 +137,8 @@ class _Handovers(stream.Listener):
         return handover
 
     def note(self, handover: _Handover, transaction: Transaction, what: str, read: bool) -> None:
-        if (transaction, what, read) in handover.acts:
+        # Of several reads in the transaction, the last has the most writes before it.
+        if (known := handover.acts.get((transaction, what, read))) and (known.was_late or not read):
             return
         stack = stacks.capture()
         if work_shapes.is_deferred(stack):
@@ -162,10 +172,8 @@ class _Handovers(stream.Listener):
             if (unsafe := judging.judge(enqueue, handover.journal, self._project)) is None:
                 handover.chains.pop(transaction, None)
                 continue
-            written = [write.table for write in unsafe.writes] + [t for t, _ in unsafe.unflushed]
-            tables = {table.lower() for table in written if table}
             for (at, *_), act in list(handover.acts.items()):
-                if at is not transaction or (act.is_read and act.what not in tables):
+                if at is not transaction or not act.depends_on(unsafe):
                     continue
                 if act.was_late and work_shapes.waits_first(act.stack, enqueue, self._project):
                     self._name_as_unknown(enqueue)

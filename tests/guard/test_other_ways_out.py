@@ -12,7 +12,7 @@ READS, PUBLISHES = "reads parcel on another connection", "publishes ship"
 LATE = "nothing makes it wait"
 HANDOVERS = [
     ("unsafe[thread_reads]", "thread_reads: (thread :=", READS),
-    ("unsafe[write_follows]", "write_follows: (timer :=", READS),
+    ("unsafe[write_follows]", "write_follows: (timer :=", PUBLISHES),
     ("unsafe[rolled_back]", "rolled_back: pool.submit", f"phantom.*{PUBLISHES}"),
     ("unsafe[pool_maps]", "pool_maps: pool.map", READS),
     ("unsafe[greenlet_reads]", "greenlet_reads: greenlet =", READS),

@@ -87,7 +87,7 @@ def thread_outlives_its_test():
 
 def write_follows():
     with Session(engine) as session, session.begin():
-        (timer := threading.Timer(0, look)).start()
+        (timer := threading.Timer(0, publish)).start()
         timer.join()
         session.execute(ADD)
 
@@ -196,6 +196,12 @@ def while_open(function):
     with Session(engine) as session, session.begin():
         session.execute(ADD)
         return function()
+
+
+def reads_side_by_side_then_writes():
+    with Session(engine) as session, session.begin(), ThreadPoolExecutor() as pool:
+        list(pool.map(look, [PARCELS, PARCELS]))
+        session.execute(ADD)
 
 
 def only_reads():

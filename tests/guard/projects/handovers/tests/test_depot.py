@@ -105,7 +105,13 @@ def test_safe_thread_of_the_test():
 
 
 @pytest.mark.parametrize(
-    "name", ["only_reads", "worker_starts_on_first_use", "run_a_program_after_the_commit"]
+    "name",
+    [
+        "only_reads",
+        "reads_side_by_side_then_writes",
+        "worker_starts_on_first_use",
+        "run_a_program_after_the_commit",
+    ],
 )
 def test_safe(name):
     getattr(depot, name)()
