@@ -108,6 +108,11 @@ def body_of(publication: Publication, enter: Callable[[], None] | None = None) -
 
 
 def _function(job: Publication, function: Callable[..., Any] | None) -> Callable[..., Any]:
+    if job.route:
+        # Its name is a destination, even where that reads like the path of a function.
+        raise CannotProve(
+            f"{job.job} is a message, and racekit does not know which code receives it"
+        )
     if function is None:
         with suppress(Exception):
             # Only from a module that the tests have loaded themselves.

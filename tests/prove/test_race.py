@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize(("stack", "tests"), [("django", 42), ("alchemy", 2)])
+@pytest.mark.parametrize(("stack", "tests"), [("django", 43), ("alchemy", 2)])
 def test_the_race_fixture(request, stack, tests):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-s", "--tb=short", "races"],

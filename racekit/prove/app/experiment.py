@@ -44,6 +44,11 @@ class AppExperiment:
             raise trial.request_error
         # Requests can race with each other, and need no job for that.
         if not trial.judge.jobs and len(self.application.actions) == 1:
+            if trial.messages:
+                raise CannotProve(
+                    f"the action only sent a message, {min(trial.messages)}, "
+                    "and racekit does not know which code receives it"
+                )
             raise CannotProve("the action enqueued no job that racekit can see")
         self._usual_jobs = Counter(job.name for job in trial.judge.jobs)
         return trial.conclude()

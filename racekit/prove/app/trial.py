@@ -84,6 +84,8 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
         self._application, self._stage = application, stage
         self.judge, self.narrator = judge, narrator
         self.blockers, self.cancel = stage.blockers, stage.end_backend
+        self.messages: set[str] = set()
+        """Those that were sent. They have no body here, so they are no steps."""
         self.ran_inline: set[str] = set()
         """The jobs that ran inside their enqueue call, where no order can be tried."""
         self._waiting: dict[Turn, tuple[JobHistory, Callable[[], None]]] = {}
@@ -190,6 +192,11 @@ class AppTrial(Trial[AppPlayer], stream.Listener):
 
     def before_publish(self, publication: Publication) -> None:
         if publication.category != "job":
+            return
+        if publication.route:
+            self.messages.add(publication.job)
+            if player := playing.get():
+                self.narrator.tell(player, f"sends {publication.job}, whose consumer is not run")
             return
         if (player := playing.get()) is None:
             self.fail(

@@ -50,3 +50,17 @@ def test_a_mocked_enqueue_that_cannot_be_described_is_a_blind_spot(heard):
     with mock.patch.object(shop.app, "send_task"):
         shop.app.send_task()
     assert heard.blind_spots == ["a call of a mock that was not understood (TypeError)"]
+
+
+def test_each_clients_probe_attaches_during_its_import():
+    script = """
+from racekit.libraries import QUEUES
+from racekit.probes.mocks import MOCKS
+from racekit.probes.registry import probing
+with probing(QUEUES + MOCKS):
+    import aio_pika, aiokafka, botocore.client, channels_redis.pubsub, confluent_kafka.aio
+    import kafka, kombu.messaging, pika, redis, temporalio.client
+    print([probe.problem for probe in QUEUES + MOCKS if probe.problem])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[]\n", "")

@@ -47,7 +47,7 @@ def test_only_what_leaves_before_the_commit_is_found_and_at_its_own_line(finding
 
 def test_a_proof_says_that_a_message_has_no_body(findings):
     [proof] = [each["proof"] for each in findings if each["job"] == "order_*"]
-    assert "not in this process" in proof["words"]
+    assert "order_* is a message" in proof["words"]
 
 
 def test_the_source_shows_each_clients_calls():

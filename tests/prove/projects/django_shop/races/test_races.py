@@ -4,6 +4,8 @@ from unittest import mock
 
 import psycopg
 import pytest
+from asgiref.sync import async_to_sync
+from channels.layers import InMemoryChannelLayer
 from django.core import mail
 from django.db import connection, transaction
 
@@ -166,6 +168,17 @@ def test_an_enqueue_on_another_thread_is_no_pass(race, order):
 
     with pytest.raises(racekit.RacekitError, match="a thread that racekit cannot steer"):
         race(pay, one_mail)
+
+
+def test_a_message_is_no_step_and_no_pass(race, order):
+    def announce():
+        async_to_sync(InMemoryChannelLayer().group_send)("orders", {"type": "paid"})
+
+    assert race(lambda: (announce(), pay_safely(order)), one_mail) == 1
+    with pytest.raises(AssertionError, match="sends orders, whose consumer is not run"):
+        race(lambda: (announce(), pay_unsafely(order)), one_mail)
+    with pytest.raises(racekit.RacekitError, match="only sent a message, orders,"):
+        race(announce, lambda: None)
 
 
 def test_no_job_is_no_pass(race, order):
