@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timedelta
 
 _UNITS = {
     "ms|millis(?:econds?)?": 0.001,
@@ -27,3 +28,19 @@ def parse_duration(text: str) -> float | None:
             if re.fullmatch(spellings, match[2].lower()):
                 return float(match[1]) * seconds
     return None
+
+
+def seconds_until(when: object) -> float | None:
+    """For a countdown in seconds, a `timedelta` or a time of day. None for anything else."""
+    if isinstance(when, datetime):
+        # A time with no zone is UTC to one library, and local to the next.
+        when = when - datetime.now(when.tzinfo) if when.tzinfo else None
+    if isinstance(when, timedelta):
+        return when.total_seconds()
+    return when if isinstance(when, int | float) else None
+
+
+def spelled(seconds: float) -> str:
+    units = (("d", 86_400), ("h", 3600), ("min", 60))
+    unit, size = next((each for each in units if seconds >= 2 * each[1]), ("s", 1))
+    return f"{round(seconds / size, 1 if seconds >= 1 else 3):g} {unit}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 
+from racekit.durations import spelled
 from racekit.findings import Certainty, Kind
 from racekit.guard.remedies import remedy
 from racekit.guard.results import GuardEvidence, GuardFinding, guard_finding
@@ -61,7 +62,8 @@ def _notes(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> Iterato
             f'writes are on another: pass using="{link.alias}".'
         )
     if publication.delayed:
-        yield "It has a countdown or ETA, but time is not a commit signal."
+        length = f" of {spelled(delay)}" if (delay := publication.delay) and delay > 0 else ""
+        yield f"It has a countdown or ETA{length}, but time is not a commit signal."
     if (
         publication.stored_by
         and not publication.stand_in

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any
 
+from racekit.durations import seconds_until
 from racekit.libraries.base import InSource, QueueLibrary, pickled
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, Unbuilt
@@ -38,8 +39,10 @@ def attach(patches: Patches) -> None:
 
 def _enqueue_job(pool: Any, /, function: str, *args: Any, **kwargs: Any) -> Publication:
     own = {name: value for name, value in kwargs.items() if name not in _OPTIONS}
-    delayed = bool(kwargs.get("_defer_until") or kwargs.get("_defer_by"))
-    return Publication(NAME, str(function), args, own, delayed=delayed)
+    when = kwargs.get("_defer_until") or kwargs.get("_defer_by")
+    return Publication(
+        NAME, str(function), args, own, delayed=bool(when), delay=seconds_until(when)
+    )
 
 
 def _running_job(original: Function) -> Function:

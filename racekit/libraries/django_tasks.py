@@ -10,6 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from racekit.durations import seconds_until
 from racekit.libraries.base import DECORATED, InSource, QueueLibrary
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry
@@ -49,6 +50,7 @@ def attach(patches: Patches, package: str) -> None:
 def _described(backend: Any, task: Any, args: Any, kwargs: Any) -> Publication:
     publication = Publication(NAME, task.module_path, tuple(args), dict(kwargs), task.func, task)
     publication.delayed, publication.stored_by = task.run_after is not None, "write"
+    publication.delay = seconds_until(task.run_after)
     publication.forwards = True
     for kind in type(backend).__mro__:
         publication.stand_in |= kind.__name__ in _FOR_TESTS

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
+from racekit.durations import seconds_until
 from racekit.libraries.base import (
     Deferrer,
     InSource,
@@ -72,6 +73,7 @@ def _call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Publication:
         task=wrapper,
         client=wrapper.huey,
         delayed=bool(kwargs.get("eta") or kwargs.get("delay")),
+        delay=seconds_until(kwargs.get("eta") or kwargs.get("delay")),
     )
     return _noting_storage(publication, wrapper.huey)
 

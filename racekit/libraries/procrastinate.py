@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from racekit.durations import seconds_until
 from racekit.libraries.base import DECORATED, InSource, QueueLibrary
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry, tables
@@ -55,6 +56,7 @@ def _described(job: Any, task: Any) -> Publication:
         task=task,
         job_id=None if job.id is None else str(job.id),
         delayed=job.scheduled_at is not None,
+        delay=seconds_until(job.scheduled_at),
     )
 
 

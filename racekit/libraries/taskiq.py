@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from racekit.durations import seconds_until
 from racekit.libraries.base import InSource, QueueLibrary
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry
@@ -60,6 +61,7 @@ def _kiq(sender: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
         return None  # A retry.
     publication = _described(sender.broker, sender.task_name, args, kwargs)
     publication.delayed = bool(sender.labels.get("delay"))
+    publication.delay = seconds_until(sender.labels.get("delay"))
     return publication
 
 

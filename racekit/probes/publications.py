@@ -51,6 +51,8 @@ class Publication:
     """For a chain or the like: its jobs, each with those that it waits for."""
     category: Literal["job", "mail", "http", "cache", "handover"] = "job"
     delayed: bool = False
+    delay: float | None = None
+    """For how many seconds it is delayed, if the call says."""
     withheld: bool = False
     """This call showed it to no worker: it is a chain's later job, or was declined as a repeat."""
     wants_retry: bool = False
@@ -94,6 +96,7 @@ class JobBatch(Publication):
     def __init__(self, library: str, parts: Iterable[Publication], unnamed: str = "group") -> None:
         super().__init__(library, unnamed, parts=list(parts))
         self.delayed = bool(self.parts) and self.parts[0].delayed
+        self.delay = self.parts[0].delay if self.parts else None
         self._ids = {part.job_id for part in self.parts if part.job_id}
         self._unsent: defaultdict[str, deque[Publication]] = defaultdict(deque)
         for part in self.parts:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from racekit.durations import seconds_until
 from racekit.libraries.base import DECORATED, InSource, LibraryClass, QueueLibrary, pickled
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry
@@ -68,6 +69,7 @@ def described(
         client=app or getattr(task, "_app", None),
         job_id=str(options["task_id"]) if options.get("task_id") else None,
         delayed=bool(options.get("countdown") or options.get("eta")),
+        delay=seconds_until(options.get("countdown") or options.get("eta")),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from celery.canvas import Signature, _chain, _chord, chunks, group
 from celery.canvas import signature as make_signature
 
+from racekit.durations import seconds_until
 from racekit.libraries.celery import NAME, described, waits_for_commit
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall, reveal
@@ -86,6 +87,7 @@ def _describe(
     publication.turns = partial(_turns, whole, args, kwargs)
     options = {**getattr(whole, "options", {}), **options}
     publication.delayed |= bool(options.get("countdown") or options.get("eta"))
+    publication.delay = seconds_until(options.get("countdown")) or publication.delay
     return publication
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from dramatiq import Actor, Broker, GenericActor, group, pipeline, worker
 
+from racekit.durations import seconds_until
 from racekit.libraries.dramatiq import NAME
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import (
@@ -59,6 +60,7 @@ def _send(actor: Any, /, *, args: Any = (), kwargs: Any = None, **options: Any) 
         task=actor,
         client=actor.broker,
         delayed=bool(options.get("delay")),
+        delay=_seconds(options.get("delay")),
     )
 
 
@@ -74,6 +76,7 @@ def _described(broker: Any, message: Any, delay: Any = None) -> Publication:
         client=broker,
         job_id=message.message_id,
         delayed=bool(delay),
+        delay=_seconds(delay),
     )
 
 
@@ -146,3 +149,8 @@ def _calling(original: Function) -> Function:
             return original(actor, *args, **kwargs)
 
     return call
+
+
+def _seconds(delay: object) -> float | None:
+    """Dramatiq counts in milliseconds."""
+    return delay / 1000 if isinstance(delay, int | float) else seconds_until(delay)

@@ -20,6 +20,7 @@ from rq.job import Job
 from rq.queue import Queue
 from rq.registry import BaseRegistry
 
+from racekit.durations import seconds_until
 from racekit.libraries.rq import NAME
 from racekit.probes import stream
 from racekit.probes.enqueues import call_registry
@@ -233,12 +234,10 @@ def would_defer(queue: Any, /, *_: Any, **__: Any) -> bool:
 
 
 def _enqueue_later(queue: Any, /, *args: Any, **kwargs: Any) -> Publication | None:
-    if not args:
-        kwargs.pop("datetime", None)
-        kwargs.pop("time_delta", None)
+    when = args[0] if args else kwargs.pop("datetime", None) or kwargs.pop("time_delta", None)
     job = args[1:] or (kwargs.pop("f" if "f" in kwargs else "func"),)
     if publication := enqueue(queue, *job, **kwargs):
-        publication.delayed = True
+        publication.delayed, publication.delay = True, seconds_until(when)
     return publication
 
 
