@@ -36,6 +36,7 @@ def explain(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> GuardF
         opener=opener.place,
         opened_by=opener.words,
         tables=list(dict.fromkeys(tables + [table for table, _ in unsafe.unflushed])),
+        is_job=publication.category == "job",
         notes=list(_notes(unsafe, journal, project)),
         fix=fix,
         leaves_open=leaves_open,

@@ -88,6 +88,8 @@ class GuardEvidence:
     replacement: Replacement | None = None
     test_change: str = ""
     """What the tests will need once the fix is in."""
+    is_job: bool = True
+    """False for mail, a request, a change to a cache, and work that stays in the process."""
 
     @property
     def key(self) -> tuple[object, ...]:

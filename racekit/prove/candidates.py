@@ -89,6 +89,8 @@ class Candidates(Generic[Test]):
                 why_not = (
                     "it skips the transaction that production opens. Go through the test client"
                 )
+            if not finding.evidence.is_job:
+                why_not = "what leaves the transaction is no queue's job, so racekit cannot hold it"
             repeats = site.functions[function := name.partition("[")[0]]
             site.functions[function] += 1
             site.candidates.append(

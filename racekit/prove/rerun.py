@@ -81,8 +81,6 @@ class Rerun(stream.Listener):
             if not ours or self.jobs or (level := self._flagged(publication)) is None:
                 return
             self._commits.take_on(level.transaction.link)
-            if publication.category != "job":
-                raise CannotProve("what it sends is no job, so there is nothing to run")
             self.jobs = JobSequence(turns_of(publication))
             self._level, publication.suppressed = level, True
             if self._rollback:

@@ -65,6 +65,7 @@ def test_a_verdict_names_its_tests_and_tells_one_story(prove, django_database):
     assert found["counts_holds"]["proof"]["tests"] == [bare, held]
     assert found["counts_branches"]["proof"]["tests"] == [once]
     assert f"{bare} gave no-difference" in found["counts_branches"]["proof"]["words"]
+    assert "ETA of 5 min," in " ".join(found["locks"]["text"].split())
     relabelled = found["reads_the_label"]["proof"]
     assert "label=00000000-0000-0000-0000-000000000007 " in relabelled["words"]
     assert relabelled["timeline"] == []
