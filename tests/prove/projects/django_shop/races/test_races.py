@@ -5,6 +5,7 @@ from unittest import mock
 import psycopg
 import pytest
 from asgiref.sync import async_to_sync
+from celery import Celery
 from channels.layers import InMemoryChannelLayer
 from django.core import mail
 from django.db import connection, transaction
@@ -219,8 +220,13 @@ def test_an_async_reset_is_awaited(race, order):
 
 
 def test_a_mock_that_runs_the_job_is_refused(race, order):
+    # An earlier test has made the shop's own app defer its jobs.
+    @Celery(set_as_current=False).task(name="inline", shared=False, lazy=False)
+    def job():
+        pass
+
     with (
-        mock.patch.object(jobs.silent_skip, "delay", side_effect=jobs.silent_skip),
-        pytest.raises(racekit.RacekitError, match="runs inside its enqueue call"),
+        mock.patch.object(job, "delay", side_effect=job),
+        pytest.raises(racekit.RacekitError, match="inline runs inside its enqueue call"),
     ):
-        race(lambda: services.pay(order, "silent_skip"), one_mail)
+        race(lambda: job.delay(), one_mail)
