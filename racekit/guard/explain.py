@@ -27,7 +27,6 @@ def explain(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> GuardF
     publication = unsafe.enqueue.publication
     calls = calls_of(unsafe.enqueue, journal, project)
     opener = opener_of(unsafe, project, calls)
-    fix, leaves_open = remedy(unsafe, calls[0])
     tables = [write.table or "(a procedure's)" for write in unsafe.writes]
     evidence = GuardEvidence(
         path=CallPath(publication.job, *function_and_caller(calls, project), opener.name),
@@ -38,8 +37,7 @@ def explain(unsafe: UnsafeEnqueue, journal: Journal, project: Project) -> GuardF
         tables=list(dict.fromkeys(tables + [table for table, _ in unsafe.unflushed])),
         is_job=publication.category == "job",
         notes=list(_notes(unsafe, journal, project)),
-        fix=fix,
-        leaves_open=leaves_open,
+        **remedy(unsafe, calls, journal, project)._asdict(),
     )
     certainty = Certainty.PROVEN if unsafe.level else Certainty.LIKELY
     return guard_finding(unsafe.kind, certainty, evidence)

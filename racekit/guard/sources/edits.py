@@ -62,6 +62,10 @@ def mend_hook(hook: CallSite, layer: Layer, called: CallSite | None = None) -> E
     """For an `on_commit` that waits for the wrong alias, or that was given a call's result."""
     if not (layer.django and hook.call.args):
         return None
+    match hook.call.args[0]:
+        # It ran at once until now. Run later, it would see a loop's last values.
+        case ast.Lambda(body=ast.Call() as body) as given if not _names(given.args):
+            called = CallSite(hook.source, body)
     writer = _Writer(called or hook, layer)
     text = writer.source.text
     callback = text(hook.call.args[0])
@@ -151,8 +155,9 @@ def commit_then_send(site: CallSite, commit_line: int, layer: Layer) -> Edit | N
     if any(_stored(moved) & _names(statement) for statement in later):
         return None
     writer = _Writer(site, layer)
-    # Nothing can change the arguments of a block's last call, unless the commit expires them.
-    hoisted = writer.hoisted() if later or layer.expires else ({}, source.text(site.call))
+    # A call among the arguments may itself need the transaction.
+    stable = not (later or layer.expires) and is_quiet([site.call], but=site.call)
+    hoisted = ({}, source.text(site.call)) if stable else writer.hoisted()
     if hoisted is None or not all(_has_own_lines(source, each) for each in (moved, last)):
         return None
     values, call = hoisted

@@ -138,9 +138,10 @@ class Fitter:
                     "mocks the call must mock apply_async."
                 )
                 return self._unless_shared(site, Fit(edit, words))
+            use = "returned" if user.returns_result else "used"
             return Fit(
                 None,
-                f"The call's result is used at {self.where(user, user.call)}, and a deferred call "
+                f"The call's result is {use} at {self.where(user, user.call)}, and a deferred call "
                 f"has none. {_COMMIT_FIRST}. If only the job's id is needed, choose the id "
                 "beforehand and pass it to the deferred call.",
             )
