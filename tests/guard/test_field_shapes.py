@@ -204,7 +204,8 @@ def test_a_call_over_several_lines_is_quoted_whole(guarded):
         )
         session.commit()
     """
-    text = guarded(application, "def test_change(): change(Session(engine))")["text"]
+    (finding,) = guarded(application, "def test_change(): change(Session(engine))")["findings"]
+    text = " ".join(finding["text"].split())
     assert "index.apply_async(args=[1]) called from" in text
     assert "session.query(Book).filter(Book.id == 1).first()" in text
 

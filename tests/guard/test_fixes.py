@@ -1,5 +1,6 @@
 """Pastes each printed fix into a copy of a project, and runs that project's tests again."""
 
+import ast
 import json
 import os
 import shutil
@@ -8,6 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from racekit.guard.sources.edits import Layer
+from racekit.guard.sources.fitting import Fitter, Step
+from racekit.guard.sources.sites import CallSite, Source
 
 PROJECT = Path(__file__).parent / "projects" / "pasted_fixes"
 REFUSALS = {
@@ -78,3 +83,20 @@ def test_a_session_commits_and_then_sends_where_the_commit_is_at_hand(found):
 def test_only_a_wrapped_test_is_told_to_change(found):
     assert "captureOnCommitCallbacks" in found["plain"]["test_change"]
     assert found["in_batches"]["test_change"] is None
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("asyncio.create_task(work())", "would wait for the task"),
+        ("thread.start()\n    thread.join()", "closed or waited for"),
+        ("with Executor() as pool:\n        pool.submit(work)", "closed or waited for"),
+    ],
+)
+def test_work_that_cannot_start_from_a_callback_is_not_deferred(body, reason):
+    source = Source.parse(Path("a.py"), f"def view():\n    {body}\n".splitlines(keepends=True))
+    statement = next(node for node in source.parents if isinstance(node, ast.Expr))
+    fitter = Fitter(Layer(), lambda site: [], lambda site, node: "a.py")
+    fit = fitter.fit([Step(CallSite(source, statement.value))])
+    assert fit.edit is None
+    assert reason in fit.words

@@ -133,4 +133,6 @@ def test_the_guards_report_has_both_ends_the_proof_and_the_fix(browser, scratch,
     assert browser.texts(".source mark")[:2] == ends
     assert browser.texts("[aria-current] p")[0].startswith("read status='pending'")
     assert (len(browser.texts(".band")), len(browser.texts(".arrow"))) == (1, 1)
-    assert "racekit.after_commit(skips.delay, order.id)" in browser.texts("h3 + pre")[0]
+    assert browser.texts("h3 + p")[0].startswith("Replace shop.py:")
+    new = browser.texts("h3 ~ pre")[1]
+    assert " ".join(new.split()) == "order_id = order.id session.commit() skips.delay(order_id)"

@@ -11,6 +11,11 @@ from racekit.guard.sources.edits import Edit, Layer
 from racekit.guard.sources.sites import CallSite, callee_name, opens_a_transaction, root, spans
 
 _ENDS_ITS_USE = ("join", "wait", "close", "flush", "shutdown", "stop", "execute")
+_STARTS_A_TASK = ("create_task", "ensure_future")
+_LEAVES_THE_BACKGROUND = (
+    "It then runs at the commit. If it is slow, keep add_task, and commit before the endpoint "
+    "returns."
+)
 _COMMIT_FIRST = "Commit the writes first, and make the call after the transaction has ended"
 
 
@@ -109,6 +114,8 @@ class Fitter:
         site = path[0].site
         if site.awaited and self.layer.django:
             return Fit(None, f"on_commit cannot await the call. {_COMMIT_FIRST}.")
+        if callee_name(site.call) in _STARTS_A_TASK:
+            return Fit(None, f"A commit callback would wait for the task. {_COMMIT_FIRST}.")
         if closing := self._closing(path[0]):
             return Fit(
                 None,
@@ -145,7 +152,8 @@ class Fitter:
                 f"has none. {_COMMIT_FIRST}. If only the job's id is needed, choose the id "
                 "beforehand and pass it to the deferred call.",
             )
-        return self._unless_shared(site, Fit(edits.defer(site, self.layer)))
+        words = _LEAVES_THE_BACKGROUND if callee_name(site.call) == "add_task" else ""
+        return self._unless_shared(site, Fit(edits.defer(site, self.layer), words))
 
     def _user_of_result(self, path: Sequence[Step]) -> CallSite | None:
         for step in path:
