@@ -141,6 +141,8 @@ class Guard:
         results.blind_spots |= blind_spots
         lines, self.watcher.postponing_lines = self.watcher.postponing_lines, set()
         results.reached |= lines
+        libraries, self.watcher.mocked_deferrals = self.watcher.mocked_deferrals, []
+        results.enqueues.update(f"{library} (deferred)" for library in libraries)
         return results
 
     def problems(self) -> set[str]:

@@ -36,6 +36,8 @@ class GuardWatcher(Watcher):
         self.journals: dict[Unit, GuardJournal] = {}
         self.blind_spots: set[str] = set()
         self.postponing_lines: set[tuple[str, int]] = set()
+        self.mocked_deferrals: list[str] = []
+        """The library of each. They confirm a fix, though nothing is ever published."""
         self.enqueue_listeners: list[Callable[[GuardJournal, ObservedEnqueue], None]] = []
         self.journal_listeners: list[Callable[[GuardJournal], None]] = []
         """Each is given a journal when its unit has ended."""
@@ -162,6 +164,9 @@ class GuardWatcher(Watcher):
     def on_postponed(self) -> None:
         places = map(self.project.place, self.project.own_calls(stacks.capture()))
         self.postponing_lines.update((place.file, place.line) for place in places)
+
+    def on_mocked_deferral(self, publication: Publication) -> None:
+        self.mocked_deferrals.append(publication.library)
 
     def on_blind_spot(self, what: str) -> None:
         self.blind_spots.add(what)

@@ -84,14 +84,15 @@ class _MockedEnqueue(ExitStack):
 def _published_now(
     known: EnqueueMethod, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Publication | None:
-    if known.deferred and known.deferred(*args, **kwargs):
-        stream.postponed()
-        return None
     publication = known.describe(*args, **kwargs)
-    if publication and call_registry.would_hold(publication):
-        stream.postponed()
-        return None
-    return publication
+    is_deferred = known.deferred and known.deferred(*args, **kwargs)
+    if not (is_deferred or (publication and call_registry.would_hold(publication))):
+        return publication
+    stream.postponed()
+    if publication:
+        for listener in stream.listeners:
+            listener.on_mocked_deferral(publication)
+    return None
 
 
 def _is_job_itself(body: object, publication: Publication) -> bool:

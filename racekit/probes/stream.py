@@ -66,6 +66,9 @@ class Listener:
     def on_exit(self, what: str, category: str | None) -> None:
         """Something is leaving the process, and is no publication. `watch` may take `category`."""
 
+    def on_mocked_deferral(self, publication: Publication) -> None:
+        """A mock took a job that the real call would have held until the commit."""
+
     def on_blind_spot(self, what: str) -> None:
         """A probe met something that it cannot observe."""
 

@@ -30,6 +30,7 @@ EXPECTED = {
     "home_made_deferral_of_a_generated_key": ["phantom likely"],
     "retry_after_a_rollback": [],
     "row_made_anew": [],
+    "fix_behind_a_mock": [],
     "signal_sent_by_save": ["signal-receiver"],
     "fixture_writes_later": [],
 }
@@ -48,5 +49,5 @@ def test_every_test_has_a_verdict_and_nothing_went_unjudged(run_project):
     assert (len(run.passed()), run.report["blind_spots"]) == (len(EXPECTED), [])
 
 
-def test_callbacks_that_a_wrapper_holds_back_count_as_seen(run_project):
-    assert run_project("counter_examples").report["libraries"]["Celery (deferred)"] == 3
+def test_callbacks_that_a_wrapper_or_a_mock_hides_count_as_seen(run_project):
+    assert run_project("counter_examples").report["libraries"]["Celery (deferred)"] == 4

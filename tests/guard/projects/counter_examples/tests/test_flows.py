@@ -106,6 +106,12 @@ def test_row_made_anew():
 
 
 @wrapped
+def test_fix_behind_a_mock():
+    with mock.patch.object(jobs.weigh_after_commit, "delay"):
+        flows.receive_with_a_deferring_task()
+
+
+@wrapped
 def test_signal_sent_by_save():
     Label().save()
 

@@ -26,6 +26,11 @@ def receive_deferred(job):
     transaction.on_commit(partial(job.delay, Crate.objects.create().pk))
 
 
+@transaction.atomic
+def receive_with_a_deferring_task():
+    jobs.weigh_after_commit.delay(Crate.objects.create().pk)
+
+
 def receive_beside_a_failure(*, crate_in, audit_in, wait_for):
     """The crate commits at once, and the audit row's transaction rolls back."""
     with suppress(KeyError), transaction.atomic(using=audit_in):

@@ -1,4 +1,7 @@
-from celery import Celery
+from functools import partial
+
+from celery import Celery, Task
+from django.db import transaction
 
 from yard.models import Crate
 
@@ -8,6 +11,16 @@ app = Celery(broker="memory://localhost")
 @app.task
 def weigh(key):
     return Crate.objects.get(pk=key)
+
+
+class AfterCommit(Task):
+    def apply_async(self, *args, **options):
+        transaction.on_commit(partial(super().apply_async, *args, **options))
+
+
+@app.task(base=AfterCommit)
+def weigh_after_commit(pk):
+    pass
 
 
 @app.task
