@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import TypeGuard
 
-from racekit.libraries.base import QueueLibrary
+from racekit.libraries.base import QueueLibrary, pickled
 from racekit.probes.enqueues import messages
 from racekit.probes.registry import Lazy, Probe
 
@@ -41,7 +41,8 @@ QUEUES = (
 )
 messages.known_modules.update(probe.trigger for probe in (*JOB_QUEUES, *_CLIENTS))
 _BY_NAME = {library.name: library for library in LIBRARIES}
-_DEFAULTS = QueueLibrary("", probes={})
+# Nothing says how a project's own queue serialises its jobs, and pickle refuses the least.
+_DEFAULTS = QueueLibrary("", probes={}, codec=pickled)
 
 
 def library_named(name: str) -> QueueLibrary:
