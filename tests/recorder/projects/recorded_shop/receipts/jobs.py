@@ -26,10 +26,11 @@ def send_receipt(order_id, email):
 
 @signals.task_postrun.connect
 def announce_the_end(task_id, **_):
-    signalling.rpush(f"finished:{task_id}", 1)
+    # A sorted set, since a push to a list would be recorded as a message.
+    signalling.zadd(f"finished:{task_id}", {"done": 1})
 
 
 def wait_for(job):
-    if not signalling.blpop([f"finished:{job.id}"], timeout=60):
+    if not signalling.bzpopmin([f"finished:{job.id}"], timeout=60):
         raise TimeoutError(job.id)
-    signalling.rpush(f"finished:{job.id}", 1)
+    signalling.zadd(f"finished:{job.id}", {"done": 1})
