@@ -110,6 +110,8 @@ class Finding(Generic[Evidence]):
     """The line of source that enqueued the job."""
     opened_at: Site | None = None
     """The line of source that opened the transaction."""
+    at_risk: bool = True
+    """It was harmed, or may have run ahead of its commit. Only a log's evidence clears this."""
 
     def as_json(self) -> dict[str, object]:
         """The fields that a finding has in the JSON of every command."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from racekit.events import Site
-from racekit.findings import Certainty, ExitStatus, Finding, Moment
+from racekit.findings import Certainty, ExitStatus, Finding, Kind, Moment
 
 DURATION_STEP = 1.15
 """Durations are counted in bins, each this much longer than the last."""
@@ -35,6 +35,16 @@ class Doubt(StrEnum):
     RATE_LIMITED = "rate-limited"
 
 
+class Signal(StrEnum):
+    """What the logs lack to tell whether a job at risk was hit."""
+
+    WORKER_LOG = "worker-log"
+    TIMESTAMPS = "timestamps"
+    TRANSACTIONS = "transactions"
+    READS = "reads"
+    STATE_SEEN = "state-seen"
+
+
 @dataclass(frozen=True, slots=True)
 class FileCoverage:
     file: str
@@ -55,9 +65,16 @@ class LogEvidence:
     """Whether a retry made up for an attempt that read the old state."""
     time: datetime | None = None
     """When the job first shows in the logs."""
+    needs: Signal | None = None
+    """What would settle it, for a job that is at risk and not hit for certain."""
 
 
 LogFinding = Finding[LogEvidence]
+
+
+def surely_hit(finding: LogFinding) -> bool:
+    """A proven `latent` proves only that the job went out too soon."""
+    return finding.certainty is Certainty.PROVEN and finding.kind is not Kind.LATENT
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +124,16 @@ class Analysis:
     @property
     def lines_understood(self) -> int:
         return sum(file.lines_understood for file in self.files if file.same_as is None)
+
+    @property
+    def hit(self) -> int:
+        """How many jobs were hit for certain."""
+        return sum(map(surely_hit, self.findings))
+
+    @property
+    def maybe_hit(self) -> int:
+        """How many other findings are at risk."""
+        return sum(one.at_risk and not surely_hit(one) for one in self.findings)
 
     @property
     def exit_status(self) -> ExitStatus:

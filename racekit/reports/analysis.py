@@ -15,16 +15,25 @@ from rich.table import Table
 from rich.text import Text
 
 from racekit.events import Site
-from racekit.findings import JSON_SCHEMA, Certainty, ExitStatus, Moment, rank
-from racekit.logs.analysis import Analysis, Doubt, Example, FileCoverage, FileProblem, LogFinding
+from racekit.findings import JSON_SCHEMA, Certainty, ExitStatus, Kind, Moment, rank
+from racekit.logs.analysis import (
+    Analysis,
+    Doubt,
+    Example,
+    FileCoverage,
+    FileProblem,
+    LogFinding,
+    Signal,
+)
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports.console import console, plain, timeline
 from racekit.text import count
 from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_EXAMPLES, KINDS, RAILS_DEFERS, AppStack
 
-TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "effect lost", "rescued")
+TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "at risk", "effect lost", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
 _EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its effect happened."}
+_UNCLEARED = "The job was published before the commit. The logs do not show whether it was harmed."
 _PROBLEMS = {
     FileProblem.EMPTY: "The file is empty.",
     FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or gzip, can be read. "
@@ -75,8 +84,18 @@ _SETTINGS = {
     ],
     Doubt.LATE_COMMIT_LINE: [_DEBUG, _RECORD],
 }
+_SIGNALS = {
+    Signal.WORKER_LOG: "these logs do not show the job run. Add the worker's log.",
+    Signal.TIMESTAMPS: "its lines cannot be put before or after the commit. Add a time to each.",
+    Signal.TRANSACTIONS: _SUSPECTS,
+    Signal.READS: "the logs do not show what the job read. Log its SQL, or the state that it saw.",
+    Signal.STATE_SEEN: "the times do not show whether the job's read or the commit came first. "
+    "Log the state that the job saw, or check the row.",
+}
 
+# What every version's CSV begins with.
 _HEADER = "job,job_id,entity,kind,certainty,effect_lost,rescued,time,evidence"
+_COLUMNS = (*_HEADER.split(","), "at_risk", "needs")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _TRUTHS = {True: "true", False: "false", None: ""}
 
@@ -139,6 +158,10 @@ def remarks(analysis: Analysis) -> Iterator[Remark]:
         yield Remark("Fix", fix, code if fix == AFTER_COMMIT else (), style="bold")
     if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
         yield Remark(count(suspects, "suspect"), _SUSPECTS, for_stacks([_DEBUG, _TAGS, _RECORD]))
+    open_ones = [one for one in analysis.findings if one.certainty is not Certainty.SUSPECT]
+    needed = Counter(one.evidence.needs for one in open_ones)
+    for signal in filter(needed.get, Signal):
+        yield Remark(f"{count(needed[signal], 'job')} may have been hit", _SIGNALS[signal])
     for doubt, jobs in analysis.undecided.items():
         settings = for_stacks(_SETTINGS.get(doubt, ()))
         yield Remark(f"{count(jobs, 'job')} undecided", _DOUBTS[doubt], settings)
@@ -152,12 +175,13 @@ def remarks(analysis: Analysis) -> Iterator[Remark]:
 def headline(analysis: Analysis) -> Text:
     jobs = count(analysis.jobs, "job")
     if analysis.exit_status is ExitStatus.FOUND:
-        return plain(f"{count(len(analysis.findings), 'finding')} in {jobs}.", "bold red")
+        found = f"{count(len(analysis.findings), 'finding')} in {jobs}"
+        return plain(f"{found}: {_toll(analysis)}.", "bold red")
     if analysis.exit_status is ExitStatus.NOTHING_FOUND:
         among = " that the filters keep" if analysis.filtered_out else ""
         return plain(f"Nothing found{among} in {jobs}.", "bold green")
     if analysis.findings:
-        seen = f"{count(len(analysis.findings), 'suspect')} in {jobs}"
+        seen = f"{count(len(analysis.findings), 'suspect')} in {jobs}: {_toll(analysis)}"
     elif not analysis.jobs:
         seen = "no jobs seen"
     elif not analysis.selection_matches:
@@ -169,13 +193,40 @@ def headline(analysis: Analysis) -> Text:
     return plain(f"Inconclusive: {seen}.", "bold yellow")
 
 
+def _toll(analysis: Analysis) -> str:
+    undecided = sum(analysis.undecided.values())
+    parts = [f"{analysis.hit:,} hit for certain" if analysis.hit else "none hit for certain"]
+    if analysis.maybe_hit:
+        parts.append(f"{analysis.maybe_hit:,} may have been")
+    if undecided:
+        parts.append(f"{undecided:,} undecided")
+    return ", ".join(parts)
+
+
 def totals(findings: Sequence[LogFinding]) -> Iterator[tuple[str, ...]]:
-    groups = Counter((f.job, f.kind, f.certainty) for f in findings)
-    losses = Counter((f.job, f.kind, f.certainty) for f in findings if f.effect_lost)
-    rescues = Counter((f.job, f.kind, f.certainty) for f in findings if f.evidence.rescued)
+    groups: dict[tuple[str, Kind | None, Certainty], list[LogFinding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.job, finding.kind, finding.certainty), []).append(finding)
     by_job = Counter(finding.job for finding in findings)
     for group in sorted(groups, key=lambda g: (-by_job[g[0]], g[0], rank(g[1]), rank(g[2]))):
-        yield *map(str, group), *(f"{counts[group]:,}" for counts in (groups, losses, rescues))
+        found = groups[group]
+        effects = Counter(one.effect_lost for one in found)
+        rescued = sum(one.evidence.rescued for one in found)
+        yield (
+            *map(str, group),
+            f"{len(found):,}",
+            f"{sum(one.at_risk for one in found):,}",
+            _losses(effects[True], effects[None], len(found)),
+            "unknown" if effects[None] == len(found) else f"{rescued:,}",
+        )
+
+
+def _losses(lost: int, unknown: int, jobs: int) -> str:
+    if not unknown:
+        return f"{lost:,}"
+    if unknown == jobs:
+        return "unknown"
+    return f"{lost:,} to {lost + unknown:,}" if lost else f"up to {unknown:,}"
 
 
 def _totals_table(findings: Sequence[LogFinding]) -> Table:
@@ -214,8 +265,14 @@ def details(finding: LogFinding) -> str:
 def meaning(finding: LogFinding) -> str:
     effect = _EFFECTS.get(finding.effect_lost, "")
     if finding.evidence.rescued:
-        effect = " A retry rescued it."
-    return _HEDGES[finding.certainty] + KINDS[finding.kind].meaning + effect
+        effect = (
+            " A retry rescued it."
+            if finding.certainty is not Certainty.SUSPECT
+            else " A retry succeeded."
+        )
+    uncleared = finding.kind is Kind.LATENT and finding.at_risk
+    what = _UNCLEARED if uncleared else KINDS[finding.kind].meaning
+    return _HEDGES[finding.certainty] + what + effect
 
 
 def short_names(files: list[str]) -> dict[str, str]:
@@ -256,6 +313,8 @@ def as_json(analysis: Analysis) -> dict[str, object]:
             "lines": analysis.lines,
             "lines_understood": analysis.lines_understood,
             "jobs": analysis.jobs,
+            "hit": analysis.hit,
+            "maybe_hit": analysis.maybe_hit,
             "undecided": analysis.undecided,
             "filtered_out": analysis.filtered_out,
             "inconclusive": analysis.exit_status is ExitStatus.INCONCLUSIVE,
@@ -265,6 +324,8 @@ def as_json(analysis: Analysis) -> dict[str, object]:
         "findings": [
             finding.as_json()
             | {
+                "at_risk": finding.at_risk,
+                "needs": finding.evidence.needs,
                 "rescued": finding.evidence.rescued,
                 "time": finding.evidence.time and finding.evidence.time.isoformat(),
                 "evidence": [line.as_json() for line in finding.evidence.lines],
@@ -276,7 +337,7 @@ def as_json(analysis: Analysis) -> dict[str, object]:
 
 def as_csv(findings: Sequence[LogFinding]) -> str:
     table = io.StringIO()
-    csv.writer(table).writerows([_HEADER.split(","), *map(_row, findings)])
+    csv.writer(table).writerows([_COLUMNS, *map(_row, findings)])
     return table.getvalue()
 
 
@@ -299,6 +360,8 @@ def _row(finding: LogFinding) -> tuple[str, ...]:
         _TRUTHS[finding.evidence.rescued],
         finding.evidence.time.isoformat() if finding.evidence.time else "",
         _inert(" ".join(map(str, finding.evidence.lines))),
+        _TRUTHS[finding.at_risk],
+        finding.evidence.needs or "",
     )
 
 

@@ -64,6 +64,8 @@ def test_json_counts_a_repeated_file_once():
             "effect_lost": True,
             "site": None,
             "opened_at": None,
+            "at_risk": True,
+            "needs": None,
             "rescued": False,
             "time": None,
             "evidence": [{"file": str(SAMPLE), "line": line} for line in range(1, 7)],

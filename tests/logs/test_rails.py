@@ -216,7 +216,7 @@ def sidekiq_log(style):
 @pytest.mark.parametrize("style", ["text 6", "text 7", "text 8", "json 6", "json 8"])
 def test_sidekiq_joins_an_error_to_its_job(tmp_path, style):
     analysis = analyze_files(tmp_path, list(sidekiq_log(style)))
-    assert verdicts(analysis) == [("early", "suspect", True)]
+    assert verdicts(analysis) == [("early", "suspect", None)]
     (found,) = analysis.findings
     assert (found.job, found.job_id, found.entity) == ("ReceiptWorker", "a1b2", "order=7")
     assert (analysis.jobs, analysis.lines_understood) == (2, analysis.lines)

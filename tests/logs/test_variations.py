@@ -104,7 +104,7 @@ def test_a_row_that_is_gone_long_after_a_safe_enqueue_is_only_a_suspect(tmp_path
     ]
     assert verdicts(analyze_files(tmp_path, lines)) == [
         ("stale", "likely", True),
-        ("stale", "suspect", True),
+        ("stale", "suspect", None),
     ]
 
 

@@ -49,6 +49,14 @@ parted AS (
     GROUP BY job_key
     HAVING bool_and(w.committed <> anchor.committed)
 ),
+-- The jobs that had their row in hand: they loaded it and then updated it, or Active Job loaded it
+-- as an argument and then started them.
+holders AS (
+    SELECT job_key
+    FROM jobs AS job JOIN readings USING (job_key) JOIN candidate_events AS later USING (job_key)
+    WHERE later.id > read_id AND later.entity = job.entity AND later.complete
+        AND (later.kind = 'start' AND job.starts = 1 OR later.kind = 'write' AND NOT later.inserted)
+),
 -- Told apart only by their entity, two requests close together may have swapped lines.
 crowded AS (
     SELECT transaction FROM (
@@ -85,6 +93,7 @@ SELECT
     own_need.job_key IS NOT NULL AS needs_a_row,
     coalesce(own_need.keyed, false) AS needs_a_keyed_row,
     coalesce(own_need.keyed AND own_need.existed, false) AS row_existed,
+    coalesce(own_need.inserted AND job.job_key IN (FROM holders), false) AS found_new_row,
     own_need.states AS needed_states,
     -- A transaction that writes nothing cannot be raced, but only a complete log can show that.
     surviving.write_id IS NOT NULL OR coalesce(last_undone >= anchor.undone_id, false) AS wrote,

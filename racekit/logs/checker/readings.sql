@@ -16,6 +16,8 @@ SELECT
             AND run.stamp < ending.stamp - 1000000 AND files.direction > 0.5
         ) IS NOT true AS trusted,
     coalesce(incomparable, false) AS incomparable,
+    -- How far ahead the worker's clock may be.
+    coalesce(if(clocks.trusted AND NOT clocks.maybe_ahead, 0, clocks.slack), 0) AS clock_lead,
     anchor.surely_since AS commit_surely_since,
     anchor.since AS commit_since,
     if(anchor.unfinished, NULL, anchor.until) AS commit_until
@@ -35,6 +37,11 @@ SELECT
     min(if(kind = 'finish', coalesce(since, stamp), stamp) - commit_until) FILTER (NOT incomparable)
         AS start_lag,
     max(slack) AS slack,
+    -- Every line of it came after the commit, even if the worker's clock is ahead.
+    coalesce(bool_and(coalesce(
+        NOT incomparable AND if(kind = 'finish', coalesce(since, stamp), stamp) - clock_lead >= commit_until, false
+    )), false) AS ran_after_commit,
+    bool_or(incomparable) AS unordered,
     bool_and(trusted) AS trusted,
     -- Two hosts' clocks differ a little even when nothing shows it.
     coalesce(bool_or(until < commit_since - if(trusted, 0, 100000) AND NOT incomparable), false)
@@ -136,6 +143,10 @@ SELECT
     coalesce(bool_or(NOT differs AND trusted AND until < commit_until - resolution), false)
         AS saw_new_before_commit_line,
     min(id) FILTER (timed) AS read_id,
+    -- A read with no duration may have begun long before its line.
+    coalesce(bool_and(coalesce(
+        NOT incomparable AND since - clock_lead >= commit_until, false
+    )) FILTER (kind = 'read'), false) AS read_after_commit,
     coalesce(bool_or(kind = 'read'), false) AS read_its_row,
     coalesce(bool_or(timed AND keyed AND trusted AND until <= commit_surely_since), false)
         AS surely_read_before,

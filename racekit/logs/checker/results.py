@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from racekit.events import EventKind, Site
 from racekit.findings import Certainty, Finding, Kind, Moment, rank
-from racekit.logs.analysis import DURATION_STEP, Durations, Example, LogEvidence, LogFinding
+from racekit.logs.analysis import DURATION_STEP, Durations, Example, LogEvidence, LogFinding, Signal
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import Selection
 
@@ -40,12 +40,13 @@ def read_findings(database: Database, names: Sequence[str]) -> dict[int, LogFind
         return {}
     findings = {}
     for row in database.execute(sql("checker/results:findings")).fetchall():
-        number, kind, certainty, job, job_id, entity, lost, rescued, stamp, files, lines = row
+        number, kind, certainty, job, job_id, entity, lost, rescued, stamp, *rest = row
+        at_risk, needs, files, lines = rest
         cited = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
         time = None if stamp is None else _EPOCH + timedelta(microseconds=stamp)
-        evidence = LogEvidence(cited, rescued, time)
+        evidence = LogEvidence(cited, rescued, time, needs and Signal(needs))
         findings[number] = Finding(
-            Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost
+            Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost, at_risk=at_risk
         )
     return findings
 
@@ -80,8 +81,9 @@ def examples(
     return [Example(findings[number], story) for number, story in moments.items()]
 
 
-def _obscurity(finding: LogFinding) -> tuple[int, bool, int]:
-    return rank(finding.certainty), not finding.effect_lost, len(finding.evidence.lines)
+def _obscurity(finding: LogFinding) -> tuple[bool, int, bool, int]:
+    lines = len(finding.evidence.lines)
+    return not finding.at_risk, rank(finding.certainty), not finding.effect_lost, lines
 
 
 def durations(database: Database) -> list[Durations]:

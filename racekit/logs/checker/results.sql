@@ -12,7 +12,8 @@ cited AS (
 )
 SELECT number, culprit_id, candidate_events.* FROM cited JOIN candidate_events USING (id);
 
-SELECT number, kind, certainty, job, job_id, entity, effect_lost, rescued, stamp, files, lines
+SELECT number, kind, certainty, job, job_id, entity, effect_lost, rescued, stamp, at_risk, needs,
+    files, lines
 FROM verdicts
 JOIN (
     SELECT number, list(file ORDER BY id) AS files, list(line ORDER BY id) AS lines

@@ -23,19 +23,34 @@ WITH kinds AS (
             WHEN early IS NOT NULL THEN 'early'
             WHEN duplicate IS NOT NULL THEN 'duplicate'
             WHEN latent IS NOT NULL THEN 'latent'
-        END AS kind
+        END AS kind,
+        coalesce(phantom, lost, stale, early, duplicate, latent) AS certainty,
+        -- Evidence of no harm: it saw the new state, or did not look until the commit was over.
+        coalesce(
+            maybe_saw_old IS NOT true AND NOT ambiguous AND (
+                saw_new OR (exact AND ended AND solid AND ran)
+                OR (found_new_row AND NOT symptom)
+                OR (committed AND NOT (not_found AND NOT row_existed) AND (
+                    read_after_commit OR (ran_after_commit AND (starts > 0 OR NOT symptom))
+                ))
+            ),
+            false
+        ) AS cleared
     FROM facts JOIN grades USING (job_key)
 )
 SELECT
     row_number() OVER (ORDER BY first_stamp, job_id, entity) AS number,
-    job_key, job, job_id, kind,
-    coalesce(phantom, lost, stale, early, duplicate, latent) AS certainty,
+    job_key, job, job_id, kind, certainty,
     -- A bare argument is of the type that the other jobs of its class have.
     CASE WHEN type_of(entity) <> '' THEN entity ELSE coalesce(
         mode(nullif(type_of(entity), '')) OVER (PARTITION BY job), 'id'
     ) || entity END AS entity,
     if(untimed, NULL, first_stamp) AS stamp,
     CASE
+        -- Symptoms do not show that an effect was owed. Only a retry that worked is a fact.
+        WHEN certainty = 'suspect' THEN if(
+            kind <> 'phantom' AND NOT ambiguous AND succeeded_on_retry AND NOT ended_empty_handed, false, NULL
+        )
         -- No effect is owed for a write that never committed.
         WHEN kind = 'phantom' OR (exact AND NOT committed) THEN false
         WHEN ambiguous THEN NULL
@@ -47,18 +62,23 @@ SELECT
         -- It may yet run again.
         WHEN last_outcome IN ('retry', 'failed') THEN NULL
         WHEN succeeded_on_retry AND NOT ended_empty_handed THEN false
-        WHEN kind = 'latent' THEN if(
-            last_outcome = 'done' AND NOT symptom
-                -- One that began first may have seen the old state, and returned without a word.
-                AND (saw_new OR shows_reads OR coalesce(start_lag >= 0, true)),
-            false,
-            NULL
-        )
+        -- One that is not cleared may have seen the old state, and returned without a word.
+        WHEN kind = 'latent' THEN if(last_outcome = 'done' AND NOT symptom AND cleared, false, NULL)
         WHEN ended_empty_handed OR (too_fast AND NOT worked) OR wrote_nothing OR last_outcome = 'raised' THEN true
         WHEN last_outcome = 'done' AND list_contains(needed_states, last_observed) THEN false
     END AS effect_lost,
     coalesce(kind IN ('early', 'stale') AND NOT effect_lost AND (starts > 1 OR succeeded_on_retry), false)
         AS rescued,
+    kind IS DISTINCT FROM 'latent' OR NOT cleared OR effect_lost IS true AS at_risk,
+    CASE
+        WHEN NOT at_risk OR exact OR (certainty = 'proven' AND kind <> 'latent') THEN NULL
+        WHEN basis IS NULL AND NOT shows_transactions THEN 'transactions'
+        WHEN kind IN ('phantom', 'lost', 'duplicate') OR old_id IS NOT NULL THEN NULL
+        WHEN NOT ran THEN 'worker-log'
+        WHEN unordered THEN 'timestamps'
+        WHEN NOT shows_reads THEN 'reads'
+        ELSE 'state-seen'
+    END AS needs,
     if(kind IS NULL, doubt, NULL) AS doubt,
     -- The event that a timeline marks, and those that it shows beside the job's own.
     CASE kind
