@@ -33,9 +33,46 @@ class Browser:
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self._call("Emulation.setDeviceMetricsOverride", **size)
         features = [{"name": "prefers-color-scheme", "value": scheme}]
-        self._call("Emulation.setEmulatedMedia", features=features)
+        self._call("Emulation.setEmulatedMedia", media="", features=features)
         self._events.clear()
         self._call("Page.navigate", url=Path(path).resolve().as_uri())
+        self._wait_for_page()
+
+    def leave_and_come_back(self):
+        self._events.clear()
+        self._call("Page.navigate", url="about:blank")
+        self._wait_for_page()
+        history = self._call("Page.getNavigationHistory")
+        self._events.clear()
+        entry = history["entries"][history["currentIndex"] - 1]
+        self._call("Page.navigateToHistoryEntry", entryId=entry["id"])
+        self._wait_for_page()
+
+    def download(self, selector, directory):
+        """Presses a button, and returns the bytes of the file that it saves."""
+        options = {"downloadPath": str(directory), "eventsEnabled": True}
+        self._call("Browser.setDownloadBehavior", behavior="allowAndName", **options)
+        before = len(self._seen("Browser.downloadProgress"))
+        self.focus(selector)
+        self.press("Enter")
+        while True:
+            for event in self._seen("Browser.downloadProgress")[before:]:
+                if event["state"] == "completed":
+                    return (directory / event["guid"]).read_bytes()
+            self._events.append(self._receive())
+
+    def lay_out_for_paper(self, width):
+        self._call("Emulation.setEmulatedMedia", media="print")
+        self.evaluate(f"document.body.style.width = '{width}px'")
+
+    def pdf(self, path):
+        Path(path).write_bytes(base64.b64decode(self._call("Page.printToPDF")["data"]))
+
+    def box(self, selector):
+        node = f"document.querySelector({json.dumps(selector)})"
+        return self.evaluate(f"{node}.getBoundingClientRect().toJSON()")
+
+    def _wait_for_page(self):
         while not self._seen("Page.loadEventFired"):
             self._events.append(self._receive())
         self.settle()
@@ -108,6 +145,7 @@ def open_browser():
     # Chromium wants its pipe on descriptors 3 and 4, and its sandbox does not run as root.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", CHROMIUM]
     command += ["--headless", "--remote-debugging-pipe", "--disable-gpu", "--hide-scrollbars"]
+    command += ["--disable-features=BackForwardCache"]
     command += ["--disable-background-networking"] + ["--no-sandbox"] * (os.geteuid() == 0)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (

@@ -28,7 +28,7 @@ def test_a_run_steps_by_keyboard_and_shows_each_connections_view(browser, report
 
     assert fits_the_screen(browser)
     assert browser.texts("[aria-current] mark") == ["early read"]
-    assert (len(browser.texts(".band")), len(browser.texts(".arrow"))) == (1, 1)
+    assert (len(browser.texts(".band.opens")), len(browser.texts(".head"))) == (1, 1)
     request, worker = browser.texts(".stepper dd")
     assert "own uncommitted write to orders=4821: status=paid" in request
     assert "committed of orders=4821: status=pending" in worker
@@ -46,11 +46,11 @@ def test_a_cell_opens_its_timeline_and_leads_back(browser, report_of, scratch):
     cells = ["--strategy", "direct", "--fault", "none", "--fault", "savepoint-rollback"]
     browser.open(report_of("matrix", *cells, "--dsn", scratch.conninfo, status=0), width=PHONE)
     assert browser.texts(".matrix a") == ["early", "phantom"]
-    assert browser.texts(".arrow") == []
+    assert browser.box(".timeline")["height"] == 0
 
-    browser.press("Tab", "Tab", "Tab", "Enter")
+    browser.press("Tab", "Tab", "Tab", "Tab", "Enter")
     assert browser.texts(":target .banner strong") == ["phantom"]
-    assert len(browser.texts(".arrow")) == 1
+    assert len(browser.texts(":target .head")) == 1
     assert fits_the_screen(browser)
 
     browser.evaluate("document.querySelector(':target [data-kind=rollback-to]').click()")
@@ -132,7 +132,7 @@ def test_the_guards_report_has_both_ends_the_proof_and_the_fix(browser, scratch,
     ends = ["session.add(order := shop.Order())", "skips.delay(order.id)"]
     assert browser.texts(".source mark")[:2] == ends
     assert browser.texts("[aria-current] p")[0].startswith("read status='pending'")
-    assert (len(browser.texts(".band")), len(browser.texts(".arrow"))) == (1, 1)
+    assert (len(browser.texts(".band.opens")), len(browser.texts(".head"))) == (1, 1)
     assert browser.texts("h3 + p")[0].startswith("Replace shop.py:")
     new = browser.texts("h3 ~ pre")[1]
     assert " ".join(new.split()) == "order_id = order.id session.commit() skips.delay(order_id)"

@@ -28,7 +28,7 @@ from racekit.probes.transactions import Level
 # The moment that shows each kind. For the others, it is the one at which the job got out.
 _CULPRITS = {
     Kind.EARLY: EventKind.OBSERVED,
-    Kind.STALE: EventKind.OBSERVED,
+    Kind.STALE: Kind.STALE,
     Kind.LOST: EventKind.ENQUEUE_REQUESTED,
     Kind.DUPLICATE: Kind.DUPLICATE,
 }
@@ -198,6 +198,9 @@ class TracingNarrator(ScriptNarrator):
         self._log(player, EventKind.OBSERVED, record, entity=record.entity, state=state)
         if old:
             self._marks.setdefault((record.id, EventKind.OBSERVED), len(self.moments) - 1)
+        # An earlier attempt may have read before the commit, and that read is not the stale one.
+        if old and record.stale:
+            self._marks.setdefault((record.id, Kind.STALE), len(self.moments) - 1)
 
     def sent(
         self, player: ScriptPlayer, labels: Collection[str], channel: str, message: dict[str, Any]

@@ -10,12 +10,15 @@ from racekit.lab.faults import REPLICA_LAG, Fault
 from racekit.lab.isolation import Isolation
 from racekit.lab.matrix import Cell
 from racekit.lab.outcomes import LabFinding, Story, is_unexplained
+from racekit.lab.strategies import STRATEGIES
 from racekit.reports import explanations, matrix, run
 from racekit.reports.html.markup import (
     Content,
     Markup,
     Tone,
+    about_effects,
     banner,
+    definitions,
     excerpt,
     labelled,
     page,
@@ -27,6 +30,15 @@ from racekit.text import count
 from racekit.wording import KINDS
 
 _TONES = {"clean": Tone.GOOD} | dict.fromkeys(("latent", "dup-out", matrix.UNDECIDED), Tone.DOUBT)
+# A repeat or a failed check has no one line to blame.
+_TO_CHANGE: dict[Kind | None, str] = {
+    Kind.STALE: "read",
+    **dict.fromkeys((Kind.PHANTOM, Kind.LOST, Kind.EARLY, Kind.LATENT), "enqueue"),
+}
+_INTRODUCTION = (
+    "Each row is a strategy: a way to hand a job to its queue. Each column is a fault: something "
+    "that goes wrong meanwhile. A cell names the harm that came of any order of the steps."
+)
 
 
 def run_page(report: run.RunReport) -> str:
@@ -42,12 +54,13 @@ def _story_timeline(story: Story, faults: Sequence[Fault], isolation: Isolation 
     if isolation not in (None, Isolation.READ_COMMITTED):
         caveats.append(f"Under {isolation}, a transaction sees no commit after its first query.")
     kind, entity = (story.subject.kind, story.subject.entity) if story.subject else (None, "")
-    return timeline(story.moments, kind, entity=entity, caveat=" ".join(caveats))
+    lagging = REPLICA_LAG in faults
+    return timeline(story.moments, kind, entity=entity, caveat=" ".join(caveats), lagging=lagging)
 
 
 def _finding_banner(finding: LabFinding, sentences: str) -> Markup:
     tone = Tone.DOUBT if finding.kind is Kind.LATENT else Tone.BAD
-    return banner(tone, explanations.title(finding), sentences)
+    return banner(tone, about_effects(explanations.title(finding)), sentences)
 
 
 def _parts(report: run.RunReport) -> Iterator[Content]:
@@ -58,12 +71,17 @@ def _parts(report: run.RunReport) -> Iterator[Content]:
         yield banner(Tone.GOOD, "clean", run.clean(report))
     yield (banner(Tone.DOUBT, "inconclusive", doubt) for doubt in doubts)
     if report.story:
-        yield _story_timeline(report.story, report.faults, report.isolation)
+        drawn = _story_timeline(report.story, report.faults, report.isolation)
+        yield tag("div", drawn, class_="subject")
     if finding:
         yield tag("h2", "Source")
         for title, site in run.sites(finding).items():
-            yield excerpt(title, Path(site.file).name, Path(site.file), site.line)
+            file, change = Path(site.file), title == _TO_CHANGE.get(finding.kind)
+            yield excerpt(title, file.name, file, site.line, change=change)
         yield tag("h2", "Fix"), tag("p", explanations.fix(finding)[0])
+        if to_change := run.sites(finding).get(_TO_CHANGE.get(finding.kind, "")):
+            where = f"{Path(to_change.file).name}:{to_change.line}"
+            yield labelled("The line to change", tag("code", where))
         if command := run.command_to_try(report, finding):
             yield tag("pre", command)
     if report.outcome.schedules:
@@ -79,11 +97,12 @@ def matrix_page(cells: Sequence[Cell], isolation: Isolation) -> str:
     anchors = {id(cell): f"cell-{number}" for number, cell in enumerate(cells, 1)}
     schedules = count(sum(cell.outcome.schedules for cell in cells), "schedule")
     body: Content = [
+        tag("p", _INTRODUCTION, " ", tag("a", "What the names mean", href="#names")),
         (labelled(title, advice) for title, advice in matrix.recommendations(cells)),
         (_table(scenario, rows, anchors) for scenario, rows in matrix.tables(cells).items()),
         tag("p", matrix.LEGEND, class_="muted"),
-        (tag("p", note) for note in matrix.notes(cells)),
-        tag("dl", ((tag("dt", kind), tag("dd", words.meaning)) for kind, words in KINDS.items())),
+        (tag("p", about_effects(note)) for note in matrix.notes(cells)),
+        tag("div", _names(cells), id="names"),
         (
             tag(
                 "section",
@@ -100,11 +119,30 @@ def matrix_page(cells: Sequence[Cell], isolation: Isolation) -> str:
     return page("Strategies against faults", subtitle, body)
 
 
+def _names(cells: Sequence[Cell]) -> Iterator[Content]:
+    results = {"clean": "No order of the steps did harm."}
+    results |= {str(kind): words.meaning for kind, words in KINDS.items()}
+    yield tag("h2", "Strategies"), definitions({c.strategy: _summary(c.strategy) for c in cells})
+    yield tag("h2", "Faults"), definitions({c.fault.name: c.fault.summary for c in cells})
+    yield tag("h2", "Results"), definitions(results)
+
+
+def _summary(strategy: str) -> str:
+    if strategy not in STRATEGIES:
+        return "Defined in the scenario's own script."
+    return (STRATEGIES[strategy].__doc__ or "").partition("\n")[0]
+
+
 def _table(scenario: str, rows: matrix.Rows, anchors: dict[int, str]) -> Content:
-    headings = ["strategy", *(cell.fault.name for cell in next(iter(rows.values())))]
-    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
+    faults = [cell.fault for cell in next(iter(rows.values()))]
+    headings = (tag("th", fault.name, scope="col", title=fault.summary) for fault in faults)
+    head = tag("thead", tag("tr", tag("th", "strategy", scope="col"), headings))
     body = (
-        tag("tr", tag("th", name, scope="row"), (_link(cell, anchors[id(cell)]) for cell in row))
+        tag(
+            "tr",
+            tag("th", name, scope="row", title=_summary(name)),
+            (_link(cell, anchors[id(cell)]) for cell in row),
+        )
         for name, row in rows.items()
     )
     grid = tag("table", head, tag("tbody", body), class_="matrix")
@@ -122,9 +160,10 @@ def _link(cell: Cell, anchor: str) -> Markup:
 def _detail(cell: Cell, anchor: str, isolation: Isolation) -> Iterator[Content]:
     yield tag("a", "Back to the table", href=f"#to-{anchor}")
     yield tag("h2", f"{cell.scenario}: strategy {cell.strategy}, fault {cell.fault.name}")
+    yield tag("p", _summary(cell.strategy), " ", cell.fault.summary, class_="muted")
     worst = cell.story.subject if cell.story else None
     if doubt := matrix.doubt_about(cell):
-        yield banner(Tone.DOUBT, "inconclusive", doubt)
+        yield banner(Tone.DOUBT, "inconclusive", about_effects(doubt))
     if worst and worst.kind and not is_unexplained(worst):
         yield _finding_banner(worst, explanations.what_happened(worst))
     elif cell.story and not doubt:

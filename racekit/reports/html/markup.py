@@ -7,8 +7,9 @@ import hashlib
 import html
 import json
 import linecache
+import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from importlib.resources import files
 from pathlib import Path
@@ -68,6 +69,15 @@ def labelled(label: str, *content: Content) -> Markup:
     return tag("p", tag("b", f"{label}: "), content)
 
 
+def definitions(meanings: Mapping[str, str]) -> Markup:
+    return tag("dl", ((tag("dt", name), tag("dd", words)) for name, words in meanings.items()))
+
+
+def about_effects(words: str) -> str:
+    """On a page "lost" is only the kind of finding, so an effect is "missing"."""
+    return re.sub(r"\b([Ee]ffects?(?: was| were| is| may have been)?) lost\b", r"\1 missing", words)
+
+
 def _escaped(text: str) -> str:
     return html.escape(printable(text))
 
@@ -96,7 +106,7 @@ def banner(tone: Tone, title: str, *explanation: Content) -> Markup:
     return tag("div", tag("strong", title), explanation, class_=f"banner {tone}")
 
 
-def excerpt(title: str, shown_as: str, file: Path, line: int) -> Markup:
+def excerpt(title: str, shown_as: str, file: Path, line: int, *, change: bool = False) -> Markup:
     first = max(line - _CONTEXT, 1)
     code = textwrap.dedent("".join(linecache.getlines(str(file))[first - 1 : line + _CONTEXT]))
     lines = [
@@ -105,9 +115,15 @@ def excerpt(title: str, shown_as: str, file: Path, line: int) -> Markup:
     ]
     return tag(
         "figure",
-        tag("figcaption", tag("b", title), " ", tag("code", f"{shown_as}:{line}")),
+        tag(
+            "figcaption",
+            tag("b", title),
+            " ",
+            tag("code", f"{shown_as}:{line}"),
+            tag("strong", "change this line") if change else None,
+        ),
         tag("pre", lines) if code else tag("p", "The source could not be read."),
-        class_="source",
+        class_="source change" if change else "source",
     )
 
 

@@ -13,7 +13,12 @@ _ENDINGS = (EventKind.COMMIT, EventKind.ROLLBACK, EventKind.CRASH)
 
 
 def timeline(
-    moments: Sequence[Moment], kind: Kind | None, *, entity: str | None = None, caveat: str = ""
+    moments: Sequence[Moment],
+    kind: Kind | None,
+    *,
+    entity: str | None = None,
+    caveat: str = "",
+    lagging: bool = False,
 ) -> Markup:
     """The last column has the committed state of `entity` if that is known, else the log's line."""
     lanes = list(dict.fromkeys(moment.lane for moment in moments))
@@ -21,7 +26,7 @@ def timeline(
     aside = "line" if any(moment.site for moment in moments) else ""
     if has_state:
         aside = f"committed {entity or ''}"
-    label = KINDS[kind].label if kind else "goes wrong"
+    replica = dict(enumerate(_on_replica(moments))) if lagging else {}
     deliveries = _deliveries(moments)
     rows = [
         tag(
@@ -30,13 +35,14 @@ def timeline(
             tag(
                 "p",
                 moment.text,
-                tag("mark", label) if moment.culprit else None,
+                tag("mark", _label(kind, moments, index)) if moment.culprit else None,
             ),
             tag("small", moment.committed if has_state else str(moment.site or "")),
             style=f"--lane:{lanes.index(moment.lane)}",
             data_kind=moment.kind,
             data_open=is_open,
             data_own=moment.uncommitted,
+            data_replica=replica.get(index),
             data_from=deliveries.get(index),
         )
         for index, (moment, is_open) in enumerate(zip(moments, _open_after(moments), strict=True))
@@ -50,6 +56,23 @@ def timeline(
         style=f"--lanes:{len(lanes)}",
         data_entity=entity if has_state else None,
     )
+
+
+def _label(kind: Kind | None, moments: Sequence[Moment], culprit: int) -> str:
+    """A job that ends up stale may first have read before the commit, and that read is early."""
+    commits = [index for index, moment in enumerate(moments) if moment.kind is EventKind.COMMIT]
+    if kind is Kind.STALE and commits and culprit < commits[0]:
+        kind = Kind.EARLY
+    return KINDS[kind].label if kind else "goes wrong"
+
+
+def _on_replica(moments: Sequence[Moment]) -> Iterator[str | None]:
+    """For each moment, what was committed when the replica last caught up."""
+    state = moments[0].committed if moments else None
+    for moment in moments:
+        if moment.kind is EventKind.COMMIT and moment.lane.startswith("replica"):
+            state = moment.committed
+        yield state
 
 
 def _open_after(moments: Sequence[Moment]) -> Iterator[bool]:

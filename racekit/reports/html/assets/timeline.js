@@ -5,18 +5,13 @@ function element(name, properties = {}, ...children) {
   return made;
 }
 
-function shape(name, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-  return made;
-}
-
 function readSteps(figure) {
   return [...figure.querySelectorAll("li")].map((row) => ({
     row,
     lane: Number(row.style.getPropertyValue("--lane")),
     open: "open" in row.dataset,
     own: row.dataset.own,
+    replica: row.dataset.replica,
     from: row.dataset.from,
     aside: row.querySelector("small"),
   }));
@@ -38,37 +33,34 @@ function transactionsOf(steps) {
   return all;
 }
 
-function drawing({ figure, lanes, steps, transactions }) {
-  const origin = figure.getBoundingClientRect();
-  if (!origin.width) return [];
-  const box = (node) => {
-    const { left, top, width, height } = node.getBoundingClientRect();
-    const y = top - origin.top - 1;
-    return { x: left - origin.left - 1, y, width, bottom: y + height };
-  };
-  const columns = lanes.map(box);
-  const rows = steps.map((step) => box(step.row));
-  const railX = (lane) => columns[lane].x + 10;
-  const dotY = (index) => rows[index].y + 15;
-
-  const rails = lanes.map((_, lane) =>
-    shape("path", { class: "rail", d: `M${railX(lane)} ${rows[0].y}V${rows.at(-1).bottom}` }));
-  const bands = transactions.map(({ lane, first, last }) => {
-    const { x, width } = columns[lane];
-    const y = rows[first].y + 3;
-    const height = (rows[last] ?? rows.at(-1)).bottom - 3 - y;
-    return shape("rect", { class: "band", x, y, width, height, rx: 5 });
-  });
-  const dots = steps.map(({ lane }, index) =>
-    shape("circle", { class: "dot", cx: railX(lane), cy: dotY(index), r: 3.5 }));
+// Each row holds its own pieces of the drawing, so they follow it to any width or printed page.
+function draw({ lanes, steps, transactions }) {
+  function piece(index, className, lane, lastLane = lane) {
+    const made = element("i", { className });
+    // In print, Chromium misplaces a positioned piece that stands directly in a grid.
+    const track = element("span", { className: "track" }, made);
+    track.style.gridColumn = `${lane + 2} / ${lastLane + 3}`;
+    steps[index].row.append(track);
+    return made;
+  }
+  steps.forEach((_, index) => lanes.forEach((_, lane) => piece(index, "rail", lane)));
+  for (const { lane, first, last } of transactions) {
+    for (let index = first; index <= Math.min(last, steps.length - 1); index++) {
+      const band = piece(index, "band", lane);
+      band.classList.toggle("opens", index === first);
+      band.classList.toggle("closes", index === last);
+    }
+  }
   // An arrow runs between two rows and down a rail, so that it crosses no text.
-  const arrows = steps.flatMap(({ lane, from }, index) => {
-    if (from === undefined) return [];
-    const start = `M${railX(steps[from].lane)} ${dotY(from)}V${rows[from].bottom - 2}`;
-    const d = `${start}H${railX(lane)}V${dotY(index) - 5}m-4 -6l4 6l4 -6`;
-    return shape("path", { class: "arrow", d });
+  steps.forEach(({ lane, from }, index) => {
+    if (from === undefined) return;
+    const source = steps[from].lane;
+    piece(from, "arrow tail", source);
+    if (source !== lane) piece(from, "arrow across", Math.min(source, lane), Math.max(source, lane) - 1);
+    for (let between = Number(from) + 1; between < index; between++) piece(between, "arrow", lane);
+    piece(index, "arrow head", lane);
   });
-  return [...rails, ...bands, ...arrows, ...dots];
+  steps.forEach(({ lane }, index) => piece(index, "dot", lane));
 }
 
 function viewOf({ figure, lanes, steps, transactions }, lane, index) {
@@ -80,8 +72,15 @@ function viewOf({ figure, lanes, steps, transactions }, lane, index) {
   if (entity !== undefined) {
     const own = mine && past.findLast((step) => step.lane === lane).own;
     const committed = steps[index].aside.textContent;
-    return own && own !== committed
-      ? `Sees its own uncommitted write to ${entity}: ${own}. ${state}`
+    const { replica } = steps[index];
+    const name = lanes[lane].textContent;
+    const lags = replica !== undefined && replica !== committed;
+    if (lags && name.startsWith("replica")) {
+      return `Has not replayed the commit, and still sees ${entity}: ${replica}.`;
+    }
+    if (own && own !== committed) return `Sees its own uncommitted write to ${entity}: ${own}. ${state}`;
+    return lags && name.startsWith("worker")
+      ? `Through the replica, still sees ${entity}: ${replica}. ${state}`
       : `Sees no more than is committed of ${entity}: ${committed}. ${state}`;
   }
   const hidden = open.filter((one) => one !== mine).map((one) => lanes[one.lane].textContent);
@@ -99,7 +98,8 @@ function addStepper(timeline) {
   const position = element("output");
   const views = element("dl", { ariaLive: "polite" });
   const controls = element("div", { className: "controls" }, previous, next, position);
-  figure.querySelector("ol").after(element("div", { className: "stepper" }, controls, views));
+  const stepper = element("div", { className: "stepper" }, controls, views);
+  figure.querySelector("ol").after(stepper);
 
   let current = 0;
   function show(index) {
@@ -117,11 +117,16 @@ function addStepper(timeline) {
   }
   function go(index) {
     show(index);
-    steps[current].row.scrollIntoView({ block: "nearest" });
+    // The stepper floats only from now on, or it would cover a step that nobody has scrolled to.
+    figure.classList.add("stepping");
+    const { row } = steps[current];
+    row.style.scrollMarginBottom = `${stepper.offsetHeight + 16}px`;
+    row.scrollIntoView({ block: "nearest" });
   }
+  figure.addEventListener("reveal", () => go(current));
   previous.onclick = () => go(current - 1);
   next.onclick = () => go(current + 1);
-  steps.forEach(({ row }, index) => (row.onclick = () => show(index)));
+  steps.forEach(({ row }, index) => (row.onclick = () => go(index)));
   figure.tabIndex = 0;
   figure.querySelector("figcaption").append(" The left and right arrow keys step.");
   figure.onkeydown = (event) => {
@@ -133,17 +138,28 @@ function addStepper(timeline) {
   show(steps.findIndex(({ row }) => row.querySelector("mark")));
 }
 
-for (const figure of document.querySelectorAll(".timeline")) {
+function addTimeline(figure) {
   const steps = readSteps(figure);
-  if (!steps.length) continue;
+  if (!steps.length) return;
   const lanes = [...figure.querySelectorAll("header span")];
   const timeline = { figure, lanes, steps, transactions: transactionsOf(steps) };
   if ("entity" in figure.dataset) {
     steps.forEach(({ aside }, index) =>
       aside.classList.toggle("changed", aside.textContent !== steps[index - 1]?.aside.textContent));
   }
-  const canvas = shape("svg", { "aria-hidden": true });
-  figure.prepend(canvas);
+  draw(timeline);
   addStepper(timeline);
-  new ResizeObserver(() => canvas.replaceChildren(...drawing(timeline))).observe(figure);
+}
+
+function reveal(figure) {
+  figure?.dispatchEvent(new Event("reveal"));
+}
+
+document.querySelectorAll(".timeline").forEach(addTimeline);
+// A run's page has one timeline, and the matrix shows one at a time.
+const revealSubject = () => reveal(document.querySelector(":is(.subject, :target) > .timeline"));
+addEventListener("hashchange", revealSubject);
+// A reader who reloads or comes back keeps their place.
+if (performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+  addEventListener("load", revealSubject);
 }
