@@ -116,6 +116,8 @@ class Analysis:
     durations: Sequence[Durations] = ()
     start_gaps: Sequence[int] = ()
     """Microseconds from a finding's commit to its job's start. Negative is before the commit."""
+    timelines: Sequence[Example] = ()
+    """The findings that a page can open, the clearest first."""
 
     @property
     def lines(self) -> int:

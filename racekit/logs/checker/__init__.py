@@ -26,6 +26,7 @@ from racekit.logs.checker.results import (
     mark_selected,
     read_findings,
     start_gaps,
+    timelines,
 )
 from racekit.logs.checker.speeds import find_speeds
 from racekit.logs.engine import Database, exists, find_zone, sql
@@ -83,6 +84,7 @@ def check(
         selection_matches=matches,
         durations=durations(database) if options.measure else (),
         start_gaps=start_gaps(database, findings) if options.measure else (),
+        timelines=timelines(database, findings, names) if options.measure else (),
     )
 
 

@@ -11,6 +11,7 @@ from racekit.logs.analysis import DURATION_STEP, Durations, Example, LogEvidence
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import Selection
 
+MOST_TIMELINES = 5_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _KINDS = {kind.value: kind for kind in EventKind}
 
@@ -71,9 +72,26 @@ def examples(
     clearest: dict[Kind | None, int] = {}
     for number in sorted(findings, key=lambda number: _obscurity(findings[number])):
         clearest.setdefault(findings[number].kind, number)
-    if not clearest:
+    return _told(database, findings, [clearest[kind] for kind in Kind if kind in clearest], names)
+
+
+def timelines(
+    database: Database, findings: Mapping[int, LogFinding], names: Sequence[str]
+) -> list[Example]:
+    """As many findings as a page can hold, the clearest first, each with its timeline."""
+    numbers = sorted(findings, key=lambda number: _obscurity(findings[number]))
+    return _told(database, findings, numbers[:MOST_TIMELINES], names)
+
+
+def _told(
+    database: Database,
+    findings: Mapping[int, LogFinding],
+    numbers: Sequence[int],
+    names: Sequence[str],
+) -> list[Example]:
+    if not numbers:
         return []
-    moments: dict[int, list[Moment]] = {clearest[kind]: [] for kind in Kind if kind in clearest}
+    moments: dict[int, list[Moment]] = {number: [] for number in numbers}
     rows = database.execute(sql("checker/results:moments"), [list(moments)]).fetchall()
     for number, lane, kind, text, file, line, culprit in rows:
         site = Site(names[file], line)

@@ -29,7 +29,7 @@ WITH shown AS (
             AS by_worker,
         trim(evidence.entity, '=') AS row
     FROM evidence JOIN verdicts AS verdict USING (number)
-    WHERE list_contains(?, number)
+    WHERE number IN (SELECT unnest(?::BIGINT[]))
     -- A worker's log repeats what the application's log says of the same attempt.
     QUALIFY evidence.kind NOT IN ('start', 'finish') OR id = evidence.culprit_id OR file = first_value(file) OVER (
         PARTITION BY number, evidence.kind ORDER BY id = evidence.culprit_id DESC, file
