@@ -21,7 +21,7 @@ def analyze(
         list[Path] | None,
         typer.Argument(
             metavar="PATH...",
-            help="Log files, plain or gzip, directories, glob patterns, or - for standard input.",
+            help="Log files, archives, directories, glob patterns, or - for standard input.",
             readable=False,
         ),
     ] = None,

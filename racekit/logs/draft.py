@@ -44,8 +44,7 @@ def draft(paths: Sequence[Path]) -> Draft:
     shapes: list[Shape] = []
     roles: dict[str, list[str]] = {role: [] for role in _HINTS}
     with engine.connect() as database:
-        for path in paths:
-            file = files.LogFile(str(path))
+        for file in (log for path in paths for log in files.logs_in(str(path))):
             _, text = next(file.blocks(), (0, ""))
             # An indented JSON document that lies beside the logs would pass for logfmt.
             if file.head[:1] in (["{"], ["["]):

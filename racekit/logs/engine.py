@@ -78,6 +78,10 @@ def connect() -> Iterator[Database]:
         TemporaryDirectory(prefix="racekit-analyze-") as spill_directory,
         duckdb.connect(
             config={
+                # Each thread reserves about 70 MB of address space. The loader adds more of them
+                # once the input proves large.
+                "threads": 1,
+                "async_threads": 0,
                 "autoinstall_known_extensions": False,
                 # A checkpoint would rewrite every table, for a database that nobody reopens.
                 "checkpoint_threshold": "1000GB",

@@ -6,16 +6,15 @@ Python reads them, because DuckDB's own readers skip or reject dirty lines.
 from __future__ import annotations
 
 import glob
-import gzip
 import io
 import os
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
 from racekit.errors import RacekitError
+from racekit.logs import archives
 from racekit.logs.analysis import FileProblem
 
 STANDARD_INPUT = "-"
@@ -28,7 +27,6 @@ LINE_LIMIT = 4_000_000
 # DuckDB copies an insert a second time unless it has more than about 120,000 rows.
 _BLOCK_CHARACTERS = 32_000_000
 _HEAD_LINES = 20
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 # What becomes of UTF-16's byte-order mark. Read on, its lines would be numbered wrongly.
 _NOT_UTF_8 = "\ufffd\ufffd"
 
@@ -79,12 +77,37 @@ def _refuse(error: OSError) -> None:
     ) from error
 
 
+def logs_in(name: str) -> Iterator[LogFile]:
+    """The file, or each log in it if it is an archive. Read one before asking for the next."""
+    empty = True
+    with archives.explaining(name), _open(name) as raw:
+        for member, content in archives.unpack(name, raw):
+            path = Path(member.removeprefix(name))
+            hidden = any(part.startswith(".") and part != ".." for part in path.parts)
+            if not hidden and not _NO_LOG.fullmatch(path.name):
+                empty = False
+                yield LogFile(member, (raw, content))
+    if empty:
+        raise RacekitError(f"the archive {name} holds no logs. Name one that does.")
+
+
+def _open(name: str) -> io.BufferedReader:
+    if name == STANDARD_INPUT:
+        return open(0, "rb", closefd=False)
+    return Path(name).open("rb")
+
+
 class LogFile:
-    def __init__(self, name: str) -> None:
+    """A member of an archive is named as if the archive were a directory: `logs.zip/web.log`."""
+
+    def __init__(self, name: str, streams: tuple[IO[bytes], IO[bytes]] | None = None) -> None:
         self.name = name
+        self._streams = streams
+        """The file on disk and this log's content, if they are open already."""
         self.lines = 0
         self.lines_cut = 0
         self.bytes_read = 0
+        """How far the file on disk has been read."""
         self.head: list[str] = []
         self.fingerprint: tuple[int, ...] = ()
         self.unfinished_line = ""
@@ -94,40 +117,42 @@ class LogFile:
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Each block, after the number of lines before it."""
-        try:
-            with self._open() as raw:
-                content = gzip.open(raw) if raw.peek().startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
-                stream = io.TextIOWrapper(content, "utf-8-sig", "replace")
-                while block := stream.read(_BLOCK_CHARACTERS):
-                    block += self._rest_of_line(stream)
-                    self.unfinished_line = block[-200:].rpartition("\n")[2]
-                    block = block.removesuffix("\n")
-                    self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
-                    if self.problem is FileProblem.EMPTY and not block.isspace() and block:
-                        self._look_at_head(block[:100_000])
-                        if block.startswith(_NOT_UTF_8) and "\0" in block[:4]:
-                            return
-                    before, self.lines = self.lines, self.lines + block.count("\n") + 1
-                    self.fingerprint += (hash(block),)
-                    yield before, block
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise RacekitError(
-                f"{self.name} is a damaged or unfinished gzip file. "
-                "Recover what it holds with `gzip -dc`, and analyze that."
-            ) from error
-        except OSError as error:
-            raise RacekitError(
-                f"cannot read {self.name}: {error.strerror}. Check the path and its permissions."
-            ) from error
+        if self._streams is None:
+            yield from self._find_and_read()
+            return
+        raw, content = self._streams
+        with (
+            archives.explaining(self.name),
+            io.TextIOWrapper(content, "utf-8-sig", "replace") as stream,
+        ):
+            yield from self._read(raw, stream)
+
+    def _find_and_read(self) -> Iterator[tuple[int, str]]:
+        on_disk = next(filter(os.path.isfile, map(str, Path(self.name).parents)), self.name)
+        for log in logs_in(on_disk):
+            if self.name in (on_disk, log.name):
+                self._streams = log._streams
+                yield from self.blocks()
+                self._streams = None
+                return
+
+    def _read(self, raw: IO[bytes], stream: TextIO) -> Iterator[tuple[int, str]]:
+        while block := stream.read(_BLOCK_CHARACTERS):
+            block += self._rest_of_line(stream)
+            self.unfinished_line = block[-200:].rpartition("\n")[2]
+            block = block.removesuffix("\n")
+            self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
+            if self.problem is FileProblem.EMPTY and not block.isspace() and block:
+                self._look_at_head(block[:100_000])
+                if block.startswith(_NOT_UTF_8) and "\0" in block[:4]:
+                    return
+            before, self.lines = self.lines, self.lines + block.count("\n") + 1
+            self.fingerprint += (hash(block),)
+            yield before, block
 
     def _look_at_head(self, text: str) -> None:
         self.head = text.split("\n")[:_HEAD_LINES]
         self.problem = FileProblem.BINARY if "\0" in text else FileProblem.UNRECOGNISED
-
-    def _open(self) -> io.BufferedReader:
-        if self.name == STANDARD_INPUT:
-            return open(0, "rb", closefd=False)
-        return Path(self.name).open("rb")
 
     def _rest_of_line(self, stream: TextIO) -> str:
         rest = skipped = stream.readline(LINE_LIMIT)

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import os
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from racekit.logs import files, wrappers
 from racekit.logs.analysis import Doubt, FileCoverage
 from racekit.logs.engine import Database, create_block, sql
 from racekit.logs.options import AnalysisOptions
-from racekit.logs.readers import READERS
+from racekit.logs.readers import CLUES, READERS
 from racekit.logs.readers.base import Block, Reader
 
 _THREADS = min(os.cpu_count() or 1, 4)
-_SAMPLE = """
-    SELECT text FROM (
-        (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 300) = 0)
-    )
-"""
+_SMALL_INPUT_CHARACTERS = 4_000_000
+_SAMPLE_LINES = 1000
 
 
 class Loader:
     def __init__(self, database: Database, names: Sequence[str], options: AnalysisOptions) -> None:
         self._database, self._names = database, names
         self._progress = options.progress
-        self._readers = [reader(options, names) for reader in READERS]
+        self._log_names: list[str] = []
+        """By file number. It grows as archives are opened."""
+        self._readers = [reader(options, self._log_names) for reader in READERS]
         self.notices: list[str] = []
         self.undecided: Counter[Doubt] = Counter()
 
     def load(self) -> list[FileCoverage]:
-        opened = [files.LogFile(name) for name in self._names]
-        understood: list[Counter[Reader]] = [Counter() for _ in opened]
+        opened: list[files.LogFile] = []
+        understood: list[Counter[Reader]] = []
         pending: deque[tuple[int, Future[Counter[Reader]]]] = deque()
 
         def wait(leave: int) -> None:
@@ -40,13 +40,19 @@ class Loader:
                 number, future = pending.popleft()
                 understood[number] += future.result()
 
-        total = files.total_bytes(self._names)
+        characters = 0
         with ThreadPoolExecutor(_THREADS) as pool:
-            for number, file in enumerate(opened):
-                for before, text in file.blocks():
-                    wait(_THREADS)
+            for number, (file, blocks) in enumerate(self._logs()):
+                opened.append(file)
+                understood.append(Counter())
+                self._log_names.append(file.name)
+                for before, text in blocks:
+                    if characters <= _SMALL_INPUT_CHARACTERS < characters + len(text):
+                        wait(0)
+                        self._database.execute("RESET threads")
+                    characters += len(text)
+                    wait(_THREADS if characters > _SMALL_INPUT_CHARACTERS else 1)
                     pending.append((number, pool.submit(self._read, number, file, before, text)))
-                    self._progress(sum(each.bytes_read for each in opened), total)
             wait(0)
         coverage = self._drop_copies(opened, understood)
         for reader in self._readers:
@@ -58,30 +64,71 @@ class Loader:
         wrappers.forget_lone_host(self._database)
         return coverage
 
+    def _logs(self) -> Iterator[tuple[files.LogFile, Iterator[tuple[int, str]]]]:
+        total, earlier = files.total_bytes(self._names), 0
+
+        def blocks(file: files.LogFile) -> Iterator[tuple[int, str]]:
+            for block in file.blocks():
+                yield block
+                self._progress(earlier + file.bytes_read, total)
+
+        for name in self._names:
+            for file in files.logs_in(name):
+                yield file, blocks(file)
+            earlier += file.bytes_read
+
     def _read(self, number: int, file: files.LogFile, before: int, text: str) -> Counter[Reader]:
         understood: Counter[Reader] = Counter()
         with self._database.cursor() as database:
             database.execute("SET enable_progress_bar = false")
             left = create_block(database, before, text)
             left -= wrappers.unwrap(database, text, file.name, file.head)
-            untried, used = list(self._readers), None
-            while left:
-                if used:
-                    database.execute(
-                        "DELETE FROM block WHERE line IN "
-                        "(SELECT line FROM events WHERE file = ? AND line > ?)",
-                        [number, before],
-                    )
-                sample = [line for (line,) in database.execute(_SAMPLE, [left]).fetchall()]
-                block = Block(database, number, sample, file.head)
-                if (used := next((r for r in untried if r.recognises(block)), None)) is None:
-                    break
-                untried.remove(used)
+            if not left:
+                return understood
+
+            def offer(block: Block, untried: list[Reader]) -> bool:
+                """Lets the first reader that knows the sample take its lines out of the block."""
+                nonlocal left
+                if (reader := next((r for r in untried if r.recognises(block)), None)) is None:
+                    return False
+                untried.remove(reader)
                 insert = f"INSERT INTO events BY NAME SELECT {number} AS file, * FROM"
-                ((rows,),) = database.execute(f"{insert} ({used.read(block)}\n)").fetchall()
-                understood[used] += rows
+                ((rows,),) = database.execute(f"{insert} ({reader.read(block)}\n)").fetchall()
+                understood[reader] += rows
                 left -= rows
+                if rows and left:
+                    database.execute(sql("loading:drop_understood"), [number, before])
+                return True
+
+            def spread() -> Block:
+                return Block(database, number, _lines(database, "spread", left), file.head)
+
+            # A reader may take any line that has its logger's prefix. So rare lines that belong
+            # to another must be in the sample from the start.
+            block, untried = spread(), list(self._readers)
+            rare = self._rare_lines(block)
+            while left and offer(replace(block, sample=[*block.sample, *rare]), untried) and left:
+                block = spread()
+                rare = self._rare_lines(block) if rare else []
+
+            # Then one line of each shape that is left. A reader that took some lines may take more,
+            # since it went by a sample that did not show these.
+            untried = [r for r in self._readers if r in untried or understood[r]]
+            while left and any(
+                offer(Block(database, number, sample, file.head), untried)
+                for sample in _samples(_lines(database, "shapes", ""))
+            ):
+                pass
         return understood
+
+    def _rare_lines(self, block: Block) -> list[str]:
+        """Lines that may be in a format which the block's sample does not show."""
+        unseen = [r for r in self._readers if type(r) in CLUES and not r.recognises(block)]
+        clues = "|".join(CLUES[type(reader)] for reader in unseen)
+        lines = _lines(block.database, "shapes", clues) if clues else []
+        samples = [replace(block, sample=sample) for sample in _samples(lines)]
+        known = (next((s.sample for s in samples if r.recognises(s)), ()) for r in unseen)
+        return list(dict.fromkeys(line for sample in known for line in sample))
 
     def _drop_cut_last_lines(self, opened: list[files.LogFile]) -> None:
         for number, file in enumerate(opened):
@@ -117,3 +164,12 @@ class Loader:
                 )
             )
         return coverage
+
+
+def _lines(database: Database, query: str, parameter: object) -> list[str]:
+    return [line for (line,) in database.execute(sql(f"loading:{query}"), [parameter]).fetchall()]
+
+
+def _samples(lines: Sequence[str]) -> Iterator[Sequence[str]]:
+    for start in range(0, len(lines), _SAMPLE_LINES):
+        yield lines[start : start + _SAMPLE_LINES]

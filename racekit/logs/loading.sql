@@ -17,6 +17,24 @@ FROM read_csv(
     max_line_size = $size, buffer_size = $size
 );
 
+-- name: spread
+SELECT shortened(text) FROM (
+    (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 300) = 0)
+);
+
+-- name: shapes
+-- Of the lines that match a pattern, the first of each shape. Lines of one shape differ only in
+-- numbers, ids, paths and addresses, so a reader that knows one of them knows them all.
+SELECT shortened(text) FROM block WHERE line IN (
+    SELECT min(line) FROM block
+    WHERE regexp_matches(text, ?)
+    GROUP BY hash(regexp_replace(text, '[\w-]*[\d@][\w.-]*|/[\w./%-]+', '0', 'g'))
+)
+ORDER BY line;
+
+-- name: drop_understood
+DELETE FROM block WHERE line IN (SELECT line FROM events WHERE file = ? AND line > ?);
+
 -- name: drop_cut_last_line
 -- A last line with no line break may have been cut. It is left out if it then says something else.
 UPDATE events AS last SET kind = NULL, job_key = NULL

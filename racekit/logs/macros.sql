@@ -1,5 +1,9 @@
 -- Shared by the readers.
 
+-- A line for Python to look at. Its patterns backtrack, so a long token would take quadratic time.
+CREATE MACRO shortened(text) AS CASE WHEN strlen(text) < 1000 THEN text
+ELSE regexp_replace(text, '([\w@./+-]{100})[\w@./+-]+', '\1', 'g') END;
+
 -- A table, model or field as one name: orders, "Order" and order_id all give order.
 CREATE MACRO noun(name) AS CASE WHEN regexp_full_match(name, '[a-z_]*[a-df-rtv-z]s')
 THEN rtrim(name, 's') ELSE regexp_replace(regexp_replace(regexp_replace(

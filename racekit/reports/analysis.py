@@ -36,7 +36,7 @@ _EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its 
 _UNCLEARED = "The job was published before the commit. The logs do not show whether it was harmed."
 _PROBLEMS = {
     FileProblem.EMPTY: "The file is empty.",
-    FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or gzip, can be read. "
+    FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or packed, can be read. "
     "Save a UTF-16 log as UTF-8.",
     FileProblem.UNRECOGNISED: "The format is unrecognised. If it is your application's own JSON "
     "Lines, logfmt or CSV, map its names with --init.",

@@ -21,3 +21,13 @@ READERS: tuple[type[Reader], ...] = (
     LogfmtReader,
     PlainReader,
 )
+
+CLUES: dict[type[Reader], str] = {
+    TraceReader: '"racekit"',
+    RailsReader: r"\(Job ID: |ms\)  |Started [A-Z]+ \"|Completed \d\d\d ",
+    SidekiqReader: ' tid=|"tid":',
+    PostgresReader: 'LOG: |STATEMENT: |"error_severity"',
+    DjangoReader: "; args=",
+    CeleryReader: r"\] (?:received|succeeded|retry|raised)|Received task: ",
+}
+"""Patterns for DuckDB that find a format's rare lines before a later reader can take them."""

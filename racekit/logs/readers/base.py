@@ -26,7 +26,11 @@ class Block:
     database: Database
     file: int
     sample: Sequence[str]
-    """The first lines that are left, and others from all over the block."""
+    """Some of the lines that are left, with very long tokens shortened.
+
+    At first they come from all over the block. Later samples hold a line of each shape that no
+    reader has understood, so a block may be read again for the lines that are left.
+    """
     head: Sequence[str]
     """The first lines of the file."""
 
