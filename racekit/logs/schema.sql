@@ -46,6 +46,8 @@ CREATE TABLE events (
     complete BOOLEAN,
     -- A lab trace: one order of all events, in which each enqueue names the state that it needs.
     exact BOOLEAN,
+    -- The line's kind, row, state or request was inferred from values, so it proves nothing.
+    inferred BOOLEAN,
 
     -- hash(job_id). On a job's line with no id, hash(entity), and the checker tells jobs apart.
     -- A job's own reads and writes carry it too, but its own enqueues carry the new job's.

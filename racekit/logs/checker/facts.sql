@@ -107,6 +107,8 @@ SELECT
             anchor.actor_guess = 'entity' AND anchor.transaction NOT IN (FROM crowded)
         ))
         AND NOT job.ambiguous AND NOT job.joined_by_time AND job.job_key NOT IN (FROM parted)
+        AND job.job_key NOT IN (SELECT job_key FROM candidate_events WHERE inferred AND job_key IS NOT NULL)
+        AND anchor.actor NOT IN (SELECT actor FROM candidate_events WHERE inferred AND actor IS NOT NULL)
         AND NOT EXISTS (
             FROM gaps WHERE gaps.process = anchor.process
                 AND (job.exact OR gaps.seq BETWEEN anchor.first_seq AND anchor.last_seq - 1)
