@@ -29,6 +29,8 @@ _SYSLOG_TIME = (
 _STRUCTURED_DATA = r'(?:\[[^\s\]]+(?: [^\s=]+="(?:[^"\\]|\\.)*")+\])+'
 # PostgreSQL numbers the messages that it sends to syslog, and their parts.
 _SEQUENCE = r"(?:\[\d+-\d+\] )?"
+# A program and its pid. Some of rsyslog's templates put no colon after the pid.
+_TAG = r"[\w./@()-]+(?:\[\d+\]|(?:\[[\w.-]+\])?:)"
 _NO_LEVEL = r"(?!(?i:debug|info|notice|warn|warning|error|fatal|critical|log|utc)\b[ :\[])"
 # rsyslog spells control characters in octal.
 _UNESCAPED = (
@@ -50,6 +52,7 @@ _SOURCE = (  # noqa: SIM905
 ).split()
 # These formats have readers of their own, which need the other fields too.
 _NATIVE = re.compile(r'"(?:error_severity|racekit)":|"tid":.*"lvl":')
+_SEMANTIC = re.compile(r'"name": ?"(?:ActiveRecord|Rails|Rack|Sidekiq)"|"(?:Start|Completed) #')
 _OWN_EVENT = re.compile(
     r"event|event_name|action|jid|job|entity|in_transaction"
     r"|(?!container|pod|docker|boot|machine|trace|span|thread|process|request|project)[a-z]+_id"
@@ -135,7 +138,15 @@ def _times(database: Database) -> str:
 
 
 def _outermost(sample: Sequence[str]) -> Layer | None:
-    return _in_json(sample) or _in_prefix(sample)
+    return _semantic(sample) or _in_json(sample) or _in_prefix(sample)
+
+
+def _semantic(sample: Sequence[str]) -> Layer | None:
+    """semantic_logger's JSON, reworded as the lines that Rails and Sidekiq write without it."""
+    records = (line for line in sample if line.startswith("{") and '"level_index":' in line)
+    if not any(map(_SEMANTIC.search, records)):
+        return None
+    return Layer(sql("wrappers:semantic_record"), sql("wrappers:semantic_line"), host="parts.host")
 
 
 def _resample(database: Database) -> list[str]:
@@ -194,11 +205,13 @@ _PREFIXES = (
     # RFC 3164, rsyslog's files, and journalctl's short formats
     _Prefix(
         rf"(?:<\d+>)?(?P<time>{_SYSLOG_TIME}) (?P<host>[\w.-]+) "
-        rf"(?P<source>[\w./@()-]+(?:\[[\w.-]+\])?):(?: |$){_SEQUENCE}",
-        telltale=rf"(?:<\d+>)?(?:{_SYSLOG_TIME}) {_NO_LEVEL}[\w.-]+ {_NO_LEVEL}"
-        r"[\w./@()-]+(?:\[[\w.-]+\])?:(?: |$)",
+        rf"(?P<source>{_TAG}):?(?: |$){_SEQUENCE}",
+        telltale=rf"(?:<\d+>)?(?:{_SYSLOG_TIME}) {_NO_LEVEL}(?!Task )[\w.-]+ {_NO_LEVEL}"
+        rf"{_TAG}:?(?: |$)",
         message=_UNESCAPED,
     ),
+    # supervisor-stdout
+    _Prefix(r"(?P<source>[A-Za-z][\w.:-]*) std(?:out|err) \|(?: |$)"),
     # docker compose, foreman and honcho
     _Prefix(
         r"(?:\d\d:\d\d:\d\d )?(?P<source>[A-Za-z0-9][\w.-]*) +\|(?: |$)",

@@ -68,3 +68,78 @@ FROM timed;
 -- name: lone_host
 -- The recorder numbers its lines, and names its own host.
 UPDATE events SET host = NULL WHERE seq IS NULL AND host IN (FROM wrapper_hosts);
+
+-- name: semantic_record
+CASE WHEN contains(text, '"level_index":') THEN try(json_transform(text, '{
+    "host": "VARCHAR", "timestamp": "VARCHAR", "pid": "VARCHAR", "thread": "VARCHAR",
+    "name": "VARCHAR", "message": "VARCHAR", "duration_ms": "DOUBLE", "tags": ["VARCHAR"],
+    "named_tags": {"request_id": "VARCHAR", "jid": "VARCHAR"},
+    "exception": {"name": "VARCHAR", "message": "VARCHAR", "cause": {"name": "VARCHAR", "message": "VARCHAR"}},
+    "payload": {
+        "sql": "VARCHAR", "binds": {"id": "VARCHAR"}, "cached": "BOOLEAN",
+        "method": "VARCHAR", "path": "VARCHAR", "status": "VARCHAR",
+        "event_name": "VARCHAR", "provider_job_id": "VARCHAR", "arguments": "VARCHAR", "job": "JSON"
+    }
+}')) END
+
+-- name: semantic_line
+-- NULL for the application's own records, which are read as JSON.
+CASE
+    -- Sidekiq's threads share one name, so the job's id stands in for the thread's.
+    WHEN parts.name = 'Sidekiq' OR parts.message = 'Job raised exception'
+        OR (parts.message IN ('Start #perform', 'Completed #perform') AND parts.payload.status IS NULL)
+    THEN concat(
+        parts.timestamp, ' pid=', coalesce(parts.pid, '0'),
+        ' tid=', coalesce(parts.named_tags.jid, parts.payload.job ->> 'jid', 'main'),
+        ' class=' || nullif(parts.name, 'Sidekiq'), ' jid=' || parts.named_tags.jid,
+        ' elapsed=' || parts.duration_ms / 1000, ' INFO: ',
+        CASE parts.message
+            WHEN 'Start #perform' THEN 'start'
+            WHEN 'Completed #perform' THEN if(parts.exception.name IS NULL, 'done', 'fail')
+            WHEN 'Job raised exception'
+                THEN concat('{"context":"Job raised exception","job":', parts.payload.job, '}')
+            ELSE parts.message
+        END,
+        if(parts.message = 'Completed #perform', ' ' || coalesce(
+            parts.exception.cause.name || ': ' || parts.exception.cause.message,
+            parts.exception.name || ': ' || parts.exception.message
+        ), '')
+    )
+    WHEN parts.name IN ('ActiveRecord', 'ActionView', 'Rails', 'Rack')
+        OR regexp_matches(parts.message, '^(Processing|Completed) #')
+    THEN concat(
+        'I, [', parts.timestamp, ' #', parts.pid, ']  INFO -- : ', '[' || parts.named_tags.request_id || '] ',
+        regexp_replace(
+            replace('[' || nullif(array_to_string(parts.tags, '] ['), '') || '] ', '[ActiveJob] ', ''),
+            '\[[A-Z][\w:]*\] \[[0-9a-f-]{36}\] ', '[ActiveJob] \0'
+        ),
+        CASE
+            WHEN parts.payload.sql IS NOT NULL THEN concat(
+                if(parts.payload.cached, '  CACHE ', '  '), parts.message,
+                printf(' (%.3fms)  ', parts.duration_ms), parts.payload.sql,
+                '  [["id", ' || nullif(regexp_extract(parts.payload.binds.id, '^[\w-]+$'), '') || ']]'
+            )
+            WHEN parts.message = 'Started'
+                THEN concat('Started ', parts.payload.method, ' "', parts.payload.path, '" for -')
+            WHEN starts_with(parts.message, 'Completed #') THEN concat(
+                'Completed ', coalesce(parts.payload.status, '500'), ' - in ', round(parts.duration_ms), 'ms'
+            )
+            WHEN starts_with(parts.message, 'Error performing ')
+                THEN concat(parts.message, ': ', parts.exception.name, ' (', parts.exception.message, '):')
+            WHEN parts.payload.event_name IN ('enqueue.active_job', 'enqueue_at.active_job', 'perform_start.active_job')
+            THEN concat(
+                parts.message,
+                -- Rails marks a job that came from a queue with a time, and perform_now with none.
+                if(
+                    starts_with(parts.message, 'Performing ')
+                        AND coalesce(parts.payload.provider_job_id, parts.named_tags.jid) IS NOT NULL,
+                    ' enqueued at 0', ''
+                ),
+                ' with arguments: ' || nullif(regexp_replace(
+                    regexp_replace(parts.payload.arguments, '^\[\s*|\s*\]$', '', 'g'), '\s+', ' ', 'g'
+                ), '')
+            )
+            ELSE parts.message
+        END
+    )
+END

@@ -37,7 +37,8 @@ SELECT
     any_value(process) FILTER (exact) AS trace,
     min(id) FILTER (kind = 'published') AS published_id,
     min(id) FILTER (kind = 'enqueue-requested') AS requested_id,
-    min(stamp) AS first_stamp,
+    -- An untimed line has its number for a stamp.
+    coalesce(min(stamp) FILTER (zoned IS NOT NULL), min(stamp)) AS first_stamp,
     bool_and(zoned IS NULL OR exact) AS untimed,
     nullif(any_value(argument), '') AS argument,
     coalesce(

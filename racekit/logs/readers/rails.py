@@ -85,6 +85,8 @@ class SidekiqReader(Reader):
         return _UNDERSTOOD.format(file=block.file)
 
     def finish(self, database: Database) -> None:
+        if exists(database, "events WHERE kind = 'start' AND complete AND stamp IS NULL"):
+            database.execute(sql("readers/sidekiq:lend_times"))
         database.execute(sql("readers/sidekiq:attempts"))
 
 

@@ -8,7 +8,9 @@ SELECT
     NULL::VARCHAR AS form,
     NULL::VARCHAR AS jid,
     NULL::VARCHAR AS class,
-    NULL::BOOLEAN AS called_directly
+    NULL::BOOLEAN AS called_directly,
+    -- The `process` of those of Rails' lines on the same output that name no pid.
+    NULL::UBIGINT AS output
 FROM events
 LIMIT 0;
 
@@ -40,6 +42,7 @@ fields AS (
         line, host, outer_stamp, outer_zoned, outer_resolution,
         nullif(coalesce(object.ts, head.ts), '') AS time,
         hash(host, source, coalesce(object.pid, head.pid)) AS process,
+        hash(host, source, NULL::VARCHAR) AS output,
         hash(process, coalesce(object.tid, head.tid)) AS actor,
         coalesce(object.ctx.class, rails_before(rails_after(head.context, ' class='), ' ')) AS class,
         coalesce(object.ctx.jid, rails_before(rails_after(head.context, ' jid='), ' ')) AS jid,
@@ -65,19 +68,22 @@ failures AS (
         regexp_extract(payload, '"retry":(\w+)', 1) AS retries,
         coalesce(try_cast(regexp_extract(payload, '"retry_count":(\d+)', 1) AS INTEGER) + 1, 0) AS retried,
         form IS NULL AND jid IS NULL AND NOT starts_with(message, '{')
-            AND regexp_matches(message, '^[A-Z][\w:]*: |\([A-Z][\w:]*\)(\n|$)') AS is_error,
+            AND regexp_matches(message, '^[A-Z][\w:]*: |\([A-Z][\w:]*\)(\n|$)')
+            -- semantic_logger puts the error on the line that ends the job.
+            OR regexp_matches(message, '^fail [A-Z][\w:]*: ') AS is_error,
         CASE WHEN is_error THEN rails_missing_row(message) END AS missing
     FROM messages
 )
 SELECT
     $file AS file,
     line, kind, host, process, actor, job, inserted, locking, in_transaction, called_directly,
-    client_may_defer,
+    client_may_defer, output,
     coalesce(stamp, outer_stamp) AS stamp,
     if(stamp IS NULL, outer_zoned, zoned) AS zoned,
     if(stamp IS NULL, outer_resolution, resolution) AS resolution,
     CASE
         WHEN message IN ('start', 'done', 'fail') THEN message
+        WHEN is_error AND starts_with(message, 'fail ') THEN 'fail'
         WHEN payload IS NOT NULL OR is_error THEN 'exception'
         WHEN regexp_matches(message, '^(Adding dead |Retries exhausted)') THEN 'dead'
         ELSE form::VARCHAR
@@ -104,8 +110,35 @@ SELECT
         )
         ELSE outcome
     END AS outcome,
-    if(is_error, rails_before(message, chr(10))[:200], label) AS label
+    if(is_error, regexp_replace(rails_before(message, chr(10)), '^fail ', '')[:200], label) AS label
 FROM failures;
+
+-- name: lend_times
+-- Rails 8 writes no times, but each of its lines was written between the two of Sidekiq's around it.
+UPDATE events
+SET stamp = bounds.stamp, zoned = bounds.zoned, resolution = bounds.width,
+    took = if(kind = 'finish', took, NULL)
+FROM (
+    WITH untimed AS (
+        SELECT file, line, process FROM events WHERE stamp IS NULL AND kind IS NOT NULL AND complete
+        -- A web process's lines may have been put among the worker's at any place.
+        QUALIFY bool_and(actor IN (SELECT job_key FROM events WHERE kind = 'start' AND job_key IS NOT NULL))
+            OVER (PARTITION BY file)
+    ),
+    marks AS (
+        SELECT
+            file, line, output, stamp, zoned,
+            lead(stamp + resolution) OVER (PARTITION BY file, output, process ORDER BY line) - stamp AS width
+        FROM sidekiq_lines WHERE stamp IS NOT NULL
+    )
+    SELECT
+        untimed.file, untimed.line, stamp, zoned,
+        -- With no later line, it is as wide as the column allows.
+        if(width BETWEEN 1 AND 2e9, width, 2e9)::INTEGER AS width
+    FROM untimed ASOF JOIN marks
+        ON marks.file = untimed.file AND marks.output = untimed.process AND untimed.line > marks.line
+) AS bounds
+WHERE events.file = bounds.file AND events.line = bounds.line;
 
 -- name: attempts
 -- A thread runs one job at a time, so the lines from one `start` to the next are one attempt,
