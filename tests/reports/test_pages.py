@@ -69,11 +69,11 @@ def test_the_log_report_plots_and_filters(browser, report_of):
     assert fits_the_screen(browser)
     assert browser.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(19, 22, 27)"
     keys = browser.texts(".key span")
-    assert {"effect lost: 12", "started before: 14", "too fast, under 11.7 ms: 16"} <= set(keys)
+    assert {"effect missing: 12", "started before: 14", "too fast, under 11.7 ms: 16"} <= set(keys)
 
     browser.focus("[name=text]")
     browser.type("receipt ORDER=1004")
-    assert browser.texts("#findings td")[1:4] == ["SendReceiptJob", "order=1004", "early"]
+    assert browser.texts("#findings td")[:2] == ["order=1004", "SendReceiptJob"]
     browser.press("Tab", "End")
     assert browser.texts("#findings output") == ["No finding matches."]
 
@@ -93,6 +93,9 @@ def test_markup_in_a_log_stays_text(browser, report_of, tmp_path):
 
     browser.open(report_of("analyze", log, status=1))
 
+    browser.focus("[name=open]")
+    browser.press("Enter")
+    assert browser.texts(".quoted span")[1] == f"{log.name}:2{json.dumps(lines[1])}"
     assert browser.texts("img") == []
     assert browser.texts("#findings td")[1] == MARKUP
     assert {f"start {MARKUP}", f"skip: {MARKUP}"} <= set(browser.texts(".timeline li p"))

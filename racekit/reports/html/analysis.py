@@ -5,27 +5,54 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from racekit.findings import Certainty, ExitStatus, Kind
-from racekit.logs.analysis import Analysis, Example, LogFinding
+from racekit.logs.analysis import Analysis, LogFinding, surely_hit
 from racekit.reports import analysis as terminal
-from racekit.reports.html import log_charts
+from racekit.reports.html import log_charts, log_details
 from racekit.reports.html.markup import (
     Content,
     Markup,
     Tone,
+    about_effects,
     banner,
+    definitions,
     json_island,
     labelled,
     page,
     table,
     tag,
 )
-from racekit.reports.html.timeline import timeline
 from racekit.text import count
+from racekit.wording import KINDS
 
 _TONES = {ExitStatus.FOUND: Tone.BAD, ExitStatus.NOTHING_FOUND: Tone.GOOD}
 _MOST_CLASSES = 60
-_HEADINGS = ("time, UTC", "job", "entity", "kind", "certainty", "effect", "job id", "evidence")
-_EFFECTS = {True: "lost", False: "not lost", None: "unknown"}
+_HEADINGS = ("entity", "job", "risk", "kind", "certainty", "effect", "time, UTC", "job id", "lines")
+_FIELDS = (
+    "time",
+    "job",
+    "entity",
+    "kind",
+    "certainty",
+    "effect",
+    "job_id",
+    "risk",
+    "needs",
+    "effect_lost",
+    "lines",
+)
+_EFFECTS = {True: "missing", False: "not missing", None: "unknown"}
+_HIT, _MAYBE, _CLEARED = "hit for certain", "maybe hit", "not at risk"
+_WORDS = {
+    "at risk": "The job was harmed, or may have run ahead of its commit and the logs cannot clear "
+    "it. These are the ones to check.",
+    "effect": "What the job was meant to do, such as to send a receipt. It is missing if the write "
+    "committed and the job did not do it, and rescued if a retry did.",
+    Certainty.PROVEN: "The logs leave no other explanation.",
+    Certainty.LIKELY: "The order of events points to it, but rests on two clocks or an inference.",
+    Certainty.SUSPECT: "Only symptoms show, which a legitimate skip has too.",
+    **{str(kind): KINDS[kind].meaning for kind in Kind if kind is not Kind.VIOLATION},
+    Kind.LATENT: "The job was published before the commit. Its risk says if the logs clear it.",
+}
 
 
 def as_html(analysis: Analysis) -> str:
@@ -39,7 +66,10 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     if analysis.filtered_out:
         yield tag("p", f"The filters leave out {count(analysis.filtered_out, 'finding')}.")
     if analysis.findings:
-        yield table("Totals", terminal.TOTALS_HEADINGS, terminal.totals(analysis.findings))
+        headings = [about_effects(heading) for heading in terminal.TOTALS_HEADINGS]
+        yield table("Totals", headings, terminal.totals(analysis.findings), stacks=True)
+        yield tag("p", tag("a", "Go to the list of every finding", href="#findings"))
+        yield tag("details", tag("summary", "What the words mean"), definitions(_WORDS))
         charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)
         yield tag("div", charts, class_="side-by-side")
     for label, sentence, code, _ in terminal.remarks(analysis):
@@ -47,22 +77,12 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     if analysis.examples:
         yield tag("h2", "The clearest finding of each kind")
     for example in analysis.examples:
-        yield _example(example, [file.file for file in analysis.files])
+        yield log_details.story(example, [file.file for file in analysis.files])
     yield _durations(analysis)
     if analysis.findings:
         yield _findings_table(analysis)
     yield tag("h2", "What was read")
     yield tag("ul", (tag("li", terminal.coverage(file).plain) for file in analysis.files))
-
-
-def _example(example: Example, files: list[str]) -> Content:
-    finding = example.finding
-    tone = Tone.BAD if finding.certainty is Certainty.PROVEN else Tone.DOUBT
-    details = tag("p", terminal.details(finding), class_="muted")
-    return (
-        banner(tone, terminal.title(finding), terminal.meaning(finding), details),
-        timeline(terminal.with_short_sites(example.moments, files), finding.kind),
-    )
 
 
 def _durations(analysis: Analysis) -> Iterator[Content]:
@@ -84,9 +104,18 @@ def _findings_table(analysis: Analysis) -> Markup:
     """Every finding, as data that a script filters and shows a page at a time."""
     files = terminal.short_names([file.file for file in analysis.files])
     numbers = {file: number for number, file in enumerate(files)}
-    rows = [_row(finding, numbers) for finding in analysis.findings]
+    data = {
+        "files": list(files.values()),
+        "paths": list(files),
+        "columns": terminal.as_csv([]).strip().split(","),
+        "fields": _FIELDS,
+        "rows": [_row(finding, numbers) for finding in analysis.findings],
+    }
+    templates = log_details.templates(analysis)
+    search = tag("input", type="search", name="text", autocomplete="off")
     filters = [
-        tag("label", "Job, entity, id or time", tag("input", type="search", name="text")),
+        tag("label", "Job, entity, id or time", search),
+        _choice("risk", ["at risk", _HIT, _MAYBE, _CLEARED]),
         _choice("kind", Kind),
         _choice("certainty", Certainty),
         _choice("effect", [*_EFFECTS.values(), "rescued"]),
@@ -95,6 +124,7 @@ def _findings_table(analysis: Analysis) -> Markup:
         tag("button", "Previous", name="previous"),
         tag("button", "Next", name="next"),
         tag("output"),
+        tag("button", "Save as CSV", name="save"),
     ]
     return tag(
         "section",
@@ -102,28 +132,42 @@ def _findings_table(analysis: Analysis) -> Markup:
         tag("noscript", "This table needs JavaScript. `racekit analyze --csv` has the same rows."),
         tag("div", filters, class_="controls"),
         tag("div", paging, class_="controls"),
-        table("Findings", _HEADINGS, ()),
-        json_island("findings-data", {"files": list(files.values()), "rows": rows}),
+        table("Findings", _HEADINGS, (), stacks=True),
+        tag("p", _what_opens(len(templates), len(analysis.findings)), class_="muted"),
+        tag("div", id="opened"),
+        json_island("findings-data", data),
+        templates,
         id="findings",
     )
 
 
-def _row(finding: LogFinding, file_numbers: dict[str, int]) -> tuple[object, ...]:
-    lines: dict[int, list[int]] = {}
-    for site in finding.evidence.lines:
-        lines.setdefault(file_numbers[site.file], []).append(site.line)
+def _what_opens(kept: int, findings: int) -> str:
+    if kept == findings:
+        return "Each finding opens its timeline and its log lines."
     return (
-        finding.evidence.time.isoformat(" ", "seconds")[:19] if finding.evidence.time else "",
+        f"The clearest {kept:,} of {findings:,} findings open their timelines and log lines, which "
+        f"get at most {log_details.BUDGET / 1e6:g} MB. The others open their line numbers."
+    )
+
+
+def _row(finding: LogFinding, file_numbers: dict[str, int]) -> tuple[object, ...]:
+    """In the order of `_FIELDS`."""
+    seen = finding.evidence
+    return (
+        seen.time.isoformat() if seen.time else "",
         finding.job,
         finding.entity or "",
         finding.kind,
         finding.certainty,
-        "rescued" if finding.evidence.rescued else _EFFECTS[finding.effect_lost],
+        "rescued" if seen.rescued else _EFFECTS[finding.effect_lost],
         finding.job_id or "",
-        lines,
+        _HIT if surely_hit(finding) else _MAYBE if finding.at_risk else _CLEARED,
+        seen.needs or "",
+        finding.effect_lost,
+        [(file_numbers[site.file], site.line) for site in seen.lines],
     )
 
 
 def _choice(name: str, values: Iterable[str]) -> Markup:
     options = [tag("option", "any", value=""), *(tag("option", value) for value in values)]
-    return tag("label", name.capitalize(), tag("select", options, name=name))
+    return tag("label", name.capitalize(), tag("select", options, name=name, autocomplete="off"))

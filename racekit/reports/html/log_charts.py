@@ -73,7 +73,7 @@ def over_time(findings: Sequence[LogFinding]) -> Markup:
     title = "Findings over time, UTC"
     if untimed := len(findings) - len(timed):
         title += f" ({untimed:,} have no time)"
-    return bar_chart(title, bars, ticks, plain="others", marked="effect lost")
+    return bar_chart(title, bars, ticks, plain="others", marked="effect missing")
 
 
 def start_gaps(gaps: Sequence[int]) -> Markup:

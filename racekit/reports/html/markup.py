@@ -9,7 +9,7 @@ import json
 import linecache
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from importlib.resources import files
 from pathlib import Path
@@ -54,10 +54,18 @@ def json_island(element_id: str, value: object) -> Markup:
     return tag("script", Markup(text), type="application/json", id=element_id)
 
 
-def table(label: str, headings: Sequence[str], rows: Iterable[Iterable[Content]]) -> Markup:
+def table(
+    label: str, headings: Sequence[str], rows: Iterable[Iterable[Content]], *, stacks: bool = False
+) -> Markup:
+    """On a phone, each row of a table that `stacks` wraps, and each cell has its own heading."""
+
+    def cells(row: Iterable[Content]) -> Iterator[Markup]:
+        for heading, cell in zip(headings, row, strict=True):
+            yield tag("td", cell, data_label=heading if stacks else None)
+
     head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
-    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
-    return scrolling(label, tag("table", head, body))
+    body = tag("tbody", (tag("tr", cells(row)) for row in rows))
+    return scrolling(label, tag("table", head, body, class_="stacks" if stacks else None))
 
 
 def scrolling(label: str, content: Content) -> Markup:
