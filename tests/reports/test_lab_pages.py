@@ -4,7 +4,10 @@ import pytest
 
 from racekit.events import EventKind
 from racekit.findings import Kind, Moment
-from racekit.lab.faults import FAULTS
+from racekit.lab import scripts
+from racekit.lab.experiment import open_experiment
+from racekit.lab.faults import FAULTS, REPLICA_LAG
+from racekit.lab.strategies import STRATEGIES
 from racekit.reports.html.markup import page
 from racekit.reports.html.timeline import timeline
 
@@ -20,7 +23,7 @@ def run_page(report_of, scratch):
 def lagging_page(report_of, server):
     if server.standby() is None:
         pytest.skip("replica-lag needs a throwaway cluster")
-    return lambda: report_of("run", "checkout", "--fault", "replica-lag", status=1)
+    return lambda *more: report_of("run", "checkout", *(more or ["--fault=replica-lag"]), status=1)
 
 
 def step_is_in_view(browser, within=""):
@@ -62,6 +65,24 @@ def test_a_read_before_the_commit_is_not_labelled_stale(browser, tmp_path):
 
     browser.open(file)
     assert browser.texts("mark") == ["early read", "stale read"]
+
+
+def test_of_a_retried_jobs_reads_the_one_after_the_commit_is_stale(browser, lagging_page, server):
+    def reads_before_the_commit(story):
+        texts = [moment.text for moment in story.moments]
+        return any(text.startswith("SELECT") for text in texts[: texts.index("COMMIT")])
+
+    schedules = []
+    with open_experiment(scripts.load("checkout"), server) as experiment:
+        experiment.explore(
+            STRATEGIES["retry"], REPLICA_LAG, progress=lambda one: schedules.append(one.schedule())
+        )
+        stale = (one for one in schedules if one.findings[0].kind is Kind.STALE)
+        token = next(s.token for s in stale if reads_before_the_commit(experiment.replay(s.token)))
+
+    browser.open(lagging_page("--replay", token))
+    assert browser.texts(".timeline mark") == ["stale read"]
+    assert browser.texts("[aria-current] small") == ["status=paid"]
 
 
 def test_the_run_marks_the_line_to_change(browser, run_page):
