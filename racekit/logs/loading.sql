@@ -18,8 +18,9 @@ FROM read_csv(
 );
 
 -- name: spread
+-- Without the cast the remainder is taken in 128 bits, which is ten times as slow.
 SELECT shortened(text) FROM (
-    (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 300) = 0)
+    (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 300)::UBIGINT = 0)
 );
 
 -- name: shapes

@@ -7,7 +7,8 @@ import re
 from racekit.logs.engine import Database, sql
 from racekit.logs.readers.base import Block, StagingReader
 
-_DJANGO = re.compile(r"\(\d+\.\d{3}\) .*; args=|; args=.*; alias=")
+# The atomic groups keep the time linear in the length of a line.
+_DJANGO = re.compile(r"(?m)^(?>.*?\(\d+\.\d{3}\) ).*; args=|^(?>.*?; args=).*; alias=")
 # Up to the severity, since a statement's later lines can look like the first few cells.
 _CSV_RECORD = (
     r'^"?\d[^,;\t]*[,;\t].*[,;\t] ?"?[0-9a-f]{7,9}\.[0-9a-f]+"?[,;\t] ?"?\d[\d.]*"?[,;\t]'

@@ -17,6 +17,8 @@ PREFIX_TIME = "(time before the record)"
 
 _BLANKS = ("", "-", "None", "null", "NULL", "nil")
 _PAIR = r"""([\w@.\-/]+)=("(?:[^"\\]|\\.)*"|'[^']*'|\S*)"""
+# Python would try again from each letter of a long token. DuckDB does not backtrack.
+_AT_START_OF_KEY = r"(?<![\w@.\-/])"
 
 
 class Syntax(Protocol):
@@ -105,7 +107,7 @@ class Json:
 
 class Logfmt:
     def record(self, line: str) -> Record:
-        pairs = re.findall(_PAIR, line, re.ASCII)
+        pairs = re.findall(_AT_START_OF_KEY + _PAIR, line, re.ASCII)
         record = _filled((key, value.strip("\"'")) for key, value in pairs)
         return record | _prefix_time(line.partition("=")[0]) if len(pairs) > 1 else {}
 
