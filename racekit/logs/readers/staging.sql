@@ -1,10 +1,28 @@
--- What the readers of Django's, PostgreSQL's, Celery's and RQ's logs share.
+-- What the readers of Django's, PostgreSQL's and Python workers' logs share.
 
 -- name: macros
 CREATE OR REPLACE TEMP MACRO stamp_pattern() AS
     '(?:\d{4}[-/]\d\d[-/]\d\d[T _]|\d\d[-/ ][A-Z][a-z]{2}[-/ ]\d{4}[: ]|[A-Z][a-z]{2} +\d\d?,? (?:\d{4} )?)'
     || '\d\d:\d\d:\d\d(?:[.,]\d+)?(?: ?(?:Z|UTC|MSK|[A-Z]{2,3}T|[+-]\d\d(?::?\d\d)?)\b)?'
     || '|\b1\d{9}\.\d+';
+
+CREATE OR REPLACE TEMP MACRO python_not_found(error) AS regexp_matches(
+    replace(error, 'TemplateDoesNotExist', ''),
+    'DoesNotExist|NoResultFound|ObjectDeletedError|No \w+ matches the given query|matching query does not exist'
+);
+-- What follows from a .first() or a session.get() that found nothing, and from much else.
+CREATE OR REPLACE TEMP MACRO python_used_none(error) AS
+    regexp_matches(error, 'NoneType\\?'' object has no attribute');
+CREATE OR REPLACE TEMP MACRO python_model(error) AS
+    regexp_extract(error, '(\w+) match(?:ing query does not exist|es the given query)', 1);
+
+-- The row that a call's first argument names.
+CREATE OR REPLACE TEMP MACRO python_argument(arguments) AS list_transform(
+    [regexp_extract(
+        arguments, '^(?:(\w+)=)?(?:UUID\()?''?(\d+|[0-9a-f-]{32,36})''?\)?(?:,|$)', ['name', 'key']
+    )],
+    lambda a: CASE WHEN a.key <> '' THEN entity_of(if(a.name IN ('id', 'pk'), '', noun(a.name)), a.key) END
+)[1];
 
 -- A JSON formatter's record, as a text formatter would have written it.
 CREATE OR REPLACE TEMP MACRO as_text(text) AS CASE WHEN starts_with(text, '{') THEN coalesce(
