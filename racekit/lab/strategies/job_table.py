@@ -68,7 +68,7 @@ class PgQueue(_InATable):
 
 
 class PgQueueSeparate(PgQueue):
-    """The same table, through another connection: the guarantee is gone."""
+    """The job is a row, inserted on another connection: the guarantee is gone."""
 
     name = "pg-queue-separate"
     why_it_fails = "The job's row is on another connection, so it commits by itself."
@@ -88,7 +88,7 @@ class Outbox(PgQueue):
 
 
 class OutboxIdempotent(Outbox):
-    """The same, with a consumer that drops repeats."""
+    """An outbox, with a consumer that drops repeats."""
 
     name = "outbox-idempotent"
     why_it_fails = "The record of a delivery rolls back with the job, and what was sent does not."
