@@ -33,6 +33,7 @@ class Doubt(StrEnum):
     MAYBE_DEFERRED = "maybe-deferred"
     LATE_COMMIT_LINE = "late-commit-line"
     RATE_LIMITED = "rate-limited"
+    UNKNOWN_EVENTS = "unknown-events"
 
 
 class Signal(StrEnum):

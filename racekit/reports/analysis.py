@@ -68,6 +68,8 @@ _DOUBTS = {
     "it has neither:",
     Doubt.LATE_COMMIT_LINE: "the commit's line may have been written after the commit. Log at each "
     "enqueue whether a transaction is open.",
+    Doubt.UNKNOWN_EVENTS: "events that were not understood may be their writes or their runs. "
+    "Name them in a mapping: racekit analyze --init.",
     Doubt.RATE_LIMITED: "the recorder saw them published inside a transaction, but its rate limit "
     "left them out. To name them all, raise per_minute in racekit.record().",
 }
