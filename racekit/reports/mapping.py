@@ -27,6 +27,8 @@ def show(draft: Draft) -> None:
     print_table(terminal, table)
     if rarer := len(draft.events[_MOST_EVENTS:]):
         terminal.print(f"and {count(rarer, 'rarer event')}")
+    if draft.inferred:
+        terminal.print(plain(f"\nInferred from values: {'; '.join(draft.inferred)}."))
     terminal.print()
 
 
@@ -36,4 +38,10 @@ def show_written(path: Path) -> None:
 
 def as_json(draft: Draft, path: Path) -> dict[str, object]:
     events = [{"name": name, "lines": n, "kind": kind} for name, n, kind in draft.events]
-    return {"schema": JSON_SCHEMA, "fields": draft.fields, "events": events, "mapping": str(path)}
+    return {
+        "schema": JSON_SCHEMA,
+        "fields": draft.fields,
+        "events": events,
+        "inferred": draft.inferred,
+        "mapping": str(path),
+    }

@@ -10,13 +10,25 @@ SELECT
     least(strlen(text) // 8, 99)::UTINYINT AS size
 FROM ($parsed);
 
+-- name: first_lines
+SELECT shape::VARCHAR, line, text
+FROM block JOIN (
+    SELECT shape, unnest(min(line, $most)) AS line FROM records WHERE shape IN ($shapes) GROUP BY shape
+) USING (line)
+ORDER BY line;
+
+-- name: hold
+CREATE TABLE $table AS
+FROM block WHERE line IN (SELECT line FROM records WHERE shape IN ($shapes));
+
 -- name: shape_meanings
 CREATE OR REPLACE TEMP TABLE shape_meanings AS
 SELECT unnest(json_transform(?, '[{
     "shape": "UBIGINT", "kind": "VARCHAR", "of_job": "BOOLEAN", "entity_field": "INTEGER",
     "prefix": "VARCHAR", "state_field": "INTEGER", "said_state": "VARCHAR",
     "said_outcome": "VARCHAR", "said_job": "VARCHAR", "said_label": "VARCHAR",
-    "inserted": "BOOLEAN", "after_commit": "BOOLEAN", "deferrable_enqueue": "BOOLEAN"
+    "inserted": "BOOLEAN", "after_commit": "BOOLEAN", "deferrable_enqueue": "BOOLEAN",
+    "inferred": "BOOLEAN", "stranger": "BOOLEAN"
 }]'), recursive := true);
 
 -- name: events
@@ -80,7 +92,7 @@ SELECT
     CASE WHEN job_key IS NOT NULL THEN id END AS job_id,
     CASE WHEN job_key IS NOT NULL AND id IS NULL THEN 'entity' END AS job_guess,
     deferrable_enqueue,
-    CASE WHEN kind IS NOT NULL THEN row_name END AS entity,
+    CASE WHEN kind IS NOT NULL OR stranger THEN row_name END AS entity,
     CASE
         WHEN said_state = 'missing' OR absent THEN 'missing'
         WHEN kind IN ('skip', 'finish', 'observed') AND says_not_found(reason) THEN 'missing'
@@ -89,13 +101,47 @@ SELECT
         ELSE coalesce('status=' || lower(value), said_state)
     END AS state,
     inserted,
+    inferred,
     CASE
         WHEN said_outcome = 'done' AND ending IN ('failure', 'failed', 'error') THEN 'failed'
         WHEN said_outcome = 'done' AND ending IN ('retry', 'retrying') THEN 'retry'
         ELSE said_outcome
     END::outcome AS outcome,
-    coalesce(said_label, savepoint_name, reason) AS label
+    coalesce(said_label, savepoint_name, reason) AS label,
+    -- Until `forget_strangers`, this marks an event that was not understood and may matter.
+    CASE WHEN stranger THEN '?' || coalesce(id, '') END AS lane
 FROM named
+
+-- name: again
+DELETE FROM events WHERE file = $file AND line IN (SELECT line FROM block);
+INSERT INTO events BY NAME SELECT $file AS file, * FROM ($events
+);
+
+-- name: in_doubt
+-- The jobs that would pass as safe, though an event that was not understood may say otherwise.
+WITH strangers AS MATERIALIZED (
+    SELECT actor, entity, nullif(lane[2:], '') AS id
+    FROM events WHERE kind IS NULL AND starts_with(lane, '?')
+),
+enqueues AS (FROM events WHERE kind = 'published'),
+unplaced AS (
+    -- Nothing that was understood says whether the enqueue was in a transaction.
+    SELECT job_key FROM enqueues
+    WHERE in_transaction IS NULL
+        AND (actor IN (SELECT actor FROM strangers WHERE id IS NULL)
+            OR entity IN (SELECT entity FROM strangers WHERE id IS NULL))
+        AND actor NOT IN (
+            SELECT actor FROM events WHERE kind IN ('begin', 'write') AND actor IS NOT NULL
+        )
+    UNION
+    -- No line of the job was understood.
+    SELECT hash(id) FROM strangers
+    WHERE id IS NOT NULL AND hash(id) NOT IN (SELECT job_key FROM events WHERE job_key IS NOT NULL)
+)
+SELECT count(*) FROM unplaced;
+
+-- name: forget_strangers
+UPDATE events SET lane = NULL, entity = NULL WHERE kind IS NULL AND starts_with(lane, '?');
 
 -- name: named_states
 -- `order_paid` wrote the state `paid` only if that is a state which jobs are seen to read.

@@ -21,11 +21,36 @@ _ALIASES = {"enqueue": "published", "enqueued": "published", "finish": "done"}
 ROLES = tuple(names.ROLES)
 
 
+@dataclass
+class Inference:
+    """What the values told, by the event's name."""
+
+    entities: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The field with the row's key, and the row's type."""
+    states: dict[str, str] = field(default_factory=dict)
+    events: dict[str, str] = field(default_factory=dict)
+    request: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.entities or self.states or self.events or self.request)
+
+    def fields(self) -> dict[str, list[str]]:
+        return {
+            "entity": sorted({name for name, _ in self.entities.values()}),
+            "state": sorted(set(self.states.values())),
+            "request_id": [self.request] if self.request else [],
+        }
+
+    def touches(self, event: str) -> bool:
+        return event in self.entities or event in self.states or event in self.events
+
+
 @dataclass(frozen=True)
 class NameMapping:
     fields: dict[str, list[str]] = field(default_factory=dict)
     events: dict[str, str] = field(default_factory=dict)
     day_first: bool | None = None
+    inferred: Inference = field(default_factory=Inference)
 
     def roles(self, records: Sequence[Record]) -> dict[str, list[str]]:
         """The fields of these records that can play each role, the best first."""
@@ -43,6 +68,8 @@ class NameMapping:
             for plain, name in free
             if plain.endswith(("_status", "_state")) and plain.rpartition("_")[0] in nouns
         ]
+        for role, inferred in self.inferred.fields().items():
+            roles[role] += [n for n in inferred if n in present and n not in roles[role]]
         roles["event"].sort(key=lambda name: not self._names_events(records, name))
         for role, fields in self.fields.items():
             if chosen := [name for name in fields if name in present]:

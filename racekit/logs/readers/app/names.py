@@ -12,6 +12,8 @@ ROLES: dict[str, list[str]] = {role: names.split() for role, names in _NAMES["fi
 ROLES["time"].append("time_before_the_record")
 WORDS = {meaning: frozenset(words.split()) for meaning, words in _NAMES["words"].items()}
 BYSTANDERS: list[str] = _NAMES["bystanders"].split()
+STATE_WORDS = frozenset(_NAMES["state_words"].split())
+_ABOUT_THE_LINE = frozenset(_NAMES["about_the_line"].split())
 _CONTAINERS = frozenset(_NAMES["containers"].split())
 _PLUMBING = frozenset(_NAMES["plumbing"].split())
 _KNOWN = frozenset(name for names in ROLES.values() for name in names)
@@ -41,6 +43,15 @@ def noun(field: str) -> str | None:
     if not match or name in _KNOWN or match[1].rpartition("_")[2] in _PLUMBING:
         return None
     return "user" if match[1] == "usr" else match[1]
+
+
+@lru_cache(4096)
+def is_plumbing(field: str) -> bool:
+    """`level` and `span_id` say nothing about a row."""
+    *before, last = words(field) or ("",)
+    if last == "id":
+        return not _PLUMBING.isdisjoint(before[-1:])
+    return plain_name(field).removeprefix("log_") in _ABOUT_THE_LINE
 
 
 def stem(event: str) -> str:

@@ -31,14 +31,19 @@ class Shape:
     example: Record
     roles: set[str]
     meaning: str | None = None
+    given_a_row: str | None = None
+    """What its name says, where only the lack of its own entity leaves it no meaning."""
     of_job: bool = False
     entity: str | None = None
+    noun: str | None = None
+    """The row's type, where the entity was inferred."""
     state: str | None = None
 
 
 def classify(shapes: Sequence[Shape], mapping: NameMapping) -> None:
     for shape in shapes:
-        shape.meaning = mapping.events.get(shape.event) or _guess(shape)
+        told = mapping.events.get(shape.event) or mapping.inferred.events.get(shape.event)
+        shape.meaning = told or _guess(shape)
     _drop_lookalikes([shape for shape in shapes if shape.meaning], mapping)
     events = [shape for shape in shapes if shape.meaning not in {None, "ignore"}]
     enqueues = any(shape.meaning in ENQUEUES for shape in events)
@@ -70,7 +75,7 @@ def _drop_lookalikes(shapes: Sequence[Shape], mapping: NameMapping) -> None:
         if shape.meaning not in JOB_EVENTS | ENQUEUES or _has_id(shape):
             continue
         if not shape.roles & {"entity", "entity_id", "arguments"}:
-            belongs = False
+            belongs, shape.given_a_row = False, shape.meaning
         elif shape.meaning in ENQUEUES:
             plain = "in_transaction" in shape.roles or any("queu" in word for word in said)
             belongs = plain or _names_job(shape) or shape.event in mapping.events
@@ -99,19 +104,30 @@ def _names_job(shape: Shape) -> bool:
 
 def choose_rows(shapes: Sequence[Shape], roles: dict[str, list[str]], mapping: NameMapping) -> None:
     events = [shape for shape in shapes if shape.meaning not in {None, "ignore"}]
+    inferred = mapping.inferred
     subjects: set[str | None] = set()
-    for shape in sorted(events, key=lambda shape: shape.meaning not in WRITES | LOOKS):
+    for shape in sorted(shapes, key=lambda shape: shape.meaning not in WRITES | LOOKS):
         fields = [name for name in roles["entity"] if name in shape.example]
         if "entity" not in mapping.fields:
             fields.sort(key=lambda name: _remoteness(name, shape, subjects))
         shape.entity = next(iter(fields), None)
         shape.state = _state(shape, roles["state"], told="state" in mapping.fields)
+        key, noun = inferred.entities.get(shape.event, ("", None))
+        if key in shape.example:
+            shape.entity, shape.noun = key, noun
+        if inferred.states.get(shape.event) in shape.example:
+            shape.state = inferred.states[shape.event]
         if shape.meaning in WRITES | LOOKS:
             subjects.add(shape.entity)
     written = {s.entity for s in events if s.meaning in WRITES and _names(s, s.entity)}
     for shape in events:
-        if shape.event not in mapping.events and _about_something_else(shape):
-            if shape.meaning in LOOKS:
+        settled = any(
+            shape.event in by for by in (mapping.events, inferred.events, inferred.states)
+        )
+        if not settled and _about_something_else(shape):
+            if shape.meaning == "observed" and names.noun(shape.entity or "") in names.BYSTANDERS:
+                shape.meaning, shape.given_a_row = None, shape.meaning
+            elif shape.meaning in LOOKS:
                 shape.meaning, shape.state = "skip" if shape.meaning == "missing" else None, None
             elif shape.meaning in {"inserted", "deleted"} and shape.entity in written:
                 shape.meaning, shape.state = "write", None
@@ -119,6 +135,10 @@ def choose_rows(shapes: Sequence[Shape], roles: dict[str, list[str]], mapping: N
 
 def _about_something_else(shape: Shape) -> bool:
     """`template_loaded` and `payment_created` say nothing about the order whose id they carry."""
+    if shape.noun:
+        about = names.WORDS["any_row"].union(names.words(shape.noun))
+        about_it = not about.isdisjoint(names.words(shape.event))
+        return shape.meaning != "missing" and not about_it and bool(names.stem(shape.event))
     return bool(
         names.noun(shape.entity or "")
         and names.stem(shape.event)
