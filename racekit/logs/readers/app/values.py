@@ -154,7 +154,7 @@ def _carriers(name: str, sources: Sequence[Example], others: Sequence[Example]) 
     pairs = [
         (other, tied[tie])
         for other in others
-        if (tie := other.value("job_id") or other.value("request_id")) in tied
+        if (tie := other.value("job_id") or other.value("request_id")) and tie in tied
     ]
     fields = _key_values(others)
     for other in others:
