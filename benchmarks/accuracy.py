@@ -70,7 +70,13 @@ class Score:
 
     @property
     def recall(self) -> float:
-        return self.found / len(self.labelled("raced"))
+        return self.found / max(len(self.labelled("raced")), 1)
+
+    @property
+    def at_risk(self) -> float:
+        """The share of raced jobs that are findings at risk, of whatever kind."""
+        raced = self.labelled("raced")
+        return sum(bool(job.finding and job.finding.at_risk) for job in raced) / max(len(raced), 1)
 
     @property
     def precision(self) -> float:
@@ -80,7 +86,7 @@ class Score:
     def proven(self) -> float:
         raced = self.labelled("raced")
         verdicts = [(job.kind, job.certainty) for job in raced]
-        return verdicts.count((Kind.EARLY, Certainty.PROVEN)) / len(raced)
+        return verdicts.count((Kind.EARLY, Certainty.PROVEN)) / max(len(raced), 1)
 
     @property
     def wrong(self) -> list[Judged]:
@@ -122,6 +128,8 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for case in cases(*map(Path, sys.argv[1:2])):
         for name, logs in inputs_of(case).items():
+            if not logs:
+                continue
             result = score(case, logs)
             print(
                 f"| `{case.name}` | {name} "

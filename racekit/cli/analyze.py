@@ -81,7 +81,12 @@ def analyze(
     found_mapping = DEFAULT_MAPPING if mapping is None and DEFAULT_MAPPING.is_file() else None
     with reading() as progress:
         options = logs.AnalysisOptions(
-            timezone, mapping or found_mapping, progress, selection, measure=bool(html)
+            timezone,
+            mapping or found_mapping,
+            progress,
+            selection,
+            measure=bool(html),
+            list_undecided=json or bool(csv),
         )
         analysis = logs.analyze(paths, options)
     if piped and not analysis.lines:
@@ -90,7 +95,7 @@ def analyze(
         notice = f"Using the mapping in ./{found_mapping}."
         analysis = replace(analysis, notices=[notice, *analysis.notices])
     if csv:
-        write_text(csv, report.as_csv(analysis.findings))
+        write_text(csv, report.as_csv(analysis.findings, analysis.undecided_jobs))
     if html:
         write_text(html, as_html(analysis))
     if json:

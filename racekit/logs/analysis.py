@@ -34,6 +34,7 @@ class Doubt(StrEnum):
     LATE_COMMIT_LINE = "late-commit-line"
     RATE_LIMITED = "rate-limited"
     UNKNOWN_EVENTS = "unknown-events"
+    TEST_LOG = "test-log"
 
 
 class Signal(StrEnum):
@@ -42,8 +43,19 @@ class Signal(StrEnum):
     WORKER_LOG = "worker-log"
     TIMESTAMPS = "timestamps"
     TRANSACTIONS = "transactions"
+    ENQUEUE = "enqueue"
+    CALL_SITE = "call-site"
     READS = "reads"
     STATE_SEEN = "state-seen"
+
+
+class Seen(StrEnum):
+    """What the logs already have, so that no advice asks for it."""
+
+    ACTIVE_JOB = "active-job"
+    SQL = "sql"
+    REQUEST_IDS = "request-ids"
+    RECORDER = "recorder"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +88,18 @@ LogFinding = Finding[LogEvidence]
 def surely_hit(finding: LogFinding) -> bool:
     """A proven `latent` proves only that the job went out too soon."""
     return finding.certainty is Certainty.PROVEN and finding.kind is not Kind.LATENT
+
+
+@dataclass(frozen=True, slots=True)
+class UndecidedJob:
+    """A job with no finding, which the logs cannot clear."""
+
+    job: str
+    job_id: str | None
+    entity: str | None
+    doubt: Doubt
+    time: datetime | None
+    line: Site
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +143,9 @@ class Analysis:
     """Microseconds from a finding's commit to its job's start. Negative is before the commit."""
     timelines: Sequence[Example] = ()
     """The findings that a page can open, the clearest first."""
+    undecided_jobs: Sequence[UndecidedJob] = ()
+    """Those at risk. Listed only on request, since they may be all the jobs in a log."""
+    seen: frozenset[Seen] = frozenset()
 
     @property
     def lines(self) -> int:

@@ -53,6 +53,8 @@ class AnalysisOptions:
     progress: Callable[[int, int | None], None] = lambda done, total: None
     """Called with the bytes read so far, and the total if it is known."""
     selection: Selection = field(default_factory=Selection)
+    list_undecided: bool = field(default=False, kw_only=True)
+    """Whether to name each undecided job that is at risk, as well as count them."""
     measure: bool = False
     """Whether to gather `Analysis.durations` and `start_gaps`, which costs another pass."""
 

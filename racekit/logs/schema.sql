@@ -62,6 +62,8 @@ CREATE TABLE events (
     deferrable_enqueue BOOLEAN,
     -- So may the queue's client, whatever the framework's version: Sidekiq's transactional push.
     client_may_defer BOOLEAN,
+    -- The job went to a test's stand-in for a queue, and the test's own transaction may enclose it.
+    test_queue BOOLEAN,
 
     -- `order=4821`, with the type from noun(). An unknown half is empty: `user=`, `=4821`.
     entity VARCHAR,

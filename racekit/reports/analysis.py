@@ -23,7 +23,9 @@ from racekit.logs.analysis import (
     FileCoverage,
     FileProblem,
     LogFinding,
+    Seen,
     Signal,
+    UndecidedJob,
 )
 from racekit.logs.files import LINE_LIMIT
 from racekit.reports.console import console, plain, timeline
@@ -33,7 +35,7 @@ from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_EXAMPLES, KINDS, RAILS_DE
 TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "at risk", "effect lost", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
 _EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its effect happened."}
-_UNCLEARED = "The job was published before the commit. The logs do not show whether it was harmed."
+_UNCLEARED = " The logs do not show whether it was harmed."
 _PROBLEMS = {
     FileProblem.EMPTY: "The file is empty.",
     FileProblem.BINARY: "The file is binary. Only UTF-8 text, plain or packed, can be read. "
@@ -42,18 +44,40 @@ _PROBLEMS = {
     "Lines, logfmt or CSV, map its names with --init.",
 }
 
-_SUSPECTS = (
-    "only symptoms, which a legitimate skip has too. To settle them, log each enqueue with "
-    "its transaction:"
-)
+_SUSPECTS = "only symptoms, which a legitimate skip has too. Check each row."
 _UNREAD = (
     "A job there would go unseen, so the result cannot be clean. To leave out a file that is no "
     "log, name the others, or give a pattern such as 'log/production*'."
 )
 _MOST_NAMES = 3
-_RECORD = AppStack.PYTHON, "racekit.record()  # Python: in the settings and in the worker"
-_DEBUG = AppStack.RAILS, "config.log_level = :debug  # Rails"
-_TAGS = AppStack.RAILS, "config.log_tags = [:request_id]  # Rails"
+
+
+class _Setting(NamedTuple):
+    """A line of advice, for an application of this stack whose logs do not show it yet."""
+
+    stack: AppStack
+    line: str
+    unless: Seen | None = None
+
+
+_RECORD = _Setting(
+    AppStack.PYTHON,
+    "racekit.record()  # Python: in the settings and in the worker; it logs at INFO",
+    Seen.RECORDER,
+)
+_OBSERVE = _Setting(AppStack.PYTHON, 'racekit.observe(state=f"status={row.status}")  # in the job')
+_DEBUG = _Setting(AppStack.RAILS, "config.log_level = :debug  # Rails", Seen.SQL)
+_WORKER_DEBUG = _Setting(AppStack.RAILS, "config.log_level = :debug  # Rails, in the worker")
+_TAGS = _Setting(AppStack.RAILS, "config.log_tags = [:request_id]  # Rails", Seen.REQUEST_IDS)
+_SIDEKIQ_DEFERS = "Sidekiq.transactional_push!  # any Rails"
+_PLAIN_SIDEKIQ_FIX = (
+    "Sidekiq.transactional_push!  # in an initializer",
+    "after_commit { SomeJob.perform_async(id) }  # or this, in the model",
+)
+_PLAIN_SIDEKIQ = (
+    "Sidekiq logs no enqueue without Active Job. Log each push from a client middleware, as a "
+    "`published` line of the recorder's format."
+)
 _DOUBTS = {
     Doubt.NO_ENQUEUE: "the enqueue is not in these logs. Add the log of the process that enqueues.",
     Doubt.NO_WRITE: "no write for the job to depend on. Log the write with its entity and state.",
@@ -72,6 +96,8 @@ _DOUBTS = {
     "Name them in a mapping: racekit analyze --init.",
     Doubt.RATE_LIMITED: "the recorder saw them published inside a transaction, but its rate limit "
     "left them out. To name them all, raise per_minute in racekit.record().",
+    Doubt.TEST_LOG: "each went to Active Job's test adapter, where no worker races it and the test "
+    "may roll everything back. Give the logs of production or staging.",
 }
 # The settings that would settle a doubt, each with the stack that it is for.
 _SETTINGS = {
@@ -81,18 +107,27 @@ _SETTINGS = {
     Doubt.NO_TRANSACTIONS: [_DEBUG, _RECORD],
     Doubt.NO_REQUEST_ID: [_TAGS, _RECORD],
     Doubt.MAYBE_DEFERRED: [
-        (AppStack.RAILS, RAILS_DEFERS),
-        (AppStack.RAILS, "Sidekiq.transactional_push!  # any Rails"),
+        _Setting(AppStack.RAILS, RAILS_DEFERS),
+        _Setting(AppStack.RAILS, _SIDEKIQ_DEFERS),
     ],
     Doubt.LATE_COMMIT_LINE: [_DEBUG, _RECORD],
 }
 _SIGNALS = {
     Signal.WORKER_LOG: "these logs do not show the job run. Add the worker's log.",
     Signal.TIMESTAMPS: "its lines cannot be put before or after the commit. Add a time to each.",
-    Signal.TRANSACTIONS: _SUSPECTS,
+    Signal.TRANSACTIONS: _DOUBTS[Doubt.NO_TRANSACTIONS],
+    Signal.ENQUEUE: _DOUBTS[Doubt.NO_ENQUEUE],
+    Signal.CALL_SITE: "the enqueue comes before a write of the job's row. Rails sends BEGIN only "
+    "with the first statement, so see in the code whether the job needs that write.",
     Signal.READS: "the logs do not show what the job read. Log its SQL, or the state that it saw.",
     Signal.STATE_SEEN: "the times do not show whether the job's read or the commit came first. "
     "Log the state that the job saw, or check the row.",
+}
+_SIGNAL_SETTINGS = {
+    Signal.TRANSACTIONS: [_DEBUG, _TAGS, _RECORD],
+    Signal.ENQUEUE: [_DEBUG, _TAGS, _RECORD],
+    Signal.READS: [_WORKER_DEBUG, _RECORD, _OBSERVE],
+    Signal.STATE_SEEN: [_RECORD, _OBSERVE],
 }
 
 # What every version's CSV begins with.
@@ -142,8 +177,11 @@ def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
         yield from ("", Text.assemble((f"{label}: ", style), plain(sentence)))
         yield from (plain(f"    {line}", "cyan") for line in code)
     if csv:
-        yield from ("", plain(f"Wrote {count(len(analysis.findings), 'finding')} to {csv}."))
-    elif len(analysis.findings) > len(analysis.examples):
+        written = count(len(analysis.findings), "finding")
+        if analysis.undecided_jobs:
+            written += f" and {count(len(analysis.undecided_jobs), 'undecided job')} at risk"
+        yield from ("", plain(f"Wrote {written} to {csv}."))
+    elif len(analysis.findings) > len(analysis.examples) or analysis.undecided:
         yield from ("", "To list every affected job and entity, add --csv FILE.")
     yield ""
 
@@ -152,21 +190,35 @@ def remarks(analysis: Analysis) -> Iterator[Remark]:
     """The fixes, and what the logs left open."""
     stacks = _stacks_of(analysis.files)
 
-    def for_stacks(settings: Iterable[tuple[AppStack, str]]) -> list[str]:
-        return [line for stack, line in settings if stack in stacks]
+    on_sidekiq = any("Sidekiq" in file.formats for file in analysis.files)
+    plain_sidekiq = on_sidekiq and Seen.ACTIVE_JOB not in analysis.seen
 
-    code = [line for stack in stacks for line in AFTER_COMMIT_EXAMPLES[stack]]
+    def missing(settings: Iterable[_Setting]) -> list[str]:
+        return [
+            line
+            for stack, line, unless in settings
+            if stack in stacks and unless not in analysis.seen
+        ]
+
+    def advice(label: str, sentence: str, settings: Iterable[_Setting]) -> Remark:
+        if plain_sidekiq and sentence == _DOUBTS[Doubt.NO_ENQUEUE]:
+            sentence = _PLAIN_SIDEKIQ
+        return Remark(label, sentence, missing(settings))
+
+    examples: dict[AppStack, Sequence[str]] = dict(AFTER_COMMIT_EXAMPLES)
+    if plain_sidekiq:
+        examples[AppStack.RAILS] = _PLAIN_SIDEKIQ_FIX
+    code = [line for stack in stacks for line in examples[stack]]
     for fix in dict.fromkeys(KINDS[example.finding.kind].fix for example in analysis.examples):
         yield Remark("Fix", fix, code if fix == AFTER_COMMIT else (), style="bold")
     if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
-        yield Remark(count(suspects, "suspect"), _SUSPECTS, for_stacks([_DEBUG, _TAGS, _RECORD]))
-    open_ones = [one for one in analysis.findings if one.certainty is not Certainty.SUSPECT]
-    needed = Counter(one.evidence.needs for one in open_ones)
+        yield Remark(count(suspects, "suspect"), _SUSPECTS)
+    needed = Counter(one.evidence.needs for one in analysis.findings)
     for signal in filter(needed.get, Signal):
-        yield Remark(f"{count(needed[signal], 'job')} may have been hit", _SIGNALS[signal])
+        label = f"To settle {count(needed[signal], 'job')}"
+        yield advice(label, _SIGNALS[signal], _SIGNAL_SETTINGS.get(signal, ()))
     for doubt, jobs in analysis.undecided.items():
-        settings = for_stacks(_SETTINGS.get(doubt, ()))
-        yield Remark(f"{count(jobs, 'job')} undecided", _DOUBTS[doubt], settings)
+        yield advice(f"{count(jobs, 'job')} undecided", _DOUBTS[doubt], _SETTINGS.get(doubt, ()))
     if unread := [file.file for file in analysis.files if file.problem]:
         listed = ", ".join(unread[:_MOST_NAMES]) + (" and others" if unread[_MOST_NAMES:] else "")
         yield Remark(f"{count(len(unread), 'file')} not read", f"{listed}. {_UNREAD}")
@@ -272,8 +324,10 @@ def meaning(finding: LogFinding) -> str:
             if finding.certainty is not Certainty.SUSPECT
             else " A retry succeeded."
         )
-    uncleared = finding.kind is Kind.LATENT and finding.at_risk
-    what = _UNCLEARED if uncleared else KINDS[finding.kind].meaning
+    what = KINDS[finding.kind].meaning
+    if finding.kind is Kind.LATENT and finding.at_risk:
+        what = "The job was published before the commit."
+        effect = effect if finding.effect_lost else _UNCLEARED
     return _HEDGES[finding.certainty] + what + effect
 
 
@@ -305,6 +359,9 @@ def _stacks_of(files: Iterable[FileCoverage]) -> list[AppStack]:
     """The stacks that the formats of the logs point to, or all of them if none does."""
     formats = " ".join(name for file in files for name in file.formats).lower()
     words = formats.replace("-", " ").replace("_", " ").split()
+    if set(AppStack.RAILS.value) & set(words):
+        # A Ruby application can write the recorder's lines too.
+        words = [word for word in words if word != "racekit"]
     return [stack for stack in AppStack if set(stack.value) & set(words)] or list(AppStack)
 
 
@@ -334,12 +391,24 @@ def as_json(analysis: Analysis) -> dict[str, object]:
             }
             for finding in analysis.findings
         ],
+        "undecided_jobs": [
+            {
+                "job": one.job,
+                "job_id": one.job_id,
+                "entity": one.entity,
+                "at_risk": True,
+                "needs": one.doubt,
+                "time": one.time and one.time.isoformat(),
+                "evidence": [one.line.as_json()],
+            }
+            for one in analysis.undecided_jobs
+        ],
     }
 
 
-def as_csv(findings: Sequence[LogFinding]) -> str:
+def as_csv(findings: Sequence[LogFinding], undecided: Sequence[UndecidedJob] = ()) -> str:
     table = io.StringIO()
-    csv.writer(table).writerows([_COLUMNS, *map(_row, findings)])
+    csv.writer(table).writerows([_COLUMNS, *map(_row, findings), *map(_open_row, undecided)])
     return table.getvalue()
 
 
@@ -365,6 +434,12 @@ def _row(finding: LogFinding) -> tuple[str, ...]:
         _TRUTHS[finding.at_risk],
         finding.evidence.needs or "",
     )
+
+
+def _open_row(job: UndecidedJob) -> tuple[str, ...]:
+    names = (_inert(name or "") for name in (job.job, job.job_id, job.entity))
+    time = job.time.isoformat() if job.time else ""
+    return *names, "undecided", "", "", "", time, _inert(str(job.line)), _TRUTHS[True], job.doubt
 
 
 def _inert(text: str) -> str:

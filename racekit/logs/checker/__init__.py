@@ -25,8 +25,10 @@ from racekit.logs.checker.results import (
     examples,
     mark_selected,
     read_findings,
+    seen,
     start_gaps,
     timelines,
+    undecided_jobs,
 )
 from racekit.logs.checker.speeds import find_speeds
 from racekit.logs.engine import Database, exists, find_zone, sql
@@ -70,7 +72,10 @@ def check(
     }
     if selection:
         mark_selected(database, selection)
-    undecided = unseen + _undecided(database, examined=examined, filtered=bool(selection))
+    doubts = _doubts(examined=examined, filtered=bool(selection))
+    counts = database.execute(f"SELECT doubt, count(*) FROM ({doubts}) GROUP BY 1").fetchall()
+    undecided = unseen + Counter({Doubt(doubt): jobs for doubt, jobs in counts})
+    listed = options.list_undecided and counts
     ((jobs,),) = database.execute("SELECT count(*) FROM overview").fetchall()
     matches = not selection or bool(findings) or exists(database, "selected WHERE surely")
     return Analysis(
@@ -85,6 +90,8 @@ def check(
         durations=durations(database) if options.measure else (),
         start_gaps=start_gaps(database, findings) if options.measure else (),
         timelines=timelines(database, findings, names) if options.measure else (),
+        undecided_jobs=undecided_jobs(database, doubts, names) if listed else (),
+        seen=seen(database) if findings or undecided else frozenset(),
     )
 
 
@@ -123,16 +130,15 @@ def _judge(database: Database) -> bool:
     return True
 
 
-def _undecided(database: Database, *, examined: bool, filtered: bool) -> Counter[Doubt]:
+def _doubts(*, examined: bool, filtered: bool) -> str:
+    """A query for the undecided jobs."""
     doubts = (
-        f"SELECT job_key, '{Doubt.NO_ENQUEUE}' AS doubt FROM overview "
+        f"SELECT job_key, '{Doubt.NO_ENQUEUE}' AS doubt, true AS at_risk FROM overview "
         "WHERE NOT published AND job_key NOT IN (FROM candidate_jobs)"
     )
     if examined:
-        doubts += " UNION ALL SELECT job_key, doubt FROM verdicts WHERE doubt IS NOT NULL"
-    only_selected = "SEMI JOIN selected USING (job_key)" if filtered else ""
-    counts = database.execute(f"SELECT doubt, count(*) FROM ({doubts}) {only_selected} GROUP BY 1")
-    return Counter({Doubt(doubt): jobs for doubt, jobs in counts.fetchall()})
+        doubts += " UNION ALL SELECT job_key, doubt, at_risk FROM verdicts WHERE doubt IS NOT NULL"
+    return f"FROM ({doubts}) SEMI JOIN selected USING (job_key)" if filtered else doubts
 
 
 def _attribute_statements(database: Database) -> list[str]:

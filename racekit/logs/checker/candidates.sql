@@ -9,6 +9,7 @@ SELECT
     max(hash(job)) FILTER (job IS NOT NULL) AS class,
     bool_or(kind = 'published') AS published,
     bool_or(kind = 'write') AS writes_rows,
+    bool_or(kind = 'finish' AND outcome <> 'done') AS failed,
     min(stamp) FILTER (kind = 'start') - min(stamp) FILTER (kind = 'published') AS wait,
     bool_or(
         exact OR kind = 'skip' OR state = 'missing' AND kind <> 'write'
@@ -47,7 +48,13 @@ WHERE (
     one_file AND closed AND direction > 0.5 AND last_file = file AND last_line < line
 ) IS NOT true
 UNION ALL
-SELECT job_key FROM events WHERE kind = 'published' AND in_transaction;
+SELECT job_key FROM events WHERE kind = 'published' AND in_transaction
+UNION ALL
+-- A job's row cannot commit with a transaction that begins after it.
+SELECT enqueue.job_key
+FROM (FROM events WHERE deferrable_enqueue AND NOT in_transaction) AS enqueue
+SEMI JOIN (FROM events WHERE kind = 'begin') AS later
+    ON later.actor = enqueue.actor AND later.stamp >= enqueue.stamp;
 
 -- name: jobs
 -- The jobs that need a closer look.
@@ -65,6 +72,9 @@ SEMI JOIN (
     FROM events WHERE kind = 'write' AND state IS NOT NULL GROUP BY ALL
 ) AS written ON row_key = hash(seen.entity) AND (low <> hash(seen.state) OR high <> low)
 WHERE seen.kind = 'observed' AND seen.job_key IS NOT NULL
+UNION
+-- It may have failed for want of a row whose INSERT shows no key.
+SELECT job_key FROM overview WHERE failed AND NOT published AND EXISTS (FROM events WHERE inserted)
 UNION
 -- Its enqueue is not logged, but a write to its row is.
 SELECT job_key FROM events

@@ -11,7 +11,8 @@ WITH effects AS (
 ),
 -- Each transaction's last write that no rollback undid.
 surviving AS (
-    SELECT transaction, max(id) FILTER (undone_id IS NULL) AS write_id, max(undone_id) AS last_undone
+    SELECT transaction, max(id) FILTER (undone_id IS NULL) AS write_id, max(undone_id) AS last_undone,
+        max(id) AS last_write
     FROM commit_outcomes WHERE kind = 'write' GROUP BY transaction
 ),
 -- How the request that enqueued ended. This is all that a log with no SQL shows of its transaction.
@@ -48,6 +49,17 @@ parted AS (
         AND w.kind = 'write' AND alike(type_of(w.entity), type_of(job.entity))
     GROUP BY job_key
     HAVING bool_and(w.committed <> anchor.committed)
+),
+-- Enqueued outside a transaction, after the same actor's every write of the row was undone.
+forsaken AS (
+    SELECT job.job_key, max(w.id) AS write_id, max(w.undone_id) AS undone_id
+    FROM jobs AS job
+    JOIN commit_outcomes AS enqueue ON enqueue.id = published_id
+    JOIN commit_outcomes AS w ON w.actor = enqueue.actor AND key_of(w.entity) = job.argument
+    WHERE NOT enqueue.inside AND NOT job.exact AND enqueue.actor_guess IS NULL AND w.kind = 'write'
+        AND alike(type_of(w.entity), type_of(job.entity))
+    GROUP BY job.job_key
+    HAVING bool_and(coalesce(w.undone_id < enqueue.id, false))
 ),
 -- The jobs that had their row in hand: they loaded it and then updated it, or Active Job loaded it
 -- as an argument and then started them.
@@ -89,7 +101,14 @@ SELECT
     anchor.begin_id,
     anchor.shows_endings,
     anchor.stamp AS anchor_stamp,
-    coalesce(own_need.write_id, surviving.write_id) AS write_id,
+    coalesce(own_need.write_id, surviving.write_id, last_write, forsaken.write_id) AS write_id,
+    -- The rollback that undid every write that the job can have been for, but not its enqueue.
+    CASE
+        WHEN link.basis IS NULL THEN forsaken.undone_id
+        WHEN link.basis = 'enclosing' AND anchor.committed AND surviving.write_id IS NULL THEN last_undone
+    END AS writes_undone_id,
+    job.job_key IN (FROM parted) AS parted,
+    coalesce(link.basis = 'enclosing' AND NOT enqueue.inside, false) AS before_begin,
     own_need.job_key IS NOT NULL AS needs_a_row,
     coalesce(own_need.keyed, false) AS needs_a_keyed_row,
     coalesce(own_need.keyed AND own_need.existed, false) AS row_existed,
@@ -106,7 +125,7 @@ SELECT
         anchor.one_file AND (anchor.actor_guess IS NULL OR (
             anchor.actor_guess = 'entity' AND anchor.transaction NOT IN (FROM crowded)
         ))
-        AND NOT job.ambiguous AND NOT job.joined_by_time AND job.job_key NOT IN (FROM parted)
+        AND NOT before_begin AND NOT job.ambiguous AND NOT job.joined_by_time AND job.job_key NOT IN (FROM parted)
         AND job.job_key NOT IN (SELECT job_key FROM candidate_events WHERE inferred AND job_key IS NOT NULL)
         AND anchor.actor NOT IN (SELECT actor FROM candidate_events WHERE inferred AND actor IS NOT NULL)
         AND NOT EXISTS (
@@ -168,6 +187,7 @@ LEFT JOIN links AS link USING (job_key)
 LEFT JOIN starts USING (job_key)
 LEFT JOIN readings USING (job_key)
 LEFT JOIN effects USING (job_key)
+LEFT JOIN forsaken USING (job_key)
 LEFT JOIN first_runs USING (job_key)
 LEFT JOIN commit_outcomes AS anchor ON anchor.id = anchor_id
 LEFT JOIN commit_outcomes AS enqueue ON enqueue.id = published_id

@@ -21,7 +21,7 @@ WITH lines AS (
                 kind NOT IN ('enqueue-requested', 'published'),
                 id
         ) AS argument,
-        count(*) FILTER (kind = 'start') OVER (PARTITION BY job_key, file) AS starts_in_file,
+        count(*) FILTER (kind = 'start') OVER (PARTITION BY job_key, file, seq IS NULL) AS starts_in_file,
         -- As in Celery's log, where nothing but its end shows that a retry ran.
         NOT bool_or(kind IN ('start', 'skip', 'observed')) OVER (PARTITION BY job_key) AS only_ends,
         max(id) FILTER (kind = 'finish' AND outcome <> 'done') OVER (PARTITION BY job_key)
@@ -35,7 +35,8 @@ SELECT
     arg_min(job_id, id) AS job_id,
     bool_or(exact) AS exact,
     any_value(process) FILTER (exact) AS trace,
-    min(id) FILTER (kind = 'published') AS published_id,
+    -- The recorder logs the real push, where a framework's line may come before it.
+    arg_min(id, [(seq IS NULL)::INTEGER, id]) FILTER (kind = 'published') AS published_id,
     min(id) FILTER (kind = 'enqueue-requested') AS requested_id,
     -- An untimed line has its number for a stamp.
     coalesce(min(stamp) FILTER (zoned IS NOT NULL), min(stamp)) AS first_stamp,
@@ -51,6 +52,10 @@ SELECT
     coalesce(bool_or(kind = 'skip'), false) AS skipped,
     coalesce(bool_or(state = 'missing' AND kind IN ('observed', 'skip', 'finish')), false)
         AS not_found,
+    -- It raised, and no line says what, so it may well not have found its row.
+    bool_or(kind = 'finish' AND outcome <> 'done') IS true
+        AND count(label) FILTER (kind = 'finish' AND outcome <> 'done') = 0 AS failed_unexplained,
+    coalesce(bool_or(test_queue), false) AS in_a_test,
     coalesce(bool_or(kind IN ('effect', 'write')), false) AS worked,
     coalesce(bool_or(kind = 'read'), false) AS shows_reads,
     coalesce(bool_or(kind = 'effect' AND NOT in_transaction), false) AS had_outside_effect,

@@ -1,7 +1,8 @@
 -- Ties each job to one event, its anchor, which commits or is undone with the write that the job
 -- needs. `basis` says how:
 --   declared   a trace's enqueue names the row and the state
---   enclosing  it was enqueued inside a transaction, whose writes it is taken to need
+--   enclosing  it was enqueued inside a transaction, whose writes it is taken to need, or in Rails
+--              just before the BEGIN of one that wrote its row
 --   earlier    it was enqueued outside one, after the same actor wrote its row
 --   later      it was enqueued outside one, before the same actor wrote its row
 --   overlap    its enqueue is not logged, and another actor wrote its row before it began
@@ -24,7 +25,8 @@ declared AS (
     GROUP BY job.job_key
 ),
 enqueues AS (
-    SELECT job.job_key, job.entity, enqueue.id, enqueue.inside, enqueue.actor
+    SELECT job.job_key, job.entity, enqueue.id, enqueue.inside, enqueue.actor, enqueue.stamp,
+        enqueue.deferrable_enqueue AND enqueue.complete AS lazy_begin
     FROM jobs AS job JOIN commit_outcomes AS enqueue ON enqueue.id = coalesce(published_id, requested_id)
     WHERE NOT job.exact
 ),
@@ -40,10 +42,26 @@ spared AS (
     GROUP BY job.job_key
     HAVING bool_and(w.committed)
 ),
+-- Rails sends BEGIN with a transaction's first statement, so an enqueue may be inside one that has
+-- not shown yet. After an earlier write of the row, it is taken to be for that write.
+before_begin AS (
+    SELECT enqueue.job_key, min(w.id) AS write_id
+    FROM enqueues AS enqueue
+    JOIN writes AS w ON w.actor = enqueue.actor AND key_of(w.entity) = key_of(enqueue.entity)
+    WHERE lazy_begin AND NOT enqueue.inside AND key_of(w.entity) <> ''
+        AND alike(type_of(w.entity), type_of(enqueue.entity))
+        -- With no request id, an earlier write may be another request's.
+        AND (w.actor_guess IS NULL OR w.id > enqueue.id AND w.stamp - enqueue.stamp < 1000000)
+    GROUP BY enqueue.job_key
+    HAVING bool_and(coalesce(w.begin_id > enqueue.id, w.id > enqueue.id))
+        AND bool_or(w.begin_id > enqueue.id)
+),
 enclosing AS (
     SELECT job_key, 'enclosing', coalesce(write_id, id)
     FROM enqueues LEFT JOIN spared USING (job_key)
     WHERE inside
+    UNION ALL
+    SELECT job_key, 'enclosing', write_id FROM before_begin
 ),
 -- Enqueued outside: the same actor's write of the job's row, before the enqueue if there is one.
 adjacent AS (
@@ -53,15 +71,17 @@ adjacent AS (
         coalesce(max(w.id) FILTER (w.id < enqueue.id), min(w.id))
     FROM enqueues AS enqueue
     JOIN writes AS w ON w.actor = enqueue.actor AND w.entity = enqueue.entity
-    WHERE NOT enqueue.inside AND w.committed
+    WHERE NOT enqueue.inside AND w.committed AND enqueue.job_key NOT IN (SELECT job_key FROM before_begin)
     GROUP BY enqueue.job_key
 ),
 -- With no enqueue in the log: another actor's latest write of the job's row before the job began.
 orphans AS (
-    SELECT job_key, job.entity, not_found, min(line.stamp) AS stamp, list(line.actor) AS actors
+    SELECT
+        job_key, job.entity, job.not_found OR failed_unexplained AS not_found,
+        min(line.stamp) AS stamp, list(line.actor) AS actors
     FROM jobs AS job JOIN candidate_events AS line USING (job_key)
     WHERE published_id IS NULL AND requested_id IS NULL AND line.zoned IS NOT NULL
-    GROUP BY job_key, job.entity, not_found
+    GROUP BY ALL
 ),
 open_writes AS (FROM writes WHERE inside AND NOT exact),
 -- An INSERT does not show the key that the database gave it, nor an UPDATE of many rows any key.

@@ -37,6 +37,8 @@ SELECT
     min(if(kind = 'finish', coalesce(since, stamp), stamp) - commit_until) FILTER (NOT incomparable)
         AS start_lag,
     max(slack) AS slack,
+    -- Its first line comes from some way into its run, and does not say how far.
+    arg_min(kind NOT IN ('received', 'start') AND since IS NULL AND resolution > 0, id) AS start_unseen,
     -- Every line of it came after the commit, even if the worker's clock is ahead.
     coalesce(bool_and(coalesce(
         NOT incomparable AND if(kind = 'finish', coalesce(since, stamp), stamp) - clock_lead >= commit_until, false

@@ -7,7 +7,17 @@ from datetime import UTC, datetime, timedelta
 
 from racekit.events import EventKind, Site
 from racekit.findings import Certainty, Finding, Kind, Moment, rank
-from racekit.logs.analysis import DURATION_STEP, Durations, Example, LogEvidence, LogFinding, Signal
+from racekit.logs.analysis import (
+    DURATION_STEP,
+    Doubt,
+    Durations,
+    Example,
+    LogEvidence,
+    LogFinding,
+    Seen,
+    Signal,
+    UndecidedJob,
+)
 from racekit.logs.engine import Database, exists, sql
 from racekit.logs.options import Selection
 
@@ -44,12 +54,29 @@ def read_findings(database: Database, names: Sequence[str]) -> dict[int, LogFind
         number, kind, certainty, job, job_id, entity, lost, rescued, stamp, *rest = row
         at_risk, needs, files, lines = rest
         cited = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
-        time = None if stamp is None else _EPOCH + timedelta(microseconds=stamp)
-        evidence = LogEvidence(cited, rescued, time, needs and Signal(needs))
+        evidence = LogEvidence(cited, rescued, _time(stamp), needs and Signal(needs))
         findings[number] = Finding(
             Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost, at_risk=at_risk
         )
     return findings
+
+
+def undecided_jobs(database: Database, doubts: str, names: Sequence[str]) -> list[UndecidedJob]:
+    """`doubts` is a query for each undecided job's `job_key`, `doubt` and `at_risk`."""
+    rows = database.execute(sql("checker/results:undecided", doubts=doubts)).fetchall()
+    return [
+        UndecidedJob(job, job_id, entity, Doubt(doubt), _time(stamp), Site(names[file], line))
+        for job, job_id, entity, doubt, stamp, (file, line) in rows
+    ]
+
+
+def seen(database: Database) -> frozenset[Seen]:
+    (row,) = database.execute(sql("checker/results:seen")).fetchall()
+    return frozenset(what for what, there in zip(Seen, row, strict=True) if there)
+
+
+def _time(stamp: int | None) -> datetime | None:
+    return None if stamp is None else _EPOCH + timedelta(microseconds=stamp)
 
 
 def mark_selected(database: Database, selection: Selection) -> None:

@@ -63,6 +63,37 @@ SELECT
 FROM shown
 ORDER BY number, id;
 
+-- name: undecided
+-- The undecided jobs that may have run ahead of a commit, each with its first line.
+WITH open AS (
+    SELECT job_key, doubt FROM ($doubts) WHERE at_risk
+)
+SELECT
+    coalesce(min(job), 'unnamed job'),
+    min(job_id),
+    regexp_replace(
+        arg_min(entity, [starts_with(entity, '=')::INTEGER, stamp])
+            FILTER (kind NOT IN ('read', 'write') AND NOT ends_with(entity, '=')),
+        '^=',
+        'id='
+    ),
+    any_value(doubt),
+    min(stamp) FILTER (zoned IS NOT NULL AND exact IS NOT true) AS first_stamp,
+    arg_min([file, line], [stamp, file, line]) AS place
+FROM open JOIN events USING (job_key)
+WHERE kind IS NOT NULL
+GROUP BY job_key
+ORDER BY first_stamp, place;
+
+-- name: seen
+SELECT
+    -- Active Job's ids are UUIDs, and Sidekiq's own are shorter.
+    bool_or(deferrable_enqueue OR length(job_id) = 36),
+    bool_or(complete AND seq IS NULL AND job_key IS NULL AND kind IN ('begin', 'commit')),
+    bool_or(kind = 'responded' AND actor_guess IS NULL),
+    bool_or(seq IS NOT NULL AND NOT exact)
+FROM events;
+
 -- name: durations
 SELECT job, histogram(floor(ln(greatest(duration, 1)) / ln(?))::INTEGER), any_value(fast_below)
 FROM overview

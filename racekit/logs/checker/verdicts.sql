@@ -31,7 +31,7 @@ WITH kinds AS (
                 saw_new OR (exact AND ended AND solid AND ran)
                 OR (found_new_row AND NOT symptom)
                 OR (committed AND NOT (not_found AND NOT row_existed) AND (
-                    read_after_commit OR (ran_after_commit AND (starts > 0 OR NOT symptom))
+                    read_after_commit OR (ran_after_commit AND (NOT start_unseen OR start_lag > 1000000 AND NOT symptom))
                 ))
             ),
             false
@@ -69,10 +69,16 @@ SELECT
     END AS effect_lost,
     coalesce(kind IN ('early', 'stale') AND NOT effect_lost AND (starts > 1 OR succeeded_on_retry), false)
         AS rescued,
-    kind IS DISTINCT FROM 'latent' OR NOT cleared OR effect_lost IS true AS at_risk,
+    CASE
+        WHEN kind IS NOT NULL THEN kind <> 'latent' OR NOT cleared OR effect_lost IS true
+        -- A transaction is over when its request is.
+        ELSE NOT (cleared OR in_a_test OR (started_after_reply AND NOT request_failed) IS true)
+    END AS at_risk,
     CASE
         WHEN NOT at_risk OR exact OR (certainty = 'proven' AND kind <> 'latent') THEN NULL
-        WHEN basis IS NULL AND NOT shows_transactions THEN 'transactions'
+        WHEN basis IS NULL AND NOT shows_transactions AND published_id IS NOT NULL THEN 'transactions'
+        WHEN before_begin THEN 'call-site'
+        WHEN published_id IS NULL AND requested_id IS NULL THEN 'enqueue'
         WHEN kind IN ('phantom', 'lost', 'duplicate') OR old_id IS NOT NULL THEN NULL
         WHEN NOT ran THEN 'worker-log'
         WHEN unordered THEN 'timestamps'
@@ -82,12 +88,12 @@ SELECT
     if(kind IS NULL, doubt, NULL) AS doubt,
     -- The event that a timeline marks, and those that it shows beside the job's own.
     CASE kind
-        WHEN 'phantom' THEN coalesce(undone_id, reply_id)
+        WHEN 'phantom' THEN coalesce(undone_id, writes_undone_id, reply_id)
         WHEN 'lost' THEN requested_id
         WHEN 'stale' THEN coalesce(old_after_commit_id, old_id)
         WHEN 'early' THEN coalesce(old_id, read_id, gave_up_id, finish_id)
         WHEN 'latent' THEN published_id
     END AS culprit_id,
-    [begin_id, write_id, anchor_id, coalesce(undone_id, commit_id), read_id, if(basis IS NULL, reply_id, NULL)]
-        AS context
+    [begin_id, write_id, anchor_id, coalesce(undone_id, commit_id), read_id, writes_undone_id,
+        if(basis IS NULL, reply_id, NULL)] AS context
 FROM kinds;

@@ -14,19 +14,26 @@ WITH signs AS (
         -- Enqueued inside a transaction that wrote, or that may have written unlogged.
         basis = 'enclosing' AND NOT undecided AND (wrote OR NOT complete) AS raceable,
         -- It may have started before the commit, allowing for a worker's clock that is ahead.
-        coalesce(start_lag <= slack, true) AS started_in_time,
+        coalesce(start_lag <= slack + if(start_unseen AND shows_reads, 1000000, 0), true) AS started_in_time,
         -- With no enqueue in the log, a job is more than a suspect only if its row is not in doubt.
         needs_a_keyed_row AND NOT contested AND actor_guess IS DISTINCT FROM 'process' AS same_row
     FROM facts LEFT JOIN exposure USING (job_key)
-    WHERE NOT exact
+    WHERE NOT exact AND NOT in_a_test
 )
 SELECT
     job_key,
 
     CASE
+        -- Enqueue, SAVEPOINT, UPDATE, ROLLBACK TO, COMMIT. One enqueued after the rollback may be
+        -- there to report the failure.
+        WHEN writes_undone_id IS NOT NULL AND actor_guess IS DISTINCT FROM 'process'
+            AND (basis IS NOT NULL OR symptom) AND saw_new IS NOT true AND published_id IS NOT NULL
+            THEN if(parted AND published_id < writes_undone_id AND idle, 'likely', 'suspect')
         -- No rollback is seen. A log with no SQL still hints at one: a 500, and a job that gave up.
         WHEN undone_id IS NULL OR committed OR undecided THEN
             if(NOT shows_transactions AND request_failed AND symptom, 'suspect', NULL)
+        -- Enqueue, BEGIN, UPDATE, ROLLBACK. The job may have been meant to run either way.
+        WHEN raceable AND exposed IS NOT NULL AND before_begin THEN if(symptom, 'likely', 'suspect')
         -- BEGIN, UPDATE, enqueue, ROLLBACK.
         WHEN raceable AND exposed IS NOT NULL AND published_id IS NOT NULL THEN
             proven_if(solid AND wrote AND exposed = 'proven' AND (ran OR complete))
@@ -59,6 +66,8 @@ SELECT
                 WHEN exposed IS NULL THEN 'suspect'
             END
             WHEN saw_new THEN NULL
+            -- It came before the BEGIN and did its work, so it may not need that write at all.
+            WHEN before_begin AND (NOT idle OR actor_guess IS NOT NULL) THEN if(read_lead > 0, 'suspect', NULL)
 
             -- Next comes order: the job's SELECT of its row ended before the COMMIT began.
             WHEN surely_read_before THEN proven_if(solid)
@@ -87,7 +96,7 @@ SELECT
         WHEN basis = 'overlap' AND committed THEN CASE
             WHEN saw_new THEN NULL
             WHEN NOT needs_a_keyed_row THEN
-                if(symptom AND coalesce(read_overlap, -start_lag) > 0, 'suspect', NULL)
+                if((symptom OR failed_unexplained) AND coalesce(read_overlap, -start_lag) > 0, 'suspect', NULL)
             WHEN old_id IS NOT NULL AND start_lag < 0 THEN 'likely'
             WHEN read_lead > 0 AND (symptom OR NOT (worked AND joined_by_time))
                 THEN if(same_row, 'likely', 'suspect')
@@ -111,6 +120,7 @@ SELECT
     CASE WHEN repeated_an_effect AND NOT ambiguous AND NOT undecided THEN 'likely' END AS duplicate,
 
     CASE
+        WHEN raceable AND undone_id IS NULL AND exposed IS NOT NULL AND before_begin THEN 'suspect'
         WHEN raceable AND undone_id IS NULL AND exposed IS NOT NULL AND published_id IS NOT NULL
             THEN proven_if(
                 solid AND wrote AND committed AND exposed = 'proven'
@@ -128,7 +138,7 @@ SELECT
         WHEN incomplete THEN 'incomplete-trace'
         WHEN ambiguous AND symptom THEN 'overlapping-jobs'
         -- A raceable job with no kind is one that is not known to have been exposed.
-        WHEN raceable AND actor_guess = 'process' THEN 'no-request-id'
+        WHEN (raceable OR writes_undone_id IS NOT NULL) AND actor_guess = 'process' THEN 'no-request-id'
         -- Rolled back, and never run while other jobs did: it was held back, and so is safe.
         WHEN raceable AND deferrable_enqueue
             THEN if(undone_id IS NULL OR NOT bool_or(ran) OVER (), 'maybe-deferred', NULL)
@@ -136,3 +146,6 @@ SELECT
         WHEN published_id IS NOT NULL AND NOT shows_transactions THEN 'no-transactions'
     END AS doubt
 FROM signs;
+
+-- A test's transaction is rolled back whatever the code does, and no worker races it.
+INSERT INTO grades BY NAME SELECT job_key, 'test-log' AS doubt FROM facts WHERE in_a_test;

@@ -92,6 +92,7 @@ SELECT
     CASE WHEN report IS NOT NULL THEN own_id END AS job_id,
     kind = 'published' AS deferrable_enqueue,
     client_may_defer,
+    CASE WHEN kind = 'published' THEN adapter = 'Test' END AS test_queue,
     entity, state, inserted, locking, outcome,
     CASE
         WHEN called_directly THEN 'called directly'

@@ -219,7 +219,7 @@ FROM ends JOIN sidekiq_placed USING (file, line)
 -- When Rails logs to standard output, its lines lie between Sidekiq's and nothing links their ids.
 -- They tell of the same attempts, and also name the enqueue.
 WHERE active_job_id IS NOT NULL OR (file, job_class) NOT IN (
-    SELECT (file, job) FROM events WHERE kind = 'start' AND complete AND job IS NOT NULL
+    SELECT (file, job) FROM events WHERE kind IN ('start', 'finish') AND complete AND job IS NOT NULL
 );
 
 -- Rails' lines, where Sidekiq repeats them. Rails' own log has the same with a finer clock.
