@@ -78,6 +78,10 @@ _PLAIN_SIDEKIQ = (
     "Sidekiq logs no enqueue without Active Job. Log each push from a client middleware, as a "
     "`published` line of the recorder's format."
 )
+_RECORDER_UNHEARD = (
+    "the enqueue is not in these logs. Add the log of the process that enqueues. If it has none of "
+    "the recorder's lines, see that it records too, and that its handler passes INFO."
+)
 _DOUBTS = {
     Doubt.NO_ENQUEUE: "the enqueue is not in these logs. Add the log of the process that enqueues.",
     Doubt.NO_WRITE: "no write for the job to depend on. Log the write with its entity and state.",
@@ -201,8 +205,11 @@ def remarks(analysis: Analysis) -> Iterator[Remark]:
         ]
 
     def advice(label: str, sentence: str, settings: Iterable[_Setting]) -> Remark:
-        if plain_sidekiq and sentence == _DOUBTS[Doubt.NO_ENQUEUE]:
-            sentence = _PLAIN_SIDEKIQ
+        if sentence == _DOUBTS[Doubt.NO_ENQUEUE]:
+            if Seen.RECORDER in analysis.seen:
+                sentence = _RECORDER_UNHEARD
+            elif plain_sidekiq:
+                sentence = _PLAIN_SIDEKIQ
         return Remark(label, sentence, missing(settings))
 
     examples: dict[AppStack, Sequence[str]] = dict(AFTER_COMMIT_EXAMPLES)
@@ -241,7 +248,7 @@ def headline(analysis: Analysis) -> Text:
     elif not analysis.selection_matches:
         seen = f"the filters match none of {jobs}"
     elif analysis.undecided:
-        seen = f"no finding in {jobs}, but not all could be judged"
+        seen = f"no finding in {jobs}, but not all could be judged: {_toll(analysis)}"
     else:
         seen = f"no finding in {jobs}, but not every file was understood"
     return plain(f"Inconclusive: {seen}.", "bold yellow")

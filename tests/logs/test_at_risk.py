@@ -150,3 +150,10 @@ def test_plain_sidekiq_gets_its_own_advice(analyzed):
     assert "transactional_push!" in advice(analysis)
     assert "enqueue_after_transaction_commit" not in advice(analysis)
     assert "log_level" not in advice(analysis)
+
+
+def test_a_recorder_heard_only_in_the_worker_points_to_the_handler(analyzed):
+    analysis = analyzed([recorded("start", "00.015", 1, job="send_receipt")])
+    assert report.headline(analysis).plain.endswith("none hit for certain, 1 undecided.")
+    assert "handler passes INFO" in advice(analysis)
+    assert "racekit.record()" not in advice(analysis)
