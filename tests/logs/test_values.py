@@ -194,3 +194,23 @@ def test_renaming_and_burying_never_turns_a_log_clean(tmp_path, seed):
     if {key: one.kind for key, one in found} != truth:
         unread = any(file.problem for file in analysis.files)
         assert unread or analysis.undecided or any("--init" in note for note in analysis.notices)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_renaming_neither_hides_a_lone_race_nor_makes_one_up(tmp_path, seed):
+    chance = random.Random(seed)
+    raced, fixed = shipments(["safe", "early", "safe"]), shipments(["safe"] * 3)
+    names = sorted({name for log in raced for r in log for name in (*r, r["event"])} - {"event"})
+    new = {name: "".join(chance.choices("qwxzk", k=7)) for name in names if chance.random() < 0.3}
+
+    def status(logs):
+        return analyze_files(tmp_path, *(as_json(renamed(log, new)) for log in logs)).exit_status
+
+    assert status(raced) is not ExitStatus.NOTHING_FOUND
+    assert status(fixed) is not ExitStatus.FOUND
+
+
+def test_a_few_records_are_inferred_among_very_many_others(tmp_path):
+    noise = as_json(NOISE) * 20_000
+    logs = [[*noise, *as_json(log), *noise] for log in shipments(FATES)]
+    assert kinds(analyze_files(tmp_path, *logs)) == LIKELY

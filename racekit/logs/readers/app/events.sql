@@ -19,7 +19,10 @@ ORDER BY line;
 
 -- name: hold
 CREATE TABLE $table AS
-FROM block WHERE line IN (SELECT line FROM records WHERE shape IN ($shapes));
+FROM block JOIN (SELECT line, shape FROM records WHERE shape IN ($shapes)) USING (line);
+
+-- name: held_sample
+SELECT arg_min(text, line) FROM $table GROUP BY shape ORDER BY min(line);
 
 -- name: shape_meanings
 CREATE OR REPLACE TEMP TABLE shape_meanings AS

@@ -33,7 +33,6 @@ class _Part:
     table: str
     file: int
     syntax: Syntax
-    sample: Sequence[str]
 
 
 class Held:
@@ -51,29 +50,40 @@ class Held:
         wanted = [shape for shape in hoped if shape.meaning not in {None, "ignore"}]
         keys = {shape.key for shape in wanted}
         wanted += [shape for shape in unknown if shape.key not in keys]
-        shapes = {shape.key: shape for shape in wanted[:_MOST_SHAPES]}
-        if not shapes:
-            return
-        query = sql("readers/app/events:first_lines", shapes=", ".join(shapes), most=_EXAMPLES)
-        texts: dict[str, list[tuple[int, str]]] = {}
-        for key, line, text in block.database.execute(query).fetchall():
-            texts.setdefault(key, []).append((line, text))
-        is_open = values.leaves_open(hoped, found.roles)
+        self._keep_examples(block, syntax, found, wanted[:_MOST_SHAPES])
+        is_open = bool(wanted) and values.leaves_open(hoped, found.roles)
         with self._lock:
             for shape in unknown:
                 self.unknown.setdefault(block.file, Counter())[shape.event] += shape.lines
-            for key, lines in texts.items():
-                shape = shapes[key]
-                place = (block.file, shape.event, frozenset(shape.roles))
-                if place not in self._lines or lines[0] < self._lines[place].texts[0]:
-                    self._lines[place] = _Lines(shape, found.roles, syntax, lines)
             if not is_open:
                 return
             table = f"held_{self._name}_{len(self.parts)}"
-            sample = [lines[0][1] for lines in texts.values()]
-            self.parts.append(_Part(table, block.file, syntax, sample))
+            self.parts.append(_Part(table, block.file, syntax))
         listed = ", ".join(shape.key for shape in wanted)
         block.database.execute(sql("readers/app/events:hold", table=table, shapes=listed))
+
+    def _keep_examples(
+        self, block: Block, syntax: Syntax, found: Survey, shapes: Sequence[Shape]
+    ) -> None:
+        """The earliest block wins, so that the order in which threads finish does not matter."""
+
+        def place(shape: Shape) -> tuple[int, str, frozenset[str]]:
+            return block.file, shape.event, frozenset(shape.roles)
+
+        def is_first(shape: Shape) -> bool:
+            kept = self._lines.get(place(shape))
+            return kept is None or shape.first_line < kept.shape.first_line
+
+        if not (new := {shape.key: shape for shape in shapes if is_first(shape)}):
+            return
+        query = sql("readers/app/events:first_lines", shapes=", ".join(new), most=_EXAMPLES)
+        texts: dict[str, list[tuple[int, str]]] = {}
+        for key, line, text in block.database.execute(query).fetchall():
+            texts.setdefault(key, []).append((line, text))
+        with self._lock:
+            for key, lines in texts.items():
+                if is_first(shape := new[key]):
+                    self._lines[place(shape)] = _Lines(shape, found.roles, syntax, lines)
 
     def examples(self, files: set[int]) -> list[values.Example]:
         return [
@@ -88,8 +98,13 @@ class Held:
             if part.file in files:
                 with database.cursor() as cursor:
                     cursor.execute("SET enable_progress_bar = false")
-                    cursor.execute(f"CREATE TEMP VIEW block AS FROM {part.table}")
-                    yield Block(cursor, part.file, part.sample, ()), part.syntax
+                    cursor.execute(
+                        f"CREATE TEMP VIEW block AS SELECT * EXCLUDE (shape) FROM {part.table}"
+                    )
+                    rows = cursor.execute(
+                        sql("readers/app/events:held_sample", table=part.table)
+                    ).fetchall()
+                    yield Block(cursor, part.file, [text for (text,) in rows], ()), part.syntax
 
     def drop(self, database: Database) -> None:
         for part in self.parts:

@@ -28,6 +28,7 @@ class Shape:
     key: str
     event: str
     lines: int
+    first_line: int
     example: Record
     roles: set[str]
     meaning: str | None = None

@@ -15,7 +15,7 @@ from racekit.logs.readers.base import Block
 _NUMBER = r" #?[0-9a-f-]*\d[0-9a-f-]*\b"
 # A field that the sample missed makes its line longer or shorter than the others of its shape.
 _EXAMPLES = """
-    SELECT shape::VARCHAR, event, lines, text FROM block JOIN (
+    SELECT shape::VARCHAR, event, lines, line, text FROM block JOIN (
         SELECT shape, any_value(event) AS event, count(*) AS lines, min(line) AS line
         FROM records WHERE shape IS NOT NULL GROUP BY shape, size
     ) USING (line)
@@ -36,7 +36,7 @@ class Survey:
 
 def survey(block: Block, syntax: Syntax, mapping: NameMapping) -> Survey:
     records = [record for record in map(syntax.record, block.sample) if record]
-    examples: list[tuple[str, str, int, Record]] = []
+    examples: list[tuple[str, str, int, int, Record]] = []
     last_query = None
     while True:
         roles = mapping.roles(records)
@@ -58,14 +58,15 @@ def survey(block: Block, syntax: Syntax, mapping: NameMapping) -> Survey:
         block.database.execute(last_query := query)
         rows = block.database.execute(_EXAMPLES).fetchall()
         examples = [
-            (key, name or "", count, syntax.record(text)) for key, name, count, text in rows
+            (key, name or "", count, line, syntax.record(text))
+            for key, name, count, line, text in rows
         ]
         records += [example for *_, example in examples]
     shapes: dict[str, Shape] = {}
-    for key, name, count, example in examples:
+    for key, name, count, line, example in examples:
         played = {role for role, names in roles.items() if not example.keys().isdisjoint(names)}
         if not is_foreign(example):
-            shapes.setdefault(key, Shape(key, name, 0, example, played)).lines += count
+            shapes.setdefault(key, Shape(key, name, 0, line, example, played)).lines += count
     classify([shape for shape in shapes.values() if shape.example], mapping)
     choose_rows(list(shapes.values()), roles, mapping)
     return Survey(records, roles, fields, list(shapes.values()))

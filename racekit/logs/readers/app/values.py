@@ -183,7 +183,9 @@ def _find_entities(examples: Sequence[Example], found: Inference) -> None:
     writers = _of(requests, {*WRITES, None})
     jobs = [e for e in examples if e.shape.of_job or (not e.shape.meaning and e.value("job_id"))]
     on_endings = _key_values(_of(examples, {*ENDINGS, "begin", "responded"}))
-    for event, enqueues in _by_event(_of(examples, ENQUEUES)).items():
+    # With no enqueue understood, a start stands in. Else one tenant's jobs would pass for one job.
+    anchors = _of(examples, ENQUEUES) or _of(examples, {"start"})
+    for event, enqueues in _by_event(anchors).items():
         ranked = []
         for name, values in _key_values(enqueues).items():
             written, read = _carriers(name, enqueues, writers), _carriers(name, enqueues, jobs)
