@@ -65,9 +65,6 @@ class Browser:
         self._call("Emulation.setEmulatedMedia", media="print")
         self.evaluate(f"document.body.style.width = '{width}px'")
 
-    def pdf(self, path):
-        Path(path).write_bytes(base64.b64decode(self._call("Page.printToPDF")["data"]))
-
     def box(self, selector):
         node = f"document.querySelector({json.dumps(selector)})"
         return self.evaluate(f"{node}.getBoundingClientRect().toJSON()")
