@@ -77,6 +77,10 @@ class Event:
     detail: str | None = None
     """Words for the reader: a statement, an error, the reason for a skip."""
     site: Site | None = None
+    took: int | None = None
+    """For a read or a commit: the microseconds from just before it was sent until `time`."""
+    locking: bool | None = None
+    """For a read: whether it waits for uncommitted writes, as FOR UPDATE does."""
 
     def to_json(self) -> str:
         """One line of a trace. Each line has the version, so any part of a log can be read."""

@@ -63,8 +63,8 @@ class GuardJournal(Journal):
         """Whether its callbacks are among a test's outstanding ones."""
         self.ended_block: Level | None = None
         self.rolled_back: list[Level] = []
-        self.rows: deque[tuple[Write, object]] = deque(maxlen=_MOST_ROWS)
-        """Its latest writes in transactions, each with its parameters and any key that it made."""
+        self.rows: deque[tuple[Write, list[object]]] = deque(maxlen=_MOST_ROWS)
+        """Its latest writes in transactions, each with its parameters and the keys that it made."""
 
     def add(self, enqueue: ObservedEnqueue) -> None:
         self.enqueues.append(enqueue)

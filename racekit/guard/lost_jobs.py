@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from racekit.findings import Certainty, Kind
 from racekit.guard.journal import GuardJournal, Registration
 from racekit.guard.results import GuardEvidence, GuardFinding, guard_finding
 from racekit.probes.callbacks import await_all, run_all
-from racekit.probes.links import Statement
 from racekit.probes.publications import Publication
 from racekit.probes.stacks import Stack
 from racekit.probes.transactions import Level
@@ -70,17 +68,6 @@ def dropped(
     return _finding(Kind.LOST, Certainty.LIKELY, job, calls, block, elsewhere, note, fix, project)
 
 
-def inserted_key(statement: Statement) -> object:
-    """The key that the database has just made, where the driver shows it without a fetch."""
-    cursor: Any = statement.cursor
-    if not _INSERT.match(statement.sql):
-        return None
-    if (result := getattr(cursor, "pgresult", None)) is not None:
-        value = result.get_value(0, 0) if result.ntuples == 1 and not result.fformat(0) else None
-        return None if value is None else bytes(value).decode(errors="replace")
-    return getattr(cursor, "lastrowid", None) or None
-
-
 def for_an_undone_row(
     enqueue: ObservedEnqueue, journal: GuardJournal, project: Project
 ) -> GuardFinding | None:
@@ -119,11 +106,11 @@ def _is_sent_on_purpose(enqueue: ObservedEnqueue, calls: Stack) -> bool:
     return any(short in source_of(call) for call in calls if call[0].co_name != "<lambda>")
 
 
-def _keys(write: Write, made: object) -> set[str]:
+def _keys(write: Write, made: Sequence[object]) -> set[str]:
     """A small number is a key only if the database made it, or if it stands where a key does."""
 
     def candidates() -> Iterator[object]:
-        yield made
+        yield from made
         yield from rows.given_key(write)
         for value in rows.values_in(write.params):
             if not isinstance(value, int | float) and len(str(value)) >= _SHORTEST_TEXT_KEY:

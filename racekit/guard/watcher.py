@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from racekit.events import EventKind
-from racekit.guard import callbacks, lost_jobs
+from racekit.guard import callbacks
 from racekit.guard.journal import GuardJournal
 from racekit.probes import context, stacks, units
 from racekit.probes.callbacks import CommitHook
@@ -13,7 +13,7 @@ from racekit.probes.links import Link, Statement
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.transactions import numbers
 from racekit.probes.units import Unit
-from racekit.rule import django_shapes
+from racekit.rule import django_shapes, rows
 from racekit.rule.journal import ObservedEnqueue, Write
 from racekit.rule.project import Project, Role
 from racekit.rule.settings import Settings
@@ -85,7 +85,7 @@ class GuardWatcher(Watcher):
             row = Write(
                 next(numbers), link, levels, table, sql=statement.sql, params=statement.params
             )
-            journal.rows.append((row, lost_jobs.inserted_key(statement)))
+            journal.rows.append((row, rows.keys_made(statement)))
         key: Hashable = link, levels, table, call, arranged, len(journal.enqueues), inside
         follows_a_job = journal.is_exposed or call in journal.enqueuing_calls
         if follows_a_job and len(journal.kept) < _MOST_DETAILED_WRITES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from racekit.logs.analysis import Analysis
@@ -21,4 +22,7 @@ def analyze(paths: Sequence[Path], options: AnalysisOptions | None = None) -> An
     with connect() as database:
         loader = Loader(database, expand(paths), options)
         coverage = loader.load()
-        return check(database, coverage, options, loader.notices, loader.undecided)
+        analysis = check(database, coverage, options, loader.notices, loader.undecided)
+    if loader.safe_jobs:
+        return replace(analysis, jobs=analysis.jobs + loader.safe_jobs, selection_matches=True)
+    return analysis

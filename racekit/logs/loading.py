@@ -29,6 +29,7 @@ class Loader:
         self._readers = [reader(options, self._log_names) for reader in READERS]
         self.notices: list[str] = []
         self.undecided: Counter[Doubt] = Counter()
+        self.safe_jobs = 0
 
     def load(self) -> list[FileCoverage]:
         opened: list[files.LogFile] = []
@@ -60,6 +61,7 @@ class Loader:
                 reader.finish(self._database)
             self.notices += reader.notices
             self.undecided += reader.undecided
+            self.safe_jobs += reader.safe_jobs
         self._drop_cut_last_lines(opened)
         wrappers.forget_lone_host(self._database)
         return coverage

@@ -11,6 +11,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from time import time
 from typing import Any
 
 from racekit.events import EventKind
@@ -162,6 +163,8 @@ class Link:
             if status is not (OPEN if transaction else IDLE):
                 self._follow(status, UNSEEN)
                 statement.aborted_before, transaction = status is ABORTED, self.transaction
+            if transaction and not commands.keeps_open and (transaction.followers or self.session):
+                self._note_ending()
         if transaction and transaction not in claimed():
             context.claim(transaction)
         if stream.hears_statements:
@@ -197,6 +200,12 @@ class Link:
             aborted = False
         if not commands.keeps_open:
             self._follow(self.status(), IMPLICIT)
+
+    def _note_ending(self) -> None:
+        for level in self.levels():
+            # A session's first connection to commit may already show the job's row.
+            if level.transaction.link is self or not level.transaction.ending_since:
+                level.transaction.ending_since = time()
 
     def _note_if_it_stored(self, statement: Statement) -> None:
         """A queue that is a table stores its job through a statement inside the enqueue call."""

@@ -187,6 +187,11 @@ def _http(tell: Tell) -> tuple[Probe, ...]:
 MAIL, HTTP = _mail(_sending), _http(_sending)
 
 
+def mentions_of_mail_and_http() -> list[Probe]:
+    """These only say that something was sent, so no rule is applied to it."""
+    return [*_mail(_mentioning), *_http(_mentioning)]
+
+
 def probes(watch: list[str], owns: Owns) -> list[Probe]:
     """For all three categories. `owns` says whether code is the project's."""
     cache = partial(_attach_to_django_cache, owns, publishing if "cache" in watch else _mentioning)

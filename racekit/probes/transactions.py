@@ -149,6 +149,9 @@ class Transaction:
     followers: tuple[Callable[[EventKind, str | None], None], ...] = ()
     """What to call at each of its later boundaries, with the savepoint's name if there is one."""
 
+    ending_since = 0.0
+    """If it has followers: the time just before the latest statement that may have ended it."""
+
     process: object = None
     """Stands for the process that used it last, so that a forked child can disown it."""
     task: Any = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from racekit.libraries import library_named
 from racekit.probes.publications import Publication, names_job
+from racekit.recorder.log import warn_once_that
 from racekit.rule import rows
 
 _NOT_FOUND = {"ObjectDoesNotExist", "DoesNotExist", "NoResultFound", "ObjectDeletedError"}
@@ -32,9 +34,21 @@ def entity_of(job: Publication, entities: Mapping[str, str]) -> str | None:
     noun, _, argument = entry.rpartition("=")
     source = replace(job, function=None) if argument.startswith("#") else job
     with suppress(Exception):
+        if job.function and not argument.startswith("#"):
+            _warn_if_missing(job, argument)
         [key] = (value for name, value in rows.arguments(source) if name == argument)
         return f"{noun or rows.stem_of(argument)}={str(key)[:_LONGEST_KEY]}"
     return None
+
+
+def _warn_if_missing(job: Publication, argument: str) -> None:
+    assert job.function is not None
+    parameters = inspect.signature(job.function).parameters
+    if argument not in {*parameters, *job.kwargs}:
+        warn_once_that(
+            f'racekit\'s entities name the argument "{argument}", which {job.job} does not have. '
+            f"Its arguments are: {', '.join(parameters) or 'none'}."
+        )
 
 
 def ending_of(job: Publication, error: BaseException | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""How many unsafe jobs may be logged, and the count of those that were not."""
+"""How many unsafe jobs may be logged, and the counts of those that were not and of safe ones."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class _Tally:
         self.since = monotonic()
         self.logged: Counter[Hashable] = Counter()
         self.dropped = self.reported = 0
+        self.safe = self.safe_reported = 0
 
 
 class Limit:
@@ -36,6 +37,16 @@ class Limit:
             tally.logged[site] += admitted
         self.drop(jobs - admitted)
         return admitted
+
+    def pass_safe(self, jobs: int) -> None:
+        """Count safe jobs, which tells a mended application from one that is not recording."""
+        tally = self._tally()
+        with tally.lock:
+            tally.safe += jobs
+        if tally.safe >= 2 * tally.safe_reported:
+            self.report()
+        else:
+            self.tick()
 
     def drop(self, jobs: int) -> None:
         tally = self._tally()
@@ -57,6 +68,9 @@ class Limit:
         with tally.lock:
             total, news = tally.dropped, tally.dropped > tally.reported
             tally.reported = total
+            safe, tally.safe_reported = tally.safe - tally.safe_reported, tally.safe
+        if safe:
+            self._log.notice("safe", jobs=safe)
         if news:
             self._log.notice("dropped", total=total)
 

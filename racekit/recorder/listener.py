@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from time import time
 
 from racekit.events import EventKind, Site
-from racekit.probes import context
+from racekit.probes import context, outside, registry, stream
 from racekit.probes.links import Statement
 from racekit.probes.publications import Publication, in_progress
 from racekit.probes.stacks import Stack
 from racekit.probes.transactions import numbers
 from racekit.probes.units import Unit
+from racekit.recorder.job_runs import JobRuns
 from racekit.recorder.jobs import ending_of, entity_of, single_jobs
 from racekit.recorder.journal import DeclaredWrite, RecorderJournal, current_journal
 from racekit.recorder.limit import Limit
-from racekit.recorder.log import Line, Log, contained, this_thread, warn_once
+from racekit.recorder.log import Line, Log, contained, is_logging, warn_once
+from racekit.recorder.row_keys import Row, rows_for
 from racekit.recorder.transactions import LoggedTransaction, PendingEnqueue
+from racekit.rule import rows
 from racekit.rule.call_paths import CallPath, calls_in, function_and_caller
 from racekit.rule.journal import ObservedEnqueue, Write
 from racekit.rule.judging import Exposure, exposures
@@ -33,20 +37,25 @@ class Recorder(Watcher):
         """With a limit, only unsafe enqueues are logged."""
         super().__init__(project, settings)
         self._log, self._limit = log, limit
+        self._job_runs, self._for_jobs = JobRuns(self._tell), ExitStack()
 
     def on_write(self, statement: Statement, table: str | None) -> None:
         # What an enqueue call writes is the job's own row.
-        if this_thread.logging or (self.publishing and in_progress()):
+        if is_logging() or (self.publishing and in_progress()):
             return
         # This runs for every write, so it does without the cost of `contained`.
         try:
             journal = current_journal()
             write = Write(next(numbers), statement.link, statement.levels, table, time())
             journal.keep(write, table)
+            if write.levels:
+                made = rows.keys_made(statement)
+                journal.recent.append((write, statement.sql, statement.params, made))
             if journal.logged:
                 write.sql, write.params = statement.sql, statement.params
                 self._log_later_write(write, journal)
                 write.sql, write.params = "", None
+                self._log_later_rows(journal)
         except Exception as error:
             warn_once(error, "on_write")
 
@@ -59,10 +68,13 @@ class Recorder(Watcher):
     def on_enqueue(self, enqueue: ObservedEnqueue) -> None:
         journal = current_journal()
         exposed = [e for e in exposures(enqueue, journal, self.project) if not e.level.closed]
-        if (self._limit and not exposed) or not single_jobs(enqueue.publication):
+        jobs = single_jobs(enqueue.publication)
+        if self._limit and not exposed:
+            self._limit.pass_safe(len(jobs))
+        if (self._limit and not exposed) or not jobs:
             return
         calls = calls_in(enqueue.stack, journal.unit, self.project)
-        pending = PendingEnqueue(self._lines(enqueue, calls, journal), self._limit)
+        pending = PendingEnqueue(self._lines(enqueue, calls, journal), self._limit, jobs)
         if self._limit:
             exposed = [each for each in exposed if not self._is_allowed(each, calls)]
         elif not exposed:
@@ -76,6 +88,7 @@ class Recorder(Watcher):
     @contained
     def on_start(self, unit: Unit) -> None:
         if unit.job and not self._limit:
+            self._on_first_job()
             journal = unit.state(RecorderJournal)
             journal.entity = entity_of(unit.job, self.settings.entities)
             self._tell(EventKind.START, journal)
@@ -109,6 +122,13 @@ class Recorder(Watcher):
     def close(self) -> None:
         if self._limit:
             self._limit.report()
+        self._for_jobs.close()
+
+    def _on_first_job(self) -> None:
+        """A process that runs no job does not pay for hearing every statement."""
+        if self._job_runs not in stream.listeners:
+            self._for_jobs.enter_context(stream.listening(self._job_runs))
+            self._for_jobs.enter_context(registry.probing(outside.mentions_of_mail_and_http()))
 
     def _declare_write(
         self, entity: str | None, state: str | None, journal: RecorderJournal
@@ -140,6 +160,25 @@ class Recorder(Watcher):
             else:
                 logged.is_whole = False
 
+    def _log_later_rows(self, journal: RecorderJournal) -> None:
+        """The rows of the latest write, for the jobs that were published before it."""
+        waiting = [
+            logged for logged in journal.logged if logged.has_writes and not logged.rows_told
+        ]
+        written = journal.rows_written(latest_only=True) if waiting else {}
+        for logged in waiting:
+            self._tell_rows(logged, logged.first.jobs, written)
+
+    def _tell_rows(
+        self, logged: LoggedTransaction, jobs: list[Publication], written: dict[Row, Write]
+    ) -> None:
+        for job in jobs:
+            for row in rows_for(job, list(written)):
+                write = written[row]
+                if chain := write.chain_in(logged.transaction):
+                    logged.write(chain[-1], _line_of(write))
+                    logged.rows_told = True
+
     def _log_after_a_write(
         self, pending: PendingEnqueue, exposure: Exposure, calls: Stack, journal: RecorderJournal
     ) -> None:
@@ -152,6 +191,7 @@ class Recorder(Watcher):
         for table, _ in exposure.unflushed():
             line = Line(EventKind.WRITE, exposure.enqueue.time, {"table": table})
             logged.write(transaction.level, line)
+        self._tell_rows(logged, pending.jobs[: len(lines)], journal.rows_written())
         logged.tell_in(transaction.level, lines)
 
     def _log_before_any_write(
@@ -207,9 +247,10 @@ class Recorder(Watcher):
         if (error := enqueue.publication.error) is not None:
             kind = EventKind.ENQUEUE_REQUESTED
             shared |= {"outcome": "raised", "detail": type(error).__qualname__}
-        lines = []
+        lines, written = [], list(journal.rows_written())
         for job in single_jobs(enqueue.publication):
-            entity = entity_of(job, self.settings.entities)
+            named = (row.entity for row in rows_for(job, written))
+            entity = entity_of(job, self.settings.entities) or next(named, None)
             own = {"job": job.job, "job_id": job.job_id, "entity": entity}
             lines.append(Line(kind, enqueue.time, shared | own))
         return lines
@@ -235,5 +276,9 @@ class Recorder(Watcher):
 
 def _line_of(write: Write) -> Line:
     if isinstance(write, DeclaredWrite):
-        return Line(EventKind.WRITE, write.time, {"entity": write.entity, "state": write.state})
+        return Line(
+            EventKind.WRITE,
+            write.time,
+            {"table": write.table, "entity": write.entity, "state": write.state},
+        )
     return Line(EventKind.WRITE, write.time, {"table": write.table})

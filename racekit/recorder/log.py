@@ -9,10 +9,10 @@ import logging
 import os
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -38,12 +38,10 @@ class Process:
         self.numbers = itertools.count(1)
 
 
-class _Emitting(threading.local):
-    logging = False
-    """A handler is running. Its own queries and enqueues would be logged without end."""
-
-
-this_thread = _Emitting()
+# Not a thread-local: one made before gevent patches `threading` is shared by all greenlets.
+_is_logging: ContextVar[bool] = ContextVar("racekit_logging", default=False)
+is_logging = _is_logging.get
+"""Whether a handler is running. Its own queries and enqueues would be logged without end."""
 
 
 class Log:
@@ -73,6 +71,7 @@ class Log:
         # The setup waits for the first event: a settings file has not been applied at record().
         if (seq := next(process.numbers)) == 1:
             _emit(_notice("setup", header, self._setup()))
+            _warn_if_lines_are_dropped()
             seq = next(process.numbers)
         return header | {"seq": seq}
 
@@ -83,7 +82,7 @@ def contained(method: Method) -> Method:
     @functools.wraps(method)
     def call(*args: Any) -> None:
         try:
-            if not this_thread.logging:
+            if not is_logging():
                 method(*args)
         except Exception as error:
             warn_once(error, method.__name__)
@@ -92,7 +91,10 @@ def contained(method: Method) -> Method:
 
 
 def warn_once(error: Exception, where: str) -> None:
-    message = f"racekit could not record an event: {type(error).__name__} in {where}"
+    warn_once_that(f"racekit could not record an event: {type(error).__name__} in {where}")
+
+
+def warn_once_that(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         warn(message)
@@ -107,7 +109,7 @@ def _notice(event: str, header: Mapping[str, object], fields: Mapping[str, objec
 
 
 def _emit(text: str, level: int = logging.INFO) -> None:
-    this_thread.logging = True
+    token = _is_logging.set(True)
     try:
         with suppress(Exception):
             # Not made before it is needed, or `disable_existing_loggers` would silence it.
@@ -119,4 +121,17 @@ def _emit(text: str, level: int = logging.INFO) -> None:
             elif logger.isEnabledFor(level):
                 sys.stderr.write(f"{text}\n")
     finally:
-        this_thread.logging = False
+        _is_logging.reset(token)
+
+
+def _warn_if_lines_are_dropped() -> None:
+    logger = logging.getLogger("racekit")
+    levels, each = [], cast(logging.Logger | None, logger)
+    while each:
+        levels += [handler.level for handler in each.handlers]
+        each = each.parent if each.propagate else None
+    if logger.level > logging.INFO or (levels and min(levels) > logging.INFO):
+        warn_once_that(
+            "racekit's lines are being dropped. They are at level INFO, so give the logger "
+            '"racekit" a handler that takes INFO.'
+        )

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from time import time
 
 from racekit.events import EventKind
+from racekit.probes.publications import Publication
 from racekit.probes.transactions import Level
 from racekit.recorder.limit import Limit
 from racekit.recorder.log import Line, Log, contained
@@ -25,6 +26,8 @@ class PendingEnqueue:
 
     lines: list[Line]
     limit: Limit | None
+    jobs: list[Publication] = field(default_factory=list)
+    """The job of each line."""
     unlogged: int = 0
     """How many later jobs found no room to wait. They count as dropped if this one is unsafe."""
     candidates: list[LoggedTransaction] = field(default_factory=list)
@@ -43,6 +46,8 @@ class LoggedTransaction:
         """With `held`, nothing is logged until `release`."""
         self.exposure, self.first = exposure, first
         self.transaction = transaction = exposure.level.transaction
+        self.rows_told = False
+        """Whether it has named a row that its first job is about."""
         self.is_whole = True
         """Whether it has left out no write, so that later jobs can join it."""
         self._log, self._process, self._dropped = log, log.process(), False
@@ -126,9 +131,13 @@ class LoggedTransaction:
                 self._levels |= {transaction.root, transaction.level}
 
     def _end(self, kind: EventKind) -> None:
-        self._tell(Line(kind, time(), {}))
+        now, since = time(), self.transaction.ending_since
+        took = round((now - since) * 1e6) if since and kind is EventKind.COMMIT else None
+        self._tell(Line(kind, now, {"took": took}))
         if self._held is not None:
             self.first.candidates.remove(self)
             # No candidate wrote, so the job was safe. The mode "all" logs those too.
             if self.first.limit is None and not self.first.candidates:
                 self.release()
+            elif self.first.limit and not self.first.candidates:
+                self.first.limit.pass_safe(len(self.first.lines))

@@ -7,8 +7,10 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 from uuid import UUID
 
+from racekit.probes.links import POSTGRESQL, Statement
 from racekit.probes.publications import Publication
 from racekit.rule.journal import Write
 
@@ -16,7 +18,9 @@ _ASSIGNMENTS = re.compile(r"\s*update\b.*?\bset\b(.*?)(?:\bwhere\b|$)", re.IGNOR
 _CLOCK = re.compile(r"\b(now\(\)|current_timestamp)", re.IGNORECASE)
 _INSERTS_ID = re.compile(r"\s*insert\b[^(]*\(\s*\W?id\W?\s*[,)]", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"%s|%\(|\?|\$\d|(?<!:):\w")
-_LONGEST_SMALL_KEY = 15
+_INSERT = re.compile(r"\s*insert\b", re.IGNORECASE)
+_RETURNS_ID = re.compile(r'\breturning\s+[\w".]*?(id|pk)"?\s*(,|;|$)', re.IGNORECASE)
+_LONGEST_SMALL_KEY, _MOST_KEYS_MADE, _RETURNING_WITHIN = 15, 1_000, 500
 _KEY_SUFFIX = re.compile(r"_(id|pk|uuid)s?$")
 
 
@@ -54,6 +58,32 @@ def _values_of(start: str, params: object) -> list[object]:
     if numbered := re.findall(r"\$(\d+)", start):
         return [value for place, value in enumerate(values, 1) if str(place) in numbered]
     return values[: len(_PLACEHOLDER.findall(start))]
+
+
+def keys_made(statement: Statement) -> list[object]:
+    """The keys that the database has just given to new rows, where the driver shows them.
+
+    The application has yet to fetch them, so this must not move its cursor.
+    """
+    cursor: Any = statement.cursor
+    if cursor is None or not _INSERT.match(statement.sql):
+        return []
+    if statement.link.dialect != POSTGRESQL:
+        return [key] if (key := getattr(cursor, "lastrowid", None)) else []
+    if not _RETURNS_ID.search(statement.sql[-_RETURNING_WITHIN:]):
+        return []
+    if hasattr(cursor, "pgresult"):
+        result = cursor.pgresult
+        has_text = result is not None and result.nfields and not result.fformat(0)
+        count = min(result.ntuples, _MOST_KEYS_MADE) if has_text else 0
+        return [bytes(result.get_value(row, 0) or b"").decode() for row in range(count)]
+    if not (hasattr(cursor, "scroll") and cursor.description and cursor.rowcount == 1):
+        return []
+    # psycopg2 has the row in memory, and can go back.
+    made = cursor.fetchmany(1)
+    if made:
+        cursor.scroll(0, "absolute")
+    return [next(iter(row.values() if isinstance(row, Mapping) else row)) for row in made]
 
 
 def given_key(write: Write) -> list[object]:

@@ -89,6 +89,22 @@ def test_every_unsafe_job_is_found_and_nothing_else(run_load, shift):
     assert setups[0]["deferral"]["DATABASES.default.ATOMIC_REQUESTS"] is False
 
 
+def test_a_bare_recorder_names_exactly_the_rows_that_were_hit(run_load):
+    truth, web, worker = run_load(rounds=6, mode="bare")
+    findings = analyze([web, worker]).findings
+
+    unsafe = {job_id: job for job_id, job in truth.items() if job["is"] != "safe"}
+    hit = {job_id for job_id, job in unsafe.items() if true_kind(job) == "early"}
+    assert {finding.job_id for finding in findings} == set(unsafe)
+    early = [finding for finding in findings if finding.kind == "early"]
+    assert {(f.job_id, f.entity, f.effect_lost) for f in early} == {
+        (job_id, f"order={truth[job_id]['order']}", True) for job_id in hit
+    }
+    # Only a read that overlaps the COMMIT itself leaves doubt, and these paths wait for their job.
+    assert {f.certainty for f in early if truth[f.job_id]["path"] == "job_wins"} == {"proven"}
+    assert "private@example.com" not in web.read_text() + worker.read_text()
+
+
 def test_the_unsafe_mode_logs_a_few_and_counts_the_rest(run_load):
     truth, web, worker = run_load(rounds=3, mode="unsafe")
     findings = analyze([web]).findings

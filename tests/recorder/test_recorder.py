@@ -9,11 +9,12 @@ import subprocess
 import sys
 import threading
 import tracemalloc
-from contextlib import suppress
-from datetime import datetime
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psycopg
+import psycopg2
 import pytest
 import sqlalchemy
 from celery import Celery, group
@@ -23,7 +24,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 import racekit
 from racekit import recorder
 from racekit.guard.guard import Guard
-from racekit.logs import analyze
+from racekit.logs import AnalysisOptions, analyze
+from racekit.logs.options import Selection
 from racekit.probes.publications import Publication, publishing, running_job
 
 PAY = "UPDATE orders SET status = %s WHERE id = %s"
@@ -424,7 +426,7 @@ def test_nothing_is_raised_into_the_application(log, db, monkeypatch):
         enqueue("unlogged")
     enqueue("logged", Odd())
     [published] = log.events()
-    assert (published["job_id"], published["seq"], published.get("entity")) == ("logged", 6, None)
+    assert (published["job_id"], published["seq"], published.get("entity")) == ("logged", 7, None)
 
 
 FORKING = """
@@ -474,3 +476,79 @@ def test_a_message_is_logged_by_its_destination_and_without_its_body(log, db):
     assert [event["job"] for event in log.events("published")] == ["safe", "orders.*"]
     assert log.findings() == {None: "latent"}
     assert "secret" not in "".join(log.lines)
+
+
+def send(order_id, email): ...
+
+
+def called(job_id, *args):
+    return Publication("queue", "shop.send", args, function=send, job_id=job_id)
+
+
+@pytest.mark.parametrize(
+    ("statement", "params", "entity"),
+    [
+        (PAY, ["paid", 2], "order=2"),
+        ("UPDATE orders SET status = 'paid' WHERE orders.id IN (%s, %s)", [1, 2], "order=2"),
+        ("DELETE FROM orders WHERE id = %(key)s", {"key": 2}, "order=2"),
+        ("UPDATE orders SET status = 'paid' WHERE id = 2", None, "order=2"),
+        ("INSERT INTO orders (status, id) VALUES (%s, %s) ON CONFLICT DO NOTHING", ["", 1], None),
+        (PAY, ["2", 1], None),
+        ("UPDATE orders SET status = 'paid' WHERE status <> %s", ["a@example.com"], None),
+    ],
+)
+def test_a_job_is_matched_to_the_key_that_was_written(log, db, statement, params, entity):
+    racekit.record()
+    with db.transaction():
+        db.execute(statement, params)
+        with publishing(called("a", 2, "a@example.com")):
+            pass
+    assert [event.get("entity") for event in log.events("published")] == [entity]
+    assert "example.com" not in "".join(log.lines)
+
+
+@pytest.mark.parametrize("driver", [psycopg, psycopg2])
+def test_a_job_that_misses_a_new_row_is_proven_early(log, db, scratch, driver):
+    racekit.record()
+    db.execute(
+        "CREATE SEQUENCE keys START 7; ALTER TABLE orders ALTER id SET DEFAULT nextval('keys')"
+    )
+    with closing(driver.connect(scratch.conninfo)) as request, request.cursor() as cursor:
+        cursor.execute("INSERT INTO orders (status) VALUES ('new') RETURNING id")
+        (key,) = cursor.fetchone()
+        with publishing(called("a", key, "")):
+            pass
+        with running_job(called("a", key, "")):
+            db.execute("SELECT status FROM orders WHERE id = %s", [key])
+        request.commit()
+    log.findings()
+    [finding] = analyze([log.path]).findings
+    assert (finding.kind, finding.certainty, finding.entity) == ("early", "proven", "order=7")
+
+
+def test_a_wrong_argument_and_a_deaf_handler_each_get_one_warning(log, monkeypatch):
+    # pytest has added handlers of its own, which take every level.
+    monkeypatch.setattr(logging.getLogger("racekit"), "handlers", [log])
+    log.setLevel(logging.WARNING)
+    racekit.record(entities={"send": "pk"})
+    for job_id in "ab":
+        with publishing(called(job_id, 1, "")):
+            pass
+    wrong, deaf = log.lines
+    assert '"pk", which shop.send does not have' in wrong
+    assert "lines are being dropped" in deaf
+
+
+def test_the_unsafe_mode_confirms_a_fix_and_says_on_how_many_jobs(log, db):
+    racekit.record(mode="unsafe")
+    for number in range(11):
+        with db.transaction():
+            db.execute("SELECT 1")
+            enqueue(f"{number} in a transaction that only reads")
+        enqueue(str(number))
+    recorder.stop()
+    assert log.findings() == {}
+    for hours, jobs, status in ((-1, 22, 0), (1, 0, 3)):
+        since = Selection(since=datetime.now(UTC) + timedelta(hours=hours))
+        analysis = analyze([log.path], AnalysisOptions(selection=since))
+        assert (analysis.jobs, analysis.exit_status) == (jobs, status)

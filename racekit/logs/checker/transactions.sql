@@ -48,11 +48,12 @@ SELECT
     min(id) FILTER (kind IN ('commit', 'rollback', 'crash')) AS ending_id,
     coalesce(bool_or(kind = 'commit'), false) AS commits,
     -- The commit cannot have come before the last thing that is known to be inside it.
-    max(stamp) FILTER (
+    -- The recorder, which numbers its lines, takes the time itself just before it sends the COMMIT.
+    greatest(min(since) FILTER (kind = 'commit' AND seq IS NOT NULL), max(stamp) FILTER (
         kind IN ('begin', 'savepoint', 'release', 'rollback-to') OR (kind = 'commit' AND ahead)
         OR (inside AND kind IN ('write', 'read'))
         OR (kind = 'published' AND (in_transaction OR (inside AND complete)))
-    ) AS surely_since,
+    )) AS surely_since,
     min(since) FILTER (kind = 'commit') AS since,
     min(coalesce(until, least(next_stamp, stamp + 100000)))
         FILTER (kind IN ('commit', 'rollback', 'crash')) AS until,

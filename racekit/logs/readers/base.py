@@ -48,6 +48,8 @@ class Reader:
         """What the user should know about how these logs were read."""
         self.undecided: Counter[Doubt] = Counter()
         """Jobs that the logs count, but do not show."""
+        self.safe_jobs = 0
+        """Jobs that the logs only count, as safe."""
 
     def recognises(self, block: Block) -> bool:
         """From the sample alone, and quickly."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from racekit.errors import RacekitError
 from racekit.events import TRACE_VERSION, Site
@@ -11,6 +12,7 @@ from racekit.logs.analysis import Doubt
 from racekit.logs.engine import Database, sql
 from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers.base import Block, Reader
+from racekit.text import count
 
 
 class TraceReader(Reader):
@@ -19,6 +21,7 @@ class TraceReader(Reader):
     def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         super().__init__(options, names)
         self._own_lines: list[tuple[str, int | None, list[str] | None]] = []
+        self._safe_counts: set[tuple[str, int, int | None, int]] = set()
 
     def recognises(self, block: Block) -> bool:
         return any('"racekit"' in line for line in block.sample)
@@ -34,6 +37,7 @@ class TraceReader(Reader):
                 f"racekit reads up to version {TRACE_VERSION}. Upgrade racekit to analyze it."
             )
         self._own_lines += block.database.execute(sql("readers/trace:notices")).fetchall()
+        self._safe_counts.update(block.database.execute(sql("readers/trace:safe_jobs")).fetchall())
         return sql("readers/trace:events", file=block.file)
 
     def finish(self, database: Database) -> None:
@@ -44,6 +48,22 @@ class TraceReader(Reader):
         self.undecided[Doubt.RATE_LIMITED] = dropped.total()
         problems = {problem for _, _, said in self._own_lines for problem in said or () if problem}
         self.notices += [f"The recorder had a blind spot: {one}" for one in sorted(problems)]
+        self._count_safe_jobs()
+
+    def _count_safe_jobs(self) -> None:
+        """The counts name no job or row, so only a time can select among them."""
+        selection = self.options.selection
+        if selection.jobs or selection.entities:
+            return
+        since = selection.since.timestamp() * 1e6 if selection.since else -inf
+        until = selection.until.timestamp() * 1e6 if selection.until else inf
+        counts = self._safe_counts
+        self.safe_jobs = sum(n for _, _, stamp, n in counts if stamp and since <= stamp <= until)
+        if self.safe_jobs:
+            self.notices.append(
+                f"The recorder counted {count(self.safe_jobs, 'job')} as safe: no transaction "
+                "that wrote was open at the enqueue."
+            )
 
     def _refuse_clashes(self, database: Database) -> None:
         """Overlapping copies of a trace are harmless. Two runs under one name would be mixed up."""

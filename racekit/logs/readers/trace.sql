@@ -7,7 +7,8 @@ WITH parsed AS MATERIALIZED (
         "time": "VARCHAR", "host": "VARCHAR", "actor": "VARCHAR", "connection": "VARCHAR",
         "transaction": "VARCHAR", "savepoint": "VARCHAR", "table": "VARCHAR", "job": "VARCHAR",
         "job_id": "VARCHAR", "entity": "VARCHAR", "state": "VARCHAR", "effect": "VARCHAR",
-        "expects": ["VARCHAR"], "outcome": "VARCHAR", "detail": "VARCHAR", "site": "VARCHAR"
+        "expects": ["VARCHAR"], "outcome": "VARCHAR", "detail": "VARCHAR", "site": "VARCHAR",
+        "took": "BIGINT", "locking": "BOOLEAN"
     }')) AS r
     FROM block
     WHERE contains(text, '"racekit"')
@@ -23,7 +24,10 @@ named AS (
 )
 SELECT
     line,
-    try_cast(r.event AS kind) AS kind,
+    -- An effect with no name only says that the job sent something, which counts as a write does.
+    try_cast(if(r.event = 'effect' AND r.effect IS NULL AND NOT exact, 'write', r.event) AS kind) AS kind,
+    r.took AS took,
+    r.locking AS locking,
     if(exact, coalesce(r.seq, line), epoch_us(try_cast(r.time AS TIMESTAMPTZ))) AS stamp,
     true AS zoned,
     (NOT exact)::INTEGER AS resolution,
@@ -73,6 +77,19 @@ FROM (
     WHERE contains(text, '"dropped"') OR contains(text, '"problems"')
 )
 WHERE r.event IN ('dropped', 'setup');
+
+-- name: safe_jobs
+-- In the mode "unsafe", the recorder only counts the safe jobs.
+SELECT r.process, r.seq, epoch_us(try_cast(r.time AS TIMESTAMPTZ)), r.jobs
+FROM (
+    SELECT try(json_transform(
+        regexp_extract(text, '\{[^{]*"racekit":.*\}'),
+        '{"event": "VARCHAR", "process": "VARCHAR", "seq": "BIGINT", "time": "VARCHAR", "jobs": "BIGINT"}'
+    )) AS r
+    FROM block
+    WHERE contains(text, '"safe"')
+)
+WHERE r.event = 'safe' AND r.jobs > 0;
 
 -- name: clash
 SELECT min([file, line]), max([file, line])

@@ -3,6 +3,7 @@ import os
 import django
 import redis
 from celery import Celery, signals
+from django.core.mail import send_mail
 
 import racekit
 
@@ -22,6 +23,8 @@ def send_receipt(order_id, email):
     racekit.observe(state=f"status={status}")
     if status != "paid":
         racekit.observe(skipped="not paid")
+    else:
+        send_mail("Your receipt", "Thank you.", "shop@example.com", [email])
 
 
 @signals.task_postrun.connect

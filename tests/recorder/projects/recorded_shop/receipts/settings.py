@@ -2,9 +2,17 @@ import os
 
 import racekit
 
-racekit.record(entities={"send_receipt": "order_id"}, mode=os.environ.get("RECORDER_MODE", "all"))
+# "bare" is with no entities, and with nothing that the application says about itself.
+BARE = os.environ.get("RECORDER_MODE") == "bare"
+if BARE:
+    racekit.record()
+    racekit.observe = lambda *_, **__: None
+else:
+    mode = os.environ.get("RECORDER_MODE", "all")
+    racekit.record(entities={"send_receipt": "order_id"}, mode=mode)
 
 SECRET_KEY = "only for tests"
+EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
 ALLOWED_HOSTS = ["testserver"]
 ROOT_URLCONF = "receipts.views"
 INSTALLED_APPS = ["receipts"]
