@@ -72,6 +72,7 @@ class JobRuns(Listener):
             if row in journal.rows_read or len(journal.rows_read) >= _MOST_READS:
                 continue
             journal.rows_read.add(row)
+            journal.entity = journal.entity or row.entity
             took = round((time() - journal.statement_began) * 1e6)
             locking = bool(_LOCKS.search(sql)) or None
             self._tell(EventKind.READ, journal, entity=row.entity, took=took, locking=locking)
