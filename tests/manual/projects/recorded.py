@@ -10,7 +10,7 @@ broker = StubBroker()
 
 @dramatiq.actor(broker=broker)
 def send_receipt(order_id):
-    order = SimpleNamespace(status="pending")
+    order = SimpleNamespace(id=order_id, status="pending")
     # IN THE JOB
 
 
