@@ -87,8 +87,21 @@ UNION ALL BY NAME
 SELECT line FROM lines WHERE line <> culprit
 
 -- name: repeats
--- In a file that tells of jobs' failures by itself, a traceback repeats one of them.
+-- In a file that tells of jobs' failures by itself, a traceback repeats one of them. So does one
+-- that opens a file: rotation has parted it from its failure, at the end of another file.
+WITH failures AS MATERIALIZED (
+    FROM events WHERE kind = 'finish' AND state = 'missing' AND job_id IS NOT NULL
+)
 UPDATE events SET kind = NULL, job_key = NULL
-WHERE job_key = hash('traceback', file, line) AND file IN (
-    SELECT file FROM events WHERE kind = 'finish' AND state = 'missing' AND job_id IS NOT NULL
+WHERE job_key = hash('traceback', file, line) AND (
+    file IN (SELECT file FROM failures)
+    OR (file, line) IN (SELECT (file, min(line)) FROM events WHERE kind IS NOT NULL GROUP BY file)
+    AND EXISTS (
+        FROM failures
+        WHERE coalesce(ends_with(failures.job, events.job), true)
+            AND coalesce(failures.entity = events.entity, true)
+            AND (failures.file, failures.line) IN (
+                SELECT (file, max(line)) FROM events WHERE kind = 'finish' GROUP BY file
+            )
+    )
 );
