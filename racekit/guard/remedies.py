@@ -11,7 +11,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from racekit.guard.results import Replacement
 from racekit.guard.sources.callers import Callers
 from racekit.guard.sources.edits import Layer
 from racekit.guard.sources.fitting import Fit, Fitter, Step
@@ -21,6 +20,7 @@ from racekit.probes.stacks import Stack, line_of
 from racekit.rule.journal import Journal
 from racekit.rule.judging import UnsafeEnqueue
 from racekit.rule.project import Project, Role, position_of
+from racekit.scan.fixing.results import Replacement
 from racekit.wording import AFTER_COMMIT_LEAVES_OPEN, after_commit_call, on_commit_call
 
 _WIDTH = 96

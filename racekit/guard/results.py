@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import textwrap
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
@@ -13,6 +12,7 @@ from racekit.events import EventKind
 from racekit.findings import Certainty, Finding, Kind, Moment, rank
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place
+from racekit.scan.fixing.results import Replacement
 
 
 class ProofOutcome(StrEnum):
@@ -51,23 +51,6 @@ class Proof:
             Moment(**step | {"kind": EventKind(step["kind"])}) for step in plain["timeline"]
         ]
         return cls(outcome, plain["words"], kind, plain["effect_lost"], timeline, plain["tests"])
-
-
-@dataclass
-class Replacement:
-    """The lines that a fix replaces, and what takes their place."""
-
-    file: str
-    line: int
-    end_line: int
-    text: str
-    """With its indentation."""
-    imports: list[str]
-    words: str
-
-    @property
-    def code(self) -> str:
-        return textwrap.dedent(self.text)
 
 
 @dataclass

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from racekit.findings import Certainty, Kind, rank, timeline_lines
-from racekit.guard.results import GuardEvidence, GuardFinding, Proof, Replacement
+from racekit.guard.results import GuardEvidence, GuardFinding, Proof
 from racekit.guard.summary import Summary
 from racekit.rule.project import Place, Project, Role
+from racekit.scan.fixing.results import Replacement
 from racekit.text import count, printable
 from racekit.wording import KINDS
 

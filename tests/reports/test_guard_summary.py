@@ -13,7 +13,6 @@ from racekit.guard.results import (
     GuardEvidence,
     Proof,
     ProofOutcome,
-    Replacement,
     Results,
     guard_finding,
     settle,
@@ -24,6 +23,7 @@ from racekit.reports.guard_sarif import as_sarif
 from racekit.reports.html.guard import as_html
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place
+from racekit.scan.fixing.results import Replacement
 
 EARLY = Proof(
     ProofOutcome.EARLY,
