@@ -32,9 +32,9 @@ from racekit.reports.console import console, plain, timeline
 from racekit.text import count
 from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_EXAMPLES, KINDS, RAILS_DEFERS, AppStack
 
-TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "at risk", "effect lost", "rescued")
+TOTALS_HEADINGS = ("job", "kind", "certainty", "jobs", "at risk", "effect missing", "rescued")
 _HEDGES = {Certainty.PROVEN: "", Certainty.LIKELY: "Likely: ", Certainty.SUSPECT: "Suspected: "}
-_EFFECTS = {True: " Its effect was lost.", None: " The log does not show if its effect happened."}
+_EFFECTS = {True: " Its effect is missing.", None: " The log does not show if its effect happened."}
 _UNCLEARED = " The logs do not show whether it was harmed."
 _PROBLEMS = {
     FileProblem.EMPTY: "The file is empty.",

@@ -21,7 +21,7 @@ _CAUSES_IN_APP: dict[Kind | None, str] = {
 
 
 def title(finding: LabFinding) -> str:
-    return f"{finding.kind}, effect lost" if finding.effect_lost else f"{finding.kind}"
+    return f"{finding.kind}, effect missing" if finding.effect_lost else f"{finding.kind}"
 
 
 def what_happened(finding: LabFinding) -> str:

@@ -28,8 +28,8 @@ def headline(finding: GuardFinding) -> str:
     label = f"{finding.kind}" + ("" if sure else f" ({finding.certainty})")
     match finding.kind:
         case Kind.EARLY:
-            lost = ", effect lost" if finding.effect_lost else ""
-            return f"{label}{lost}: {job} reads the state from before the commit"
+            missing = ", effect missing" if finding.effect_lost else ""
+            return f"{label}{missing}: {job} reads the state from before the commit"
         case Kind.LOST:
             return f"{label}: {job} is never published, though its write commits"
         case Kind.PHANTOM:

@@ -167,7 +167,7 @@ def doubt_about(cell: Cell) -> str | None:
         return str(outcome.problem)
     if not outcome.exhausted:
         return "The search reached its limit. Raise --max-schedules."
-    return "An effect was lost for a reason that is not declared." if cell.undecided else None
+    return "An effect is missing for a reason that is not declared." if cell.undecided else None
 
 
 def _escaped(text: str) -> str:

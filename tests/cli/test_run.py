@@ -9,7 +9,7 @@ def test_the_report_fits_one_narrow_screen_and_names_both_ends(racekit):
     assert len(lines) <= 38
     assert "\x1b" not in done.stdout
     assert "SELECT status" in next(line for line in lines if line.startswith(">>"))
-    for part in "early, effect lost", "checkout.py:15", "checkout.py:23", "Exhaustive search":
+    for part in "early, effect missing", "checkout.py:15", "checkout.py:23", "Exhaustive search":
         assert part in done.words
 
 

@@ -118,7 +118,7 @@ def test_prove(manual, shop, scratch):
     assert "1 failed, 2 passed" in output
     assert "FAILED tests/test_race.py" in output
     assert "The check fails in this order" in output
-    assert "early, effect lost: shop.tasks.send_receipt" in output
+    assert "early, effect missing: shop.tasks.send_receipt" in output
 
     manual.environment |= {"DSN": scratch.conninfo, "PYTEST_ADDOPTS": ""}
     for name in "webhook", "snapshot":

@@ -110,4 +110,4 @@ def test_the_fix_passes_every_test_and_the_log_confirms_it(tutorial):
 def test_the_quoted_output_is_real(tutorial):
     tutorial.manual.quotes("latent: shop.tasks", tutorial.detected)
     tutorial.manual.quotes("50 of 50", tutorial.raced)
-    tutorial.manual.quotes("effect lost", tutorial.before)
+    tutorial.manual.quotes("effect missing", tutorial.before)

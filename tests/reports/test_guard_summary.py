@@ -100,7 +100,7 @@ def test_a_failing_tests_own_section_leaves_the_rest_to_the_summary(summary_of):
 def test_the_proof_of_a_finding_in_the_baseline_is_printed(summary_of):
     summary = summary_of(known=[finding(1, proof=EARLY), finding(2)])
     text = printed(summary)
-    assert "early, effect lost: job_1" in text
+    assert "early, effect missing: job_1" in text
     assert "Proof: It found no row." in text
     assert "job_2" not in text
     assert "SELECT" not in text

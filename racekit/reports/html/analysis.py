@@ -12,7 +12,6 @@ from racekit.reports.html.markup import (
     Content,
     Markup,
     Tone,
-    about_effects,
     banner,
     definitions,
     json_island,
@@ -66,8 +65,8 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     if analysis.filtered_out:
         yield tag("p", f"The filters leave out {count(analysis.filtered_out, 'finding')}.")
     if analysis.findings:
-        headings = [about_effects(heading) for heading in terminal.TOTALS_HEADINGS]
-        yield table("Totals", headings, terminal.totals(analysis.findings), stacks=True)
+        totals = terminal.totals(analysis.findings)
+        yield table("Totals", terminal.TOTALS_HEADINGS, totals, stacks=True)
         yield tag("p", tag("a", "Go to the list of every finding", href="#findings"))
         yield tag("details", tag("summary", "What the words mean"), definitions(_WORDS))
         charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)

@@ -16,7 +16,6 @@ from racekit.reports.html.markup import (
     Content,
     Markup,
     Tone,
-    about_effects,
     banner,
     definitions,
     excerpt,
@@ -60,7 +59,7 @@ def _story_timeline(story: Story, faults: Sequence[Fault], isolation: Isolation 
 
 def _finding_banner(finding: LabFinding, sentences: str) -> Markup:
     tone = Tone.DOUBT if finding.kind is Kind.LATENT else Tone.BAD
-    return banner(tone, about_effects(explanations.title(finding)), sentences)
+    return banner(tone, explanations.title(finding), sentences)
 
 
 def _parts(report: run.RunReport) -> Iterator[Content]:
@@ -101,7 +100,7 @@ def matrix_page(cells: Sequence[Cell], isolation: Isolation) -> str:
         (labelled(title, advice) for title, advice in matrix.recommendations(cells)),
         (_table(scenario, rows, anchors) for scenario, rows in matrix.tables(cells).items()),
         tag("p", matrix.LEGEND, class_="muted"),
-        (tag("p", about_effects(note)) for note in matrix.notes(cells)),
+        (tag("p", note) for note in matrix.notes(cells)),
         tag("div", _names(cells), id="names"),
         (
             tag(
@@ -163,7 +162,7 @@ def _detail(cell: Cell, anchor: str, isolation: Isolation) -> Iterator[Content]:
     yield tag("p", _summary(cell.strategy), " ", cell.fault.summary, class_="muted")
     worst = cell.story.subject if cell.story else None
     if doubt := matrix.doubt_about(cell):
-        yield banner(Tone.DOUBT, "inconclusive", about_effects(doubt))
+        yield banner(Tone.DOUBT, "inconclusive", doubt)
     if worst and worst.kind and not is_unexplained(worst):
         yield _finding_banner(worst, explanations.what_happened(worst))
     elif cell.story and not doubt:

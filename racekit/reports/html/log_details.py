@@ -12,7 +12,7 @@ from racekit.events import Site
 from racekit.logs.analysis import Analysis, Example, surely_hit
 from racekit.logs.files import STANDARD_INPUT, LogFile
 from racekit.reports import analysis as terminal
-from racekit.reports.html.markup import Content, Markup, Tone, about_effects, banner, tag
+from racekit.reports.html.markup import Content, Markup, Tone, banner, tag
 from racekit.reports.html.timeline import timeline
 
 BUDGET = 10_000_000
@@ -28,7 +28,7 @@ def story(example: Example, files: list[str]) -> Content:
     tone = Tone.BAD if surely_hit(finding) else Tone.DOUBT
     details = tag("p", terminal.details(finding), class_="muted")
     return (
-        banner(tone, terminal.title(finding), about_effects(terminal.meaning(finding)), details),
+        banner(tone, terminal.title(finding), terminal.meaning(finding), details),
         timeline(terminal.with_short_sites(example.moments, files), finding.kind),
     )
 

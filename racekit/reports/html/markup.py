@@ -7,7 +7,6 @@ import hashlib
 import html
 import json
 import linecache
-import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -79,11 +78,6 @@ def labelled(label: str, *content: Content) -> Markup:
 
 def definitions(meanings: Mapping[str, str]) -> Markup:
     return tag("dl", ((tag("dt", name), tag("dd", words)) for name, words in meanings.items()))
-
-
-def about_effects(words: str) -> str:
-    """On a page "lost" is only the kind of finding, so an effect is "missing"."""
-    return re.sub(r"\b([Ee]ffects?(?: was| were| is| may have been)?) lost\b", r"\1 missing", words)
 
 
 def _escaped(text: str) -> str:
