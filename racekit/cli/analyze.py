@@ -86,7 +86,7 @@ def analyze(
             progress,
             selection,
             measure=bool(html),
-            list_undecided=json or bool(csv),
+            list_undecided=json or bool(csv or html),
         )
         analysis = logs.analyze(paths, options)
     if piped and not analysis.lines:

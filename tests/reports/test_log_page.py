@@ -12,10 +12,12 @@ import pytest
 
 from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind
+from racekit.logs import AnalysisOptions, analyze
 from racekit.logs.analysis import Analysis, FileCoverage, LogEvidence
 from racekit.reports.analysis import as_csv
 from racekit.reports.html import log_details
 from racekit.reports.html.analysis import as_html
+from tests.logs.rails_histories import JOB_ID, rails_log
 from tests.reports.test_pages import RAILS, fits_the_screen
 
 pytestmark = pytest.mark.xdist_group("chromium")
@@ -68,6 +70,20 @@ def test_the_saved_csv_is_the_commands_own_and_follows_the_filters(browser, repo
     at_risk = [row for row in rows if row["at_risk"] == "true"]
     assert list(saved) == at_risk
     assert 0 < len(at_risk) < len(rows)
+
+
+def test_undecided_jobs_at_risk_are_listed_as_in_the_csv(browser, report_of, tmp_path):
+    (log := tmp_path / "web.log").write_text(
+        "\n".join(rails_log("enqueue; w start; w done")) + "\n"
+    )
+    browser.open(report_of("analyze", log, status=3))
+    choose(browser, "risk", "at risk")
+    assert (column(browser, "kind"), column(browser, "job id")) == (["undecided"], [JOB_ID])
+    open_row(browser, 1)
+    assert browser.texts("#opened pre") == ["web.log:1"]
+
+    listed = analyze([log], AnalysisOptions(list_undecided=True)).undecided_jobs
+    assert browser.download("[name=save]", tmp_path).decode() == as_csv([], listed)
 
 
 def test_the_saved_csv_keeps_formulas_as_text(browser, page_of, tmp_path):

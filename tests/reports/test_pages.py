@@ -75,7 +75,7 @@ def test_the_log_report_plots_and_filters(browser, report_of):
     browser.type("receipt ORDER=1004")
     assert browser.texts("#findings td")[:2] == ["order=1004", "SendReceiptJob"]
     browser.press("Tab", "End")
-    assert browser.texts("#findings output") == ["No finding matches."]
+    assert browser.texts("#findings output") == ["No job matches."]
 
 
 def test_markup_in_a_log_stays_text(browser, report_of, tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from racekit.findings import Certainty, ExitStatus, Kind
-from racekit.logs.analysis import Analysis, LogFinding, surely_hit
+from racekit.logs.analysis import Analysis, LogFinding, UndecidedJob, surely_hit
 from racekit.reports import analysis as terminal
 from racekit.reports.html import log_charts, log_details
 from racekit.reports.html.markup import (
@@ -41,11 +41,13 @@ _FIELDS = (
 )
 _EFFECTS = {True: "missing", False: "not missing", None: "unknown"}
 _HIT, _MAYBE, _CLEARED = "hit for certain", "maybe hit", "not at risk"
+_UNDECIDED = "undecided"
 _WORDS = {
     "at risk": "The job was harmed, or may have run ahead of its commit and the logs cannot clear "
     "it. These are the ones to check.",
     "effect": "What the job was meant to do, such as to send a receipt. It is missing if the write "
     "committed and the job did not do it, and rescued if a retry did.",
+    _UNDECIDED: "The logs show neither a finding nor that the job was safe, so it is at risk.",
     Certainty.PROVEN: "The logs leave no other explanation.",
     Certainty.LIKELY: "The order of events points to it, but rests on two clocks or an inference.",
     Certainty.SUSPECT: "Only symptoms show, which a legitimate skip has too.",
@@ -67,8 +69,10 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     if analysis.findings:
         totals = terminal.totals(analysis.findings)
         yield table("Totals", terminal.TOTALS_HEADINGS, totals, stacks=True)
-        yield tag("p", tag("a", "Go to the list of every finding", href="#findings"))
+    if analysis.findings or analysis.undecided_jobs:
+        yield tag("p", tag("a", "Go to the list of jobs", href="#findings"))
         yield tag("details", tag("summary", "What the words mean"), definitions(_WORDS))
+    if analysis.findings:
         charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)
         yield tag("div", charts, class_="side-by-side")
     for label, sentence, code, _ in terminal.remarks(analysis):
@@ -78,7 +82,7 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     for example in analysis.examples:
         yield log_details.story(example, [file.file for file in analysis.files])
     yield _durations(analysis)
-    if analysis.findings:
+    if analysis.findings or analysis.undecided_jobs:
         yield _findings_table(analysis)
     yield tag("h2", "What was read")
     yield tag("ul", (tag("li", terminal.coverage(file).plain) for file in analysis.files))
@@ -100,7 +104,7 @@ def _durations(analysis: Analysis) -> Iterator[Content]:
 
 
 def _findings_table(analysis: Analysis) -> Markup:
-    """Every finding, as data that a script filters and shows a page at a time."""
+    """Every finding and undecided job at risk, as data that a script filters and pages."""
     files = terminal.short_names([file.file for file in analysis.files])
     numbers = {file: number for number, file in enumerate(files)}
     data = {
@@ -108,14 +112,17 @@ def _findings_table(analysis: Analysis) -> Markup:
         "paths": list(files),
         "columns": terminal.as_csv([]).strip().split(","),
         "fields": _FIELDS,
-        "rows": [_row(finding, numbers) for finding in analysis.findings],
+        "rows": [
+            *(_row(finding, numbers) for finding in analysis.findings),
+            *(_undecided_row(job, numbers) for job in analysis.undecided_jobs),
+        ],
     }
     templates = log_details.templates(analysis)
     search = tag("input", type="search", name="text", autocomplete="off")
     filters = [
         tag("label", "Job, entity, id or time", search),
-        _choice("risk", ["at risk", _HIT, _MAYBE, _CLEARED]),
-        _choice("kind", Kind),
+        _choice("risk", ["at risk", _HIT, _MAYBE, _UNDECIDED, _CLEARED]),
+        _choice("kind", [*Kind, _UNDECIDED]),
         _choice("certainty", Certainty),
         _choice("effect", [*_EFFECTS.values(), "rescued"]),
     ]
@@ -127,7 +134,7 @@ def _findings_table(analysis: Analysis) -> Markup:
     ]
     return tag(
         "section",
-        tag("h2", "Every finding"),
+        tag("h2", "Every finding, and every undecided job at risk"),
         tag("noscript", "This table needs JavaScript. `racekit analyze --csv` has the same rows."),
         tag("div", filters, class_="controls"),
         tag("div", paging, class_="controls"),
@@ -164,6 +171,23 @@ def _row(finding: LogFinding, file_numbers: dict[str, int]) -> tuple[object, ...
         seen.needs or "",
         finding.effect_lost,
         [(file_numbers[site.file], site.line) for site in seen.lines],
+    )
+
+
+def _undecided_row(job: UndecidedJob, file_numbers: dict[str, int]) -> tuple[object, ...]:
+    """In the order of `_FIELDS`."""
+    return (
+        job.time.isoformat() if job.time else "",
+        job.job,
+        job.entity or "",
+        _UNDECIDED,
+        "",
+        _EFFECTS[None],
+        job.job_id or "",
+        _UNDECIDED,
+        job.doubt,
+        None,
+        [(file_numbers[job.line.file], job.line.line)],
     )
 
 

@@ -41,6 +41,7 @@ function addFindings(section) {
   const headings = [...section.querySelectorAll("th")].map((heading) => heading.textContent);
   const opened = document.getElementById("opened");
   const isAtRisk = ({ risk }) => risk !== "not at risk";
+  const isUndecided = ({ kind }) => kind === "undecided";
   const sites = ({ lines }, names) => lines.map(([file, line]) => `${names[file]}:${line}`);
   let matches = findings;
   let first = 0;
@@ -49,7 +50,7 @@ function addFindings(section) {
     const cells = {
       ...finding,
       effect_lost: String(finding.effect_lost ?? ""),
-      rescued: String(finding.effect === "rescued"),
+      rescued: isUndecided(finding) ? "" : String(finding.effect === "rescued"),
       at_risk: String(isAtRisk(finding)),
       evidence: sites(finding, data.paths).join(" "),
     };
@@ -64,8 +65,10 @@ function addFindings(section) {
     };
     opened.replaceChildren(back, ...(template ? [template.content.cloneNode(true)] : [
       element("h3", {}, `${finding.kind}: ${finding.job} ${finding.entity}`),
-      element("p", {}, "Its timeline did not fit this page. Run racekit analyze again with --job, " +
-        "--entity or --since to get it. Its log lines are:"),
+      element("p", {}, isUndecided(finding)
+        ? `The logs cannot clear this job (${finding.needs}). It first shows at:`
+        : "Its timeline did not fit this page. Run racekit analyze again with --job, " +
+          "--entity or --since to get it. Its log lines are:"),
       element("pre", {}, sites(finding, data.files).join("\n")),
     ]));
     opened.querySelectorAll(".timeline").forEach(addTimeline);
@@ -92,7 +95,7 @@ function addFindings(section) {
     const [low, high, total] = [first + 1, first + shown.length, matches.length]
       .map((number) => number.toLocaleString("en"));
     section.querySelector("output").textContent =
-      shown.length ? `${low} to ${high} of ${total}` : "No finding matches.";
+      shown.length ? `${low} to ${high} of ${total}` : "No job matches.";
     control("previous").ariaDisabled = first === 0;
     control("next").ariaDisabled = first + PAGE >= matches.length;
     history.replaceState({ first, values: FILTERS.map((name) => control(name).value) }, "");
