@@ -32,6 +32,7 @@ class Doubt(StrEnum):
     NO_REQUEST_ID = "no-request-id"
     MAYBE_DEFERRED = "maybe-deferred"
     LATE_COMMIT_LINE = "late-commit-line"
+    BEFORE_NEXT_WRITE = "before-next-write"
     RATE_LIMITED = "rate-limited"
     UNKNOWN_EVENTS = "unknown-events"
     TEST_LOG = "test-log"

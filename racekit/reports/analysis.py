@@ -96,6 +96,8 @@ _DOUBTS = {
     "it has neither:",
     Doubt.LATE_COMMIT_LINE: "the commit's line may have been written after the commit. Log at each "
     "enqueue whether a transaction is open.",
+    Doubt.BEFORE_NEXT_WRITE: "the request's next transaction may write the job's row. Rails sends "
+    "BEGIN only with the first statement, so see in the code whether the enqueue is inside it.",
     Doubt.UNKNOWN_EVENTS: "events that were not understood may be their writes or their runs. "
     "Name them in a mapping: racekit analyze --init.",
     Doubt.RATE_LIMITED: "the recorder saw them published inside a transaction, but its rate limit "

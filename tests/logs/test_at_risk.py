@@ -16,6 +16,7 @@ from tests.logs.rails_histories import JOB_ID, REQUEST, rails_log
 
 MODERN = Path(__file__).with_name("rails_modern")
 RUN = "w start; w select; w done"
+BETWEEN = "begin; update; commit; enqueue"
 OLD_RAILS = "rails-7.1; begin; update; enqueue"
 
 
@@ -73,10 +74,48 @@ def test_an_enqueue_before_a_lazy_begin_is_neither_clean_nor_sure(analyzed, endi
 
 
 @pytest.mark.parametrize(
-    "history", ["enqueue; begin; audit; commit", "begin; update; commit; enqueue; begin; update"]
+    "history",
+    [
+        "enqueue; begin; audit; commit",
+        f"{BETWEEN}; begin; audit; commit",
+        f"{BETWEEN}; begin; insert; commit",
+        f"{BETWEEN}; begin; audit; commit; begin; update",
+        f"{BETWEEN}; begin; update; commit",
+    ],
 )
 def test_a_later_transaction_that_the_job_is_not_for_is_no_race(analyzed, history):
     assert analyzed(rails_log(f"{history}; {RUN}")).exit_status is ExitStatus.NOTHING_FOUND
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"{RUN}; begin; update; commit",
+        f"begin; update; {RUN}; commit",
+        f"begin; update; rollback; completed; {RUN}",
+        f"begin; update; {RUN}",
+        "begin; update; commit",
+    ],
+)
+def test_an_enqueue_between_two_writes_of_its_row_is_at_risk(analyzed, rest):
+    analysis = analyzed(rails_log(f"{BETWEEN}; {rest}"))
+    assert analysis.findings == []
+    assert [(job.job_id, job.doubt) for job in analysis.undecided_jobs] == [
+        (JOB_ID, "before-next-write")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("history", "undecided"),
+    [
+        (f"enqueue; {RUN}; begin; update; commit", {"before-next-write": 1}),
+        ("enqueue; begin; audit; commit", {"before-next-write": 1}),
+        (f"enqueue; {RUN}; begin; audit; commit", {}),
+    ],
+)
+def test_a_job_with_no_logged_arguments_may_need_the_next_write(analyzed, history, undecided):
+    lines = [line.partition(" with arguments")[0] for line in rails_log(history)]
+    assert analyzed(lines).undecided == undecided
 
 
 @pytest.mark.parametrize(

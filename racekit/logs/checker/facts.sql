@@ -109,6 +109,9 @@ SELECT
     END AS writes_undone_id,
     job.job_key IN (FROM parted) AS parted,
     coalesce(link.basis = 'enclosing' AND NOT enqueue.inside, false) AS before_begin,
+    -- It may be for the write that follows its enqueue, and is not known to have waited for that.
+    next_write.id IS NOT NULL AND (next_write.committed AND first_runs.stamp > next_commit.until) IS NOT true
+        AS ahead_of_next_write,
     own_need.job_key IS NOT NULL AS needs_a_row,
     coalesce(own_need.keyed, false) AS needs_a_keyed_row,
     coalesce(own_need.keyed AND own_need.existed, false) AS row_existed,
@@ -192,6 +195,9 @@ LEFT JOIN first_runs USING (job_key)
 LEFT JOIN commit_outcomes AS anchor ON anchor.id = anchor_id
 LEFT JOIN commit_outcomes AS enqueue ON enqueue.id = published_id
 LEFT JOIN commit_outcomes AS request ON request.id = requested_id
+LEFT JOIN next_writes ON next_writes.job_key = job.job_key
+LEFT JOIN commit_outcomes AS next_write ON next_write.id = next_writes.write_id
+LEFT JOIN (SELECT id, until FROM candidate_events) AS next_commit ON next_commit.id = next_write.commit_id
 LEFT JOIN replies ON replies.id = published_id
 LEFT JOIN surviving ON surviving.transaction = anchor.transaction
 LEFT JOIN processes ON processes.process = job.trace

@@ -115,6 +115,34 @@ overlap AS (
 )
 FROM declared UNION ALL FROM enclosing UNION ALL FROM adjacent UNION ALL FROM overlap;
 
+-- COMMIT, enqueue, BEGIN, UPDATE of the job's row. Rails logs the same whether the enqueue came
+-- after the first transaction or at the top of the second. Any other transaction in between shows
+-- that it was not in that second one.
+CREATE TABLE next_writes AS
+-- A job whose arguments name no row may need any that it reads, or any at all if no read is logged.
+WITH job_rows AS (
+    SELECT DISTINCT job.job_key, coalesce(job.entity, own.entity) AS entity
+    FROM jobs AS job
+    LEFT JOIN (FROM candidate_events WHERE kind = 'read') AS own USING (job_key)
+)
+SELECT job.job_key, max(w.id) AS write_id
+FROM jobs AS job
+JOIN job_rows AS job_row USING (job_key)
+JOIN commit_outcomes AS enqueue ON enqueue.id = published_id
+ASOF JOIN (FROM candidate_events WHERE kind = 'begin') AS opening
+    ON opening.actor = enqueue.actor AND enqueue.id < opening.id
+JOIN commit_outcomes AS w ON w.begin_id = opening.id AND w.kind = 'write'
+WHERE enqueue.deferrable_enqueue AND enqueue.complete AND NOT enqueue.inside
+    AND (job_row.entity IS NULL OR alike(type_of(w.entity), type_of(job_row.entity)) AND (
+        key_of(w.entity) = key_of(job_row.entity)
+        -- An UPDATE of many rows shows no key, so the job's row may be among them.
+        OR key_of(w.entity) = '' AND w.inserted IS NOT true AND type_of(job_row.entity) <> ''
+        OR key_of(job_row.entity) = ''
+    ))
+    -- With no request id, a write much later is another request's.
+    AND (w.actor_guess IS NULL OR w.stamp - enqueue.stamp < 1000000)
+GROUP BY job.job_key;
+
 -- The rows that the anchor's transaction wrote, and that the job names or reads.
 CREATE TABLE needs AS
 WITH linked AS (

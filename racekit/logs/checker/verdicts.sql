@@ -71,6 +71,7 @@ SELECT
         AS rescued,
     CASE
         WHEN kind IS NOT NULL THEN kind <> 'latent' OR NOT cleared OR effect_lost IS true
+        WHEN doubt = 'before-next-write' THEN true
         -- A transaction is over when its request is.
         ELSE NOT (cleared OR in_a_test OR (started_after_reply AND NOT request_failed) IS true)
     END AS at_risk,

@@ -143,6 +143,7 @@ SELECT
         WHEN raceable AND deferrable_enqueue
             THEN if(undone_id IS NULL OR NOT bool_or(ran) OVER (), 'maybe-deferred', NULL)
         WHEN raceable THEN 'late-commit-line'
+        WHEN ahead_of_next_write THEN 'before-next-write'
         WHEN published_id IS NOT NULL AND NOT shows_transactions THEN 'no-transactions'
     END AS doubt
 FROM signs;
