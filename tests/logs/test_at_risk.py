@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -127,6 +128,67 @@ def test_a_job_with_no_logged_arguments_may_need_the_next_write(analyzed, histor
 )
 def test_a_savepoint_that_undoes_the_only_write_leaves_a_phantom(analyzed, history, certainty):
     assert verdicts(analyzed(rails_log(f"{history}; {RUN}"))) == [("phantom", certainty, True)]
+
+
+@pytest.mark.parametrize("pids", [True, False])
+@pytest.mark.parametrize("left_out", [r"#1\].*ms\)  ", "TRANSACTION"])
+def test_only_the_enqueuers_own_log_shows_that_no_transaction_was_open(analyzed, left_out, pids):
+    lines = rails_log(f"begin; update; enqueue; {RUN}; commit")
+    kept = [line for line in lines if not re.search(left_out, line)]
+    analysis = analyzed([line if pids else line.partition(" -- : ")[2] for line in kept])
+    assert analysis.undecided == {"no-transactions": 1}
+
+
+def own_log(*records):
+    return [
+        json.dumps({"time": f"2026-03-01T10:00:00.0{number}1Z", "event": event} | fields)
+        for number, (event, fields) in enumerate(records)
+    ]
+
+
+CHECKOUT, JOB = {"request_id": "r1", "order_id": 7}, {"job_id": "j1"}
+
+
+def test_another_requests_commit_clears_no_job(analyzed):
+    lines = own_log(
+        ("payment_committed", {"request_id": "r0"}),
+        ("order_updated", CHECKOUT | {"status": "paid"}),
+        ("receipt_enqueued", CHECKOUT | JOB),
+        ("job_started", JOB),
+    )
+    assert [job.doubt for job in analyzed(lines).undecided_jobs] == ["no-transactions"]
+
+
+def test_an_old_state_with_no_commit_in_the_log_is_early_and_not_stale(analyzed):
+    lines = own_log(
+        ("order_updated", CHECKOUT | {"status": "paid"}),
+        ("receipt_enqueued", CHECKOUT | JOB),
+        ("job_started", JOB),
+        ("order_loaded", JOB | {"order_id": 7, "status": "pending"}),
+        ("receipt_skipped", JOB),
+    )
+    assert verdicts(analyzed(lines)) == [("early", "likely", True)]
+
+
+@pytest.mark.parametrize(
+    ("written", "seen", "kind"),
+    [
+        ("paid", "OrderStatus.PAID", "latent"),
+        ("<OrderStatus.PAID: 2>", "paid", "latent"),
+        ("paid", "OrderStatus.PENDING", "early"),
+        ("payment.done", "packing.done", "early"),
+    ],
+)
+def test_an_enums_member_is_the_state_that_it_names(analyzed, written, seen, kind):
+    inside = CHECKOUT | {"in_transaction": True}
+    lines = own_log(
+        ("order_updated", inside | {"status": written}),
+        ("receipt_enqueued", inside | JOB),
+        ("job_started", JOB),
+        ("checkout_committed", CHECKOUT),
+        ("order_loaded", JOB | {"order_id": 7, "status": seen}),
+    )
+    assert [one.kind for one in analyzed(lines).findings] == [kind]
 
 
 def test_no_harm_needs_evidence(analyzed):

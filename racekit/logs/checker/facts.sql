@@ -23,6 +23,28 @@ replies AS (
         ON reply.actor = enqueue.actor AND enqueue.id < reply.id
     WHERE enqueue.actor_guess IS NULL
 ),
+-- The processes that log all their transactions, or that log their reads and write nothing. One
+-- stream can hold a worker at debug level and a web process at info level, even with no pids.
+sql_loggers AS (
+    SELECT file, process, job_key IS NOT NULL AS in_jobs
+    FROM events
+    WHERE complete AND kind IN ('begin', 'write', 'read', 'commit', 'rollback')
+    GROUP BY ALL
+    HAVING bool_or(kind IN ('begin', 'commit', 'rollback')) OR NOT bool_or(kind = 'write')
+),
+-- The enqueues around which a transaction would have shown. An application logs only the commits
+-- that it chooses to, so another request's commit says nothing about this one.
+in_view AS (
+    SELECT enqueue.id
+    FROM (FROM candidate_events WHERE kind = 'published') AS enqueue
+    LEFT JOIN (
+        SELECT actor, bool_or(kind = 'start') AS is_job, bool_or(kind IN ('begin', 'commit', 'rollback')) AS transacts
+        FROM candidate_events GROUP BY actor
+    ) USING (actor)
+    LEFT JOIN sql_loggers AS logger
+        ON logger.file = enqueue.file AND logger.process IS NOT DISTINCT FROM enqueue.process
+    WHERE transacts OR (enqueue.complete AND (NOT in_jobs OR in_jobs AND is_job))
+),
 -- The earliest that each job can have begun, by its enqueuer's clock.
 first_runs AS (
     SELECT job.job_key, min(run.stamp - coalesce(shift, 0) - if(maybe_ahead OR NOT trusted, slack, 0)) AS stamp
@@ -154,9 +176,7 @@ SELECT
     coalesce(enqueue.client_may_defer, false) AS client_may_defer,
     coalesce(enqueue.before_orphan_ending, false) AS begins_mid_transaction,
     enqueue.complete IS NOT true AND enqueue.actor_guess IS NULL AS request_logs_no_write,
-    coalesce(
-        enqueue.in_transaction IS NOT NULL OR enqueue.shows_statements OR enqueue.shows_endings, false
-    ) AS shows_transactions,
+    enqueue.in_transaction IS NOT NULL OR coalesce(published_id IN (FROM in_view), false) AS shows_transactions,
     reply_id,
     first_runs.stamp > replies.until AS started_after_reply,
     coalesce(replies.outcome <> 'done', false) AS request_failed,

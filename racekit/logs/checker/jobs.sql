@@ -4,6 +4,8 @@ CREATE MACRO key_of(entity) AS entity[strpos(entity, '=') + 1:];
 CREATE MACRO alike(a, b) AS
     ends_with(replace(a, '_', ''), replace(b, '_', ''))
     OR ends_with(replace(b, '_', ''), replace(a, '_', ''));
+-- `status=paid`, for an enum's `status=Status.paid` or `status=<Status.paid: 2>`.
+CREATE MACRO enum_member(state) AS regexp_replace(state, '=<?\w+(?:\.|::)(\pL\w*)(?::.*>)?$', '=\1');
 
 -- What each candidate job's own lines say.
 CREATE TABLE jobs AS

@@ -15,8 +15,7 @@ SELECT
     coalesce(bool_or(NOT zoned), false) AS zoneless,
     -- Exports from a log service are often newest first, or in no order at all.
     coalesce(nullif(corr(stamp, line), 'NaN'), 1) AS direction,
-    bool_or(kind IN ('commit', 'rollback')) AS shows_endings,
-    coalesce(bool_or(complete AND kind IN ('begin', 'write', 'read')), false) AS shows_statements
+    bool_or(kind IN ('commit', 'rollback')) AS shows_endings
 FROM events
 WHERE kind IS NOT NULL
 GROUP BY file;

@@ -69,6 +69,8 @@ WITH looks AS (
             WHEN NOT has_value THEN NULL
             WHEN list_contains(need.states, run.state) THEN false
             WHEN run.exact THEN NOT (need.states = ['present'] AND run.state <> 'missing')
+            WHEN list_contains(need.states, enum_member(run.state))
+                OR list_contains(list_transform(need.states, lambda s: enum_member(s)), run.state) THEN false
             -- The application says so itself, and its line for the write may not tell an insert.
             WHEN run.state = 'missing' AND run.kind = 'observed' AND run.stamp <= run.commit_until
                 THEN true

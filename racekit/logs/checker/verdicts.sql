@@ -30,7 +30,8 @@ WITH kinds AS (
             maybe_saw_old IS NOT true AND NOT ambiguous AND (
                 saw_new OR (exact AND ended AND solid AND ran)
                 OR (found_new_row AND NOT symptom)
-                OR (committed AND NOT (not_found AND NOT row_existed) AND (
+                -- A write with no transaction in view is only taken to have committed at once.
+                OR (committed AND doubt IS DISTINCT FROM 'no-transactions' AND NOT (not_found AND NOT row_existed) AND (
                     read_after_commit OR (ran_after_commit AND (NOT start_unseen OR start_lag > 1000000 AND NOT symptom))
                 ))
             ),

@@ -49,7 +49,7 @@ SELECT
     CASE
         WHEN old_id IS NULL OR NOT committed OR ambiguous THEN NULL
         -- Enqueued after the commit. Within 0.1 s there has been little time for such a write.
-        WHEN basis = 'earlier' THEN
+        WHEN basis = 'earlier' AND shows_transactions THEN
             if(old_is_known OR (skipped AND start_lag BETWEEN 0 AND 100000), 'likely', 'suspect')
         WHEN raceable AND NOT started_in_time AND old_is_known THEN 'likely'
     END AS stale,
@@ -104,6 +104,9 @@ SELECT
                 THEN if(same_row AND ran_before_commit, 'likely', 'suspect')
             WHEN symptom AND start_lag < 0 AND read_overlap IS NULL THEN 'suspect'
         END
+        -- It saw the state from before its request's write, and no line shows when that committed.
+        WHEN basis = 'earlier' AND NOT shows_transactions AND old_id IS NOT NULL AND NOT ambiguous THEN
+            if(old_is_known OR (skipped AND start_lag BETWEEN 0 AND 100000), 'likely', 'suspect')
         -- Enqueue, and then UPDATE, with no transaction. The job may not need that write at all.
         WHEN basis = 'later' AND actor_guess IS NULL THEN
             if(symptom AND (old_id IS NOT NULL OR read_lead > 0), 'suspect', NULL)
