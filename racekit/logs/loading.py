@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from racekit.logs import files, wrappers
 from racekit.logs.analysis import Doubt, FileCoverage
-from racekit.logs.engine import Database, create_block, sql
+from racekit.logs.engine import Database, create_block, literal, sql
 from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers import CLUES, READERS
-from racekit.logs.readers.base import Block, Reader
+from racekit.logs.readers.base import Block, Clue, Reader
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _SMALL_INPUT_CHARACTERS = 4_000_000
@@ -103,7 +103,7 @@ class Loader:
                 return True
 
             def spread() -> Block:
-                return Block(database, number, _lines(database, "spread", left), file.head)
+                return Block(database, number, _lines(database, "spread", lines=left), file.head)
 
             # A reader may take any line that has its logger's prefix. So rare lines that belong
             # to another must be in the sample from the start.
@@ -118,7 +118,7 @@ class Loader:
             untried = [r for r in self._readers if r in untried or understood[r]]
             while left and any(
                 offer(Block(database, number, sample, file.head), untried)
-                for sample in _samples(_lines(database, "shapes", ""))
+                for sample in _samples(_lines(database, "shapes", condition="true"))
             ):
                 pass
         return understood
@@ -126,8 +126,8 @@ class Loader:
     def _rare_lines(self, block: Block) -> list[str]:
         """Lines that may be in a format which the block's sample does not show."""
         unseen = [r for r in self._readers if type(r) in CLUES and not r.recognises(block)]
-        clues = "|".join(CLUES[type(reader)] for reader in unseen)
-        lines = _lines(block.database, "shapes", clues) if clues else []
+        clues = [CLUES[type(reader)] for reader in unseen]
+        lines = _lines(block.database, "shapes", condition=_has_any(clues)) if clues else []
         samples = [replace(block, sample=sample) for sample in _samples(lines)]
         known = (next((s.sample for s in samples if r.recognises(s)), ()) for r in unseen)
         return list(dict.fromkeys(line for sample in known for line in sample))
@@ -168,8 +168,17 @@ class Loader:
         return coverage
 
 
-def _lines(database: Database, query: str, parameter: object) -> list[str]:
-    return [line for (line,) in database.execute(sql(f"loading:{query}"), [parameter]).fetchall()]
+def _lines(database: Database, query: str, **parts: object) -> list[str]:
+    return [line for (line,) in database.execute(sql(f"loading:{query}", **parts)).fetchall()]
+
+
+def _has_any(clues: Sequence[Clue]) -> str:
+    marks = dict.fromkeys(mark for clue in clues for mark in clue.marks)
+    return sql(
+        "loading:has_clue",
+        has_mark=" OR ".join(f"contains(text, {literal(mark)})" for mark in marks),
+        pattern=literal("|".join(clue.pattern for clue in clues)),
+    )
 
 
 def _samples(lines: Sequence[str]) -> Iterator[Sequence[str]]:

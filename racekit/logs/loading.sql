@@ -20,18 +20,22 @@ FROM read_csv(
 -- name: spread
 -- Without the cast the remainder is taken in 128 bits, which is ten times as slow.
 SELECT shortened(text) FROM (
-    (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + ? // 300)::UBIGINT = 0)
+    (FROM block LIMIT 100) UNION ALL (FROM block WHERE hash(line) % (1 + $lines // 300)::UBIGINT = 0)
 );
 
 -- name: shapes
--- Of the lines that match a pattern, the first of each shape. Lines of one shape differ only in
+-- Of the lines that meet a condition, the first of each shape. Lines of one shape differ only in
 -- numbers, ids, paths and addresses, so a reader that knows one of them knows them all.
 SELECT shortened(text) FROM block WHERE line IN (
     SELECT min(line) FROM block
-    WHERE regexp_matches(text, ?)
+    WHERE $condition
     GROUP BY hash(regexp_replace(text, '[\w-]*[\d@][\w.-]*|/[\w./%-]+', '0', 'g'))
 )
 ORDER BY line;
+
+-- name: has_clue
+-- Looking for all the marks takes half as long as the pattern would.
+CASE WHEN $has_mark THEN regexp_matches(text, $pattern) END
 
 -- name: drop_understood
 DELETE FROM block WHERE line IN (SELECT line FROM events WHERE file = ? AND line > ?);

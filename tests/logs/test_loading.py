@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import lzma
+import re
 import subprocess
 import sys
 import tarfile
@@ -17,6 +18,12 @@ import pytest
 from racekit.errors import RacekitError
 from racekit.logs import analyze, files
 from racekit.logs.archives import zstd
+from racekit.logs.readers import CLUES
+from racekit.logs.readers.errors import ErrorReader
+from racekit.logs.readers.rails import RailsReader, SidekiqReader
+from racekit.logs.readers.sql_logs import DjangoReader, PostgresReader
+from racekit.logs.readers.trace import TraceReader
+from racekit.logs.readers.workers import CeleryReader, DramatiqReader, HueyReader
 
 SAMPLE = (Path(__file__).parent / "samples" / "causal_plain" / "trace.log").read_bytes()
 PHANTOM = [
@@ -62,6 +69,40 @@ def kinds(analysis):
 def test_a_few_recorded_lines_among_many_others(tmp_path, prefix, noise):
     log = buried(tmp_path / "log", [prefix + line for line in PHANTOM], noise)
     assert kinds(analyze([log])) == ["phantom"]
+
+
+@pytest.mark.parametrize(
+    ("reader", "line"),
+    [
+        (TraceReader, '{"racekit": 1}'),
+        (RailsReader, "Enqueued Receipt (Job ID: 7) to Sidekiq(default)"),
+        (RailsReader, "  TRANSACTION (0.1ms)  BEGIN"),
+        (RailsReader, 'Started POST "/orders" for 127.0.0.1'),
+        (RailsReader, "Completed 200 OK in 3ms"),
+        (SidekiqReader, "pid=1 tid=a INFO: start"),
+        (SidekiqReader, '{"tid":"a","lvl":"INFO","msg":"start"}'),
+        (PostgresReader, "LOG:  statement: BEGIN"),
+        (PostgresReader, "STATEMENT:  COMMIT"),
+        (PostgresReader, '{"error_severity":"LOG"}'),
+        (DjangoReader, "(0.001) BEGIN; args=None"),
+        *[
+            (CeleryReader, f"Task send[7] {verb}")
+            for verb in ("received", "succeeded", "retry", "raised", "reject")
+        ],
+        (CeleryReader, "Received task: send[7]"),
+        (CeleryReader, "[10:00:00: WARNING/ForkPoolWorker-1] late"),
+        (DramatiqReader, "[PID 1] [Thread-2] [dramatiq.worker] [INFO] ready"),
+        (HueyReader, "INFO:huey:Worker-1:Executing send"),
+        *[
+            (ErrorReader, error)
+            for error in ("DoesNotExist", "NoResultFound", "RecordNotFound", "'NoneType' object")
+        ],
+    ],
+)
+def test_a_line_that_has_a_clue_has_one_of_its_marks(reader, line):
+    clue = CLUES[reader]
+    assert re.search(clue.pattern, line)
+    assert any(mark in line for mark in clue.marks)
 
 
 def test_a_few_lines_of_a_format_that_has_no_clue(tmp_path):

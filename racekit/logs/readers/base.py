@@ -35,6 +35,17 @@ class Block:
     """The first lines of the file."""
 
 
+@dataclass(frozen=True)
+class Clue:
+    pattern: str
+    """For DuckDB. It may match other formats' lines too."""
+    marks: tuple[str, ...]
+    """Each line of the format that the pattern matches has one of these, so others are not tried.
+
+    The search stops at every occurrence of a mark's first character, so that should be a rare one.
+    """
+
+
 class Reader:
     """One instance reads a whole analysis. Several threads call `read`, on blocks in any order."""
 
