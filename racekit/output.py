@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,10 @@ def write_text(path: Path, text: str) -> None:
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def create_text(path: Path, text: str) -> None:

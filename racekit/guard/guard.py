@@ -27,7 +27,8 @@ from racekit.probes.units import Unit
 from racekit.rule import judging
 from racekit.rule import settings as settings_module
 from racekit.rule.allowing import Allowance
-from racekit.rule.call_paths import calls_in
+from racekit.rule.call_paths import ANY, calls_in
+from racekit.rule.comments import AllowComments, reason_allowed
 from racekit.rule.django_shapes import ATOMIC_REQUESTS
 from racekit.rule.journal import ObservedEnqueue
 from racekit.rule.openers import opener_at
@@ -38,6 +39,7 @@ class Guard:
     def __init__(self, root: Path) -> None:
         self.project = Project(root)
         self.settings = settings_module.load(self.project.root)
+        self.comments = AllowComments(self.project)
         self.watcher = GuardWatcher(self.project, self.settings)
         self.watcher.journal_listeners.append(self._judge)
         self.watcher.enqueue_listeners.append(self._count)
@@ -164,8 +166,10 @@ class Guard:
 
     def _with_allowance(self, finding: GuardFinding, around: Iterable[Allowance]) -> GuardFinding:
         allowances = (*around, *self.test_allowances, *self.settings.allow)
-        covering = (each for each in allowances if each.covers(finding.evidence.path))
-        finding.evidence.allowed_because = next((each.reason for each in covering), None)
+        seen = finding.evidence
+        comments = self.comments.at([*seen.calls_in_transaction, seen.opener])
+        seen.allowed_because = reason_allowed(seen.path, comments, allowances)
+        seen.notes += [comment.without_a_reason for comment in comments if not comment.reason]
         return finding
 
     def as_unit(self, kind: Literal["test", "fixture"]) -> Callable[[Function], Function]:
@@ -258,9 +262,7 @@ class Guard:
         found.reached.update([(each.file, each.line) for each in map(project.place, calls)])
         never_ran = advice.never_ran(registration, journal)
         openers = [opener_at(block, project, calls).name] if block else []
-        paths = baseline.paths_through(
-            job.job if job else baseline.ANY_JOB, calls, openers, project
-        )
+        paths = baseline.paths_through(job.job if job else ANY, calls, openers, project)
         if never_ran and job is None:
             found.advise(advice.about_unrun(place))
             found.deferred.update(paths)

@@ -75,6 +75,12 @@ class GuardEvidence:
     """False for mail, a request, a change to a cache, and work that stays in the process."""
 
     @property
+    def calls_in_transaction(self) -> list[Place]:
+        """The calls, out as far as the function that opened the transaction if it is among them."""
+        inside = [n for n, call in enumerate(self.calls, 1) if call.name == self.opener.name]
+        return self.calls[: max(inside, default=None)]
+
+    @property
     def key(self) -> tuple[object, ...]:
         """Equal for the findings of different tests that are reported as one."""
         return self.path, self.calls[0], self.allowed_because

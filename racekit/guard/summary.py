@@ -8,6 +8,7 @@ from racekit.guard import baseline
 from racekit.guard.guard import Guard
 from racekit.guard.results import Advice, GuardFinding, Results
 from racekit.guard.sources import enqueue_calls
+from racekit.rule.baseline import Baseline
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place, Project
 
@@ -37,7 +38,7 @@ class Summary:
         return not (self.enqueues_seen or self.results.findings)
 
 
-def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
+def summarise(guard: Guard, results: Results, known: Baseline) -> Summary:
     project = guard.project
     results.blind_spots |= guard.problems()
     findings = sorted(results.findings.values(), key=lambda one: (one.site, one.evidence.path))
@@ -58,6 +59,6 @@ def summarise(guard: Guard, results: Results, known: set[CallPath]) -> Summary:
         new=[finding for finding in open_ones if finding.evidence.path not in known],
         known=[finding for finding in open_ones if finding.evidence.path in known],
         allowed=[finding for finding in findings if finding.evidence.allowed_because],
-        gone=baseline.gone(known, results),
+        gone=baseline.gone(known.own, results),
         not_reached=not_reached,
     )

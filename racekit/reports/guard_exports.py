@@ -1,13 +1,13 @@
-"""A run's summary as racekit's own JSON."""
+"""A run's summary as racekit's own JSON, and as SARIF."""
 
 from __future__ import annotations
 
 from dataclasses import asdict
 
-from racekit.findings import JSON_SCHEMA
+from racekit.findings import JSON_SCHEMA, Kind
 from racekit.guard.results import GuardFinding, Proof
 from racekit.guard.summary import Summary
-from racekit.reports import guard_text
+from racekit.reports import guard_text, sarif
 
 
 def as_json(summary: Summary) -> dict[str, object]:
@@ -45,6 +45,30 @@ def as_json(summary: Summary) -> dict[str, object]:
         "baseline_gone": [entry._asdict() | {"status": s} for entry, s in summary.gone.items()],
         "blind_spots": sorted(results.blind_spots),
     }
+
+
+def as_sarif(summary: Summary) -> sarif.Json:
+    project = summary.project
+    log = sarif.Log(project.root)
+    for finding in summary.new:
+        seen = finding.evidence
+        calls = guard_text.callers(finding, project)
+        log.add(
+            sarif.LOST if finding.kind is Kind.LOST else sarif.UNSAFE,
+            guard_text.describe(finding, project),
+            seen.calls[0],
+            seen.path,
+            opener=sarif.Step(seen.opener, seen.opened_by),
+            calls=[
+                sarif.Step(place, f"in {place.function}")
+                for place in reversed(seen.calls_in_transaction)
+                if place is seen.calls[0] or place in calls
+            ],
+        )
+    for item in summary.advice:
+        log.add(sarif.advice(item.rule), item.message, item.site, (item.rule, item.site.name))
+    verdict, blind_spots = guard_text.verdict(summary), sorted(summary.results.blind_spots)
+    return log.as_json(verdict, blind_spots, successful=not summary.inconclusive)
 
 
 def _proof(proof: Proof) -> dict[str, object]:

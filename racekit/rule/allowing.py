@@ -38,10 +38,18 @@ class Allowance:
                 raise RacekitError(f'an allowance takes its {name} by name, as in {name}="..."')
 
     def covers(self, path: CallPath) -> bool:
+        from racekit.rule.call_paths import ANY, may_be_one_job
+
+        # What the source does not show matches only in the one function that the entry names.
+        here = self.function is not None and ANY not in self.function
         return (
-            (self.job is None or names_job(self.job, path.job))
+            (
+                self.job is None
+                or names_job(self.job, path.job)
+                or (here and may_be_one_job(self.job, path.job))
+            )
             and _names_function(self.function, path.function)
-            and _names_function(self.caller, path.caller)
+            and (_names_function(self.caller, path.caller) or (here and path.caller == ANY))
             and _names_function(self.opened_by, path.opened_by)
         )
 

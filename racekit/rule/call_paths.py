@@ -11,6 +11,8 @@ from racekit.rule.project import Project, Role
 
 NO_CALLER = "the framework"
 A_TEST = "a test"
+ANY = "*"
+"""In a `CallPath`: a job or a caller that the source does not show."""
 
 
 class CallPath(NamedTuple):
@@ -20,6 +22,21 @@ class CallPath(NamedTuple):
     function: str
     caller: str
     opened_by: str
+
+
+def may_be_one_path(one: CallPath, other: CallPath) -> bool:
+    """For a path that a test ran and a path that was read in the source."""
+    return (
+        (one.function, one.opened_by) == (other.function, other.opened_by)
+        and (one.caller == other.caller or ANY in (one.caller, other.caller))
+        and may_be_one_job(one.job, other.job)
+    )
+
+
+def may_be_one_job(one: str, other: str) -> bool:
+    """Some queues name a job without its module, and the source names it with."""
+    shorter, longer = sorted((f".{one}", f".{other}"), key=len)
+    return ANY in (one, other) or longer.endswith(shorter)
 
 
 def calls_in(stack: Stack, unit: Unit | None, project: Project) -> Stack:

@@ -148,6 +148,10 @@ class Project:
                 return role
         return None
 
+    def source_bytes(self, file: str) -> bytes:
+        """Empty if the file cannot be read."""
+        return _read(self.root / file)
+
     def source_line(self, file: str, line: int) -> str:
         return linecache.getline(str(self.root / file), line).strip()
 

@@ -8,11 +8,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from racekit.findings import Finding
+from racekit.rule.call_paths import ANY as ANY
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place
-
-ANY = "*"
-"""In a `CallPath`: a job or a caller that the source does not show."""
 
 
 class Rule(StrEnum):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -13,9 +12,10 @@ from racekit.guard import baseline
 from racekit.guard.guard import Guard
 from racekit.guard.results import GuardFinding, Results
 from racekit.guard.summary import Summary, summarise
-from racekit.output import check_destination, write_text
-from racekit.reports import guard_exports, guard_sarif
+from racekit.output import write_json, write_text
+from racekit.reports import guard_exports
 from racekit.reports.html.guard import as_html
+from racekit.rule.baseline import Baseline, Tool
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,12 @@ class GuardedRun:
     def __init__(self, guard: Guard, options: GuardOptions) -> None:
         self.guard, self.options = guard, options
         self.results = Results()
-        self._baseline = guard.project.root / guard.settings.baseline
         if options.baseline:
-            self._baseline = _file("--racekit-baseline", options.baseline)
-            if not (options.update_baseline or self._baseline.exists()):
-                raise RacekitError(
-                    f"there is no baseline {self._baseline}. Correct the path, or write it with "
-                    "--racekit-update-baseline."
-                )
-        self._known = baseline.read(self._baseline)
+            file, updating = _file("--racekit-baseline", options.baseline), options.update_baseline
+            known = Baseline.named(file, Tool.GUARD, "--racekit-update-baseline", updating=updating)
+        else:
+            known = Baseline(guard.project.root / guard.settings.baseline, Tool.GUARD)
+        self._known = known
         self._json = self._output("--racekit-json", options.json, ".json")
         self._sarif = self._output("--racekit-sarif", options.sarif, ".sarif", ".json")
         self._html = self._output("--racekit-html", options.html, ".html", ".htm")
@@ -64,9 +61,9 @@ class GuardedRun:
         if self.options.update_baseline:
             self._update_baseline(summary, complete=complete, skipped_some=skipped_some)
         if self._json:
-            write_text(self._json, json.dumps(guard_exports.as_json(summary), indent=2) + "\n")
+            write_json(self._json, guard_exports.as_json(summary))
         if self._sarif:
-            write_text(self._sarif, json.dumps(guard_sarif.as_sarif(summary), indent=2) + "\n")
+            write_json(self._sarif, guard_exports.as_sarif(summary))
         if self._html:
             write_text(self._html, as_html(summary))
         return summary
@@ -75,9 +72,7 @@ class GuardedRun:
         if name is None:
             return None
         path = _file(option, name)
-        check_destination(path, option, *suffixes)
-        if path.resolve() == self._baseline.resolve():
-            raise RacekitError(f"{option} would overwrite the baseline. Name another file.")
+        self._known.check_report(path, option, *suffixes)
         return path
 
     def _update_baseline(self, summary: Summary, *, complete: bool, skipped_some: bool) -> None:
@@ -90,9 +85,7 @@ class GuardedRun:
             why = why if skipped_some else "no enqueue was seen"
         summary.new, summary.known = [], summary.known + summary.new
         entries = kept | {finding.evidence.path for finding in summary.known}
-        baseline.write(self._baseline, entries)
-        added, removed = len(entries - self._known), len(self._known - entries)
-        summary.baseline_change = f"Wrote {self._baseline.name}: {added} added, {removed} removed."
+        summary.baseline_change = self._known.replace(entries)
         if kept:
             summary.baseline_change += f" Kept {len(kept)} not found, as {why}."
 

@@ -18,9 +18,10 @@ from racekit.guard.results import (
     settle,
 )
 from racekit.guard.summary import summarise
-from racekit.reports import guard_text
-from racekit.reports.guard_sarif import as_sarif
+from racekit.reports import guard_text, source_text
+from racekit.reports.guard_exports import as_sarif
 from racekit.reports.html.guard import as_html
+from racekit.rule.baseline import Baseline, Tool
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place
 from racekit.scan.fixing.results import Replacement
@@ -60,7 +61,9 @@ def summary_of(tmp_path):
         results = Results()
         for one in (*findings, *known):
             results.add(one)
-        return summarise(Guard(tmp_path), results, {one.evidence.path for one in known})
+        baseline = Baseline(tmp_path / "baseline.json", Tool.GUARD)
+        baseline.replace(one.evidence.path for one in known)
+        return summarise(Guard(tmp_path), results, baseline)
 
     return summary
 
@@ -109,7 +112,7 @@ def test_the_proof_of_a_finding_in_the_baseline_is_printed(summary_of):
 
 @pytest.mark.parametrize("kind", Kind)
 def test_a_headline_fits_any_kind(kind):
-    headline = guard_text.headline(replace(finding(kind=kind), certainty=Certainty.LIKELY))
+    headline = source_text.headline(replace(finding(kind=kind), certainty=Certainty.LIKELY))
     assert headline.startswith(f"{kind} (likely): job_1")
     assert ("before its transaction commits" in headline) == (kind is Kind.LATENT)
 
@@ -128,6 +131,13 @@ def test_sarif_has_what_github_requires(summary_of):
         assert region["endLine"] == region["startLine"]
     prints = {one["partialFingerprints"]["primaryLocationLineHash"] for one in run["results"]}
     assert len(prints) == 5
+
+
+def test_sarif_leads_from_the_transaction_to_the_enqueue(summary_of):
+    (result,) = as_sarif(summary_of(finding()))["runs"][0]["results"]
+    steps = result["codeFlows"][0]["threadFlows"][0]["locations"]
+    words = [step["location"]["message"]["text"] for step in steps]
+    assert words == ["Opened by ATOMIC_REQUESTS", "in pay", "in notify"]
 
 
 def test_the_page_says_which_line_to_replace(summary_of):

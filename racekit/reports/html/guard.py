@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import linecache
-import textwrap
 from collections.abc import Iterator, Sequence
 
-from racekit.guard.results import GuardEvidence, GuardFinding
+from racekit.guard.results import GuardFinding
 from racekit.guard.summary import Summary
-from racekit.reports import guard_text
-from racekit.reports.html.markup import Content, Tone, banner, excerpt, labelled, page, tag
+from racekit.reports import guard_text, source_text
+from racekit.reports.html import source
+from racekit.reports.html.markup import Content, Tone, banner, labelled, page, tag
 from racekit.reports.html.timeline import timeline
 from racekit.rule.project import Project
 
@@ -28,21 +27,21 @@ def _parts(summary: Summary) -> Iterator[Content]:
             yield tag("h2", title)
         for paths in guard_text.by_site(findings):
             yield tag("details", _site(paths, summary.project), open=title == "Findings")
-    yield _list(
+    yield source.listing(
         "Advice",
         [
             (tag("code", str(item.site)), " ", tag("b", item.rule), f": {item.message}")
             for item in summary.advice
         ],
     )
-    yield (_list(title, entries) for title, entries in guard_text.lists(summary).items())
+    yield (source.listing(title, entries) for title, entries in guard_text.lists(summary).items())
     if summary.baseline_change:
         yield tag("p", summary.baseline_change)
 
 
 def _site(paths: Sequence[GuardFinding], project: Project) -> Iterator[Content]:
     worst, *others = paths
-    yield tag("summary", guard_text.headline(worst), " ", tag("code", str(worst.site)))
+    yield tag("summary", source_text.headline(worst), " ", tag("code", str(worst.site)))
     yield _finding(worst, project)
     for other in others:
         heading = tag("summary", guard_text.other_path(other, worst, project))
@@ -58,8 +57,7 @@ def _finding(finding: GuardFinding, project: Project) -> Iterator[Content]:
         f"Opened by {seen.opened_by}": seen.opener,
         f"Enqueued in {site.function} ({seen.library})": site,
     }
-    sources = (excerpt(title, p.file, project.root / p.file, p.line) for title, p in ends.items())
-    yield tag("div", sources, class_="side-by-side")
+    yield source.side_by_side(ends, project)
     if callers:
         yield labelled("Called from", ", from ".join(f"{p} in {p.function}" for p in callers))
     if seen.tables:
@@ -69,29 +67,11 @@ def _finding(finding: GuardFinding, project: Project) -> Iterator[Content]:
         yield labelled(guard_text.proof_label(proof), proof.words)
         if proof.timeline:
             yield timeline(proof.timeline, proof.kind)
-    yield tag("h3", "Fix"), _fix(seen, project)
+    yield tag("h3", "Fix")
+    yield source.edit(seen.replacement, project) if seen.replacement else tag("pre", seen.fix)
     if seen.test_change:
-        yield labelled("In the tests", seen.test_change)
-    yield labelled("What that leaves open", seen.leaves_open)
+        yield labelled(source_text.IN_THE_TESTS, seen.test_change)
+    yield labelled(source_text.LEAVES_OPEN, seen.leaves_open)
     if seen.tests:
         tests = tag("ul", (tag("li", tag("code", test)) for test in seen.tests))
         yield tag("details", tag("summary", f"Tests that reach it: {len(seen.tests)}"), tests)
-
-
-def _fix(seen: GuardEvidence, project: Project) -> Iterator[Content]:
-    if (new := seen.replacement) is None:
-        yield tag("pre", seen.fix)
-        return
-    old = linecache.getlines(str(project.root / new.file))[new.line - 1 : new.end_line]
-    yield tag("p", "Replace ", tag("code", guard_text.lines_of(new)), ", which reads:")
-    yield tag("pre", textwrap.dedent("".join(old)).rstrip())
-    yield tag("p", "with:"), tag("pre", new.code)
-    if new.imports:
-        yield tag("p", "and import:"), tag("pre", "\n".join(new.imports))
-    if new.words:
-        yield tag("p", new.words)
-
-
-def _list(title: str, entries: Sequence[Content]) -> Content:
-    items = tag("ul", (tag("li", entry) for entry in entries))
-    return (tag("h2", title), items) if entries else None

@@ -1,4 +1,4 @@
-"""A run's summary as SARIF, with each field that GitHub's code scanning requires."""
+"""Findings as SARIF, with each field that GitHub's code scanning requires."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from racekit.findings import Kind
-from racekit.guard.summary import Summary
-from racekit.reports import guard_text
 from racekit.rule.project import Place
 from racekit.text import printable
 from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_LEAVES_OPEN, KINDS
@@ -24,7 +22,12 @@ _ESCAPES = str.maketrans({"\\": "\\\\", "[": r"\[", "]": r"\]", "{": "{{", "}": 
 Json = dict[str, object]
 
 
-class _Rule(NamedTuple):
+class Step(NamedTuple):
+    place: Place
+    words: str
+
+
+class Rule(NamedTuple):
     id: str
     level: str
     short: str
@@ -41,14 +44,14 @@ class _Rule(NamedTuple):
         }
 
 
-_UNSAFE = _Rule(
+UNSAFE = Rule(
     "enqueue-in-transaction",
     "error",
     "A job is published before its transaction commits",
     "A worker can run the job before the writes are visible, or for writes that roll back.",
     f"{AFTER_COMMIT} The result's message has the fix for its line. {AFTER_COMMIT_LEAVES_OPEN}",
 )
-_LOST = _Rule(
+LOST = Rule(
     "lost-job",
     "error",
     "A write commits, and its job is never published",
@@ -57,8 +60,8 @@ _LOST = _Rule(
 )
 
 
-def _advice(name: str) -> _Rule:
-    return _Rule(
+def advice(name: str) -> Rule:
+    return Rule(
         name,
         "note",
         f"Advice: {name.replace('-', ' ')}",
@@ -67,35 +70,77 @@ def _advice(name: str) -> _Rule:
     )
 
 
-class _Results:
+class Log:
     def __init__(self, root: Path) -> None:
         self._root = root
         # Code hosts match paths from the top of the repository, which may be above pytest's root.
         self._top = next((up for up in (root, *root.parents) if (up / ".git").exists()), root)
         self._repeats: Counter[str] = Counter()
-        self.rules = {_UNSAFE.id: _UNSAFE}
-        self.results: list[Json] = []
+        self._rules = {UNSAFE.id: UNSAFE}
+        self._results: list[Json] = []
 
-    def add(self, rule: _Rule, words: str, place: Place, identity: Sequence[str]) -> Json:
-        """`identity` holds no line number, so that an alert survives moved code."""
-        self.rules[rule.id] = rule
+    def add(
+        self,
+        rule: Rule,
+        words: str,
+        place: Place,
+        identity: Sequence[str],
+        *,
+        level: str | None = None,
+        opener: Step | None = None,
+        calls: Sequence[Step] = (),
+    ) -> None:
+        """`identity` holds no line number, so that an alert survives moved code.
+
+        `calls` lead from the transaction down to the enqueue.
+        """
+        self._rules[rule.id] = rule
         digest = hashlib.sha256("\n".join(identity).encode(errors="replace")).hexdigest()
         self._repeats[digest] += 1
         result: Json = {
             "ruleId": rule.id,
-            "level": rule.level,
+            "level": level or rule.level,
             "message": _message(words),
-            "locations": [self.location(place)],
+            "locations": [self._location(place)],
             "partialFingerprints": {
                 # GitHub reads only this one.
                 "primaryLocationLineHash": f"{digest[:16]}:{self._repeats[digest]}",
                 "racekitPath/v1": digest,
             },
         }
-        self.results.append(result)
-        return result
+        if opener:
+            result["relatedLocations"] = [self._step(opener) | {"id": 1}]
+            calls = [opener._replace(words=f"Opened by {opener.words}"), *calls]
+        if calls:
+            steps = [{"location": self._step(call)} for call in calls]
+            result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
+        self._results.append(result)
 
-    def location(self, place: Place) -> Json:
+    def as_json(self, verdict: str, warnings: Sequence[str], *, successful: bool) -> Json:
+        notices = [("note", verdict), *(("warning", words) for words in warnings)]
+        invocation = {
+            "executionSuccessful": successful,
+            "toolExecutionNotifications": [
+                {"level": level, "message": _message(words)} for level, words in notices
+            ],
+        }
+        rules = [rule.as_json() for rule in self._rules.values()]
+        run = {
+            "tool": {"driver": {"name": "racekit", "rules": rules}},
+            "invocations": [invocation],
+            "columnKind": "unicodeCodePoints",
+            "results": self._results,
+        }
+        return {
+            "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+            "version": "2.1.0",
+            "runs": [run],
+        }
+
+    def _step(self, step: Step) -> Json:
+        return self._location(step.place) | {"message": _message(step.words)}
+
+    def _location(self, place: Place) -> Json:
         file = self._root / place.file
         uri = quote(os.fsencode(Path(os.path.relpath(file, self._top)).as_posix()))
         line = linecache.getline(str(file), place.line).rstrip()
@@ -106,36 +151,6 @@ class _Results:
             "endColumn": len(line) + 1,
         }
         return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
-
-
-def as_sarif(summary: Summary) -> Json:
-    project = summary.project
-    found = _Results(project.root)
-    for finding in summary.new:
-        seen, rule = finding.evidence, _LOST if finding.kind is Kind.LOST else _UNSAFE
-        result = found.add(rule, guard_text.describe(finding, project), seen.calls[0], seen.path)
-        opener = found.location(seen.opener) | {"id": 1, "message": _message(seen.opened_by)}
-        result["relatedLocations"] = [opener]
-    for item in summary.advice:
-        found.add(_advice(item.rule), item.message, item.site, (item.rule, item.site.name))
-    invocation = {
-        "executionSuccessful": not summary.inconclusive,
-        "toolExecutionNotifications": [
-            {"level": "note", "message": _message(guard_text.verdict(summary))}
-        ],
-    }
-    rules = [rule.as_json() for rule in found.rules.values()]
-    run = {
-        "tool": {"driver": {"name": "racekit", "rules": rules}},
-        "invocations": [invocation],
-        "columnKind": "unicodeCodePoints",
-        "results": found.results,
-    }
-    return {
-        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
-        "version": "2.1.0",
-        "runs": [run],
-    }
 
 
 def _message(words: str) -> dict[str, str]:
