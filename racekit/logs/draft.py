@@ -55,7 +55,7 @@ def draft(paths: Sequence[Path]) -> Draft:
             # An indented JSON document that lies beside the logs would pass for logfmt.
             if file.head[:1] in (["{"], ["["]):
                 continue
-            cursor = database.cursor()
+            cursor = engine.new_cursor(database)
             engine.create_block(cursor, 0, text)
             wrappers.unwrap(cursor, text, file.name, file.head)
             lines = [line for (line,) in cursor.execute("SELECT text FROM block").fetchall()]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import duckdb
@@ -17,6 +18,8 @@ from racekit.errors import RacekitError
 Database = duckdb.DuckDBPyConnection
 
 _MEMORY_LIMIT = "1200MB"
+# The bar would be drawn on standard output, which may be carrying JSON.
+_EACH_CONNECTION = "SET enable_progress_bar = false; SET search_path = 'memory,store';"
 
 _defining = threading.Lock()
 
@@ -72,6 +75,18 @@ def create_block(database: Database, before: int, text: str) -> int:
     return int(lines)
 
 
+def new_cursor(database: Database) -> Database:
+    """A connection for one thread, with temporary tables of its own."""
+    cursor = database.cursor()
+    cursor.execute(_EACH_CONNECTION)
+    return cursor
+
+
+def compress_later_events(database: Database) -> None:
+    """From now on, each large insert into `events` is compressed and written to disk."""
+    database.execute("SET enable_optimistic_write = true")
+
+
 @contextmanager
 def connect() -> Iterator[Database]:
     with (
@@ -85,13 +100,17 @@ def connect() -> Iterator[Database]:
                 "autoinstall_known_extensions": False,
                 # A checkpoint would rewrite every table, for a database that nobody reopens.
                 "checkpoint_threshold": "1000GB",
+                # Until `compress_later_events`, since compressing pays only in place of spilling.
+                "enable_optimistic_write": False,
                 "memory_limit": _MEMORY_LIMIT,
                 "temp_directory": spill_directory,
             }
         ) as database,
     ):
-        database.execute(sql("schema") + sql("macros") + sql("wrappers:setup"))
         try:
+            store = sql("store", path=literal(str(Path(spill_directory, "events.duckdb"))))
+            database.execute(store + _EACH_CONNECTION)
+            database.execute(sql("schema") + sql("macros") + sql("wrappers:setup"))
             yield database
         except (duckdb.OutOfMemoryException, duckdb.IOException, OSError) as error:
             raise RacekitError(

@@ -10,13 +10,22 @@ from dataclasses import replace
 
 from racekit.logs import files, wrappers
 from racekit.logs.analysis import Doubt, FileCoverage
-from racekit.logs.engine import Database, create_block, literal, sql
+from racekit.logs.engine import (
+    Database,
+    compress_later_events,
+    create_block,
+    literal,
+    new_cursor,
+    sql,
+)
 from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers import CLUES, READERS
 from racekit.logs.readers.base import Block, Clue, Reader
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _SMALL_INPUT_CHARACTERS = 4_000_000
+# The events of this much text take about half of DuckDB's memory.
+_LARGE_INPUT_CHARACTERS = 640_000_000
 _SAMPLE_LINES = 1000
 
 
@@ -51,6 +60,8 @@ class Loader:
                     if characters <= _SMALL_INPUT_CHARACTERS < characters + len(text):
                         wait(0)
                         self._database.execute("RESET threads")
+                    if characters <= _LARGE_INPUT_CHARACTERS < characters + len(text):
+                        compress_later_events(self._database)
                     characters += len(text)
                     wait(_THREADS if characters > _SMALL_INPUT_CHARACTERS else 1)
                     pending.append((number, pool.submit(self._read, number, file, before, text)))
@@ -81,8 +92,7 @@ class Loader:
 
     def _read(self, number: int, file: files.LogFile, before: int, text: str) -> Counter[Reader]:
         understood: Counter[Reader] = Counter()
-        with self._database.cursor() as database:
-            database.execute("SET enable_progress_bar = false")
+        with new_cursor(self._database) as database:
             left = create_block(database, before, text)
             left -= wrappers.unwrap(database, text, file.name, file.head)
             if not left:

@@ -1,6 +1,3 @@
--- The bar would be drawn on standard output, which may be carrying JSON.
-SET enable_progress_bar = false;
-
 CREATE TYPE kind AS ENUM (
     'begin', 'savepoint', 'release', 'rollback-to', 'commit', 'rollback', 'crash', 'write', 'read',
     'enqueue-requested', 'published', 'start', 'observed', 'skip', 'effect', 'finish', 'end-of-run',
@@ -16,7 +13,7 @@ CREATE TYPE outcome AS ENUM ('done', 'raised', 'retry', 'failed');
 
 -- All that the checker knows about a log. A reader fills what its lines tell, and leaves the rest
 -- NULL. Every UBIGINT is a hash(), since joins on text are several times slower.
-CREATE TABLE events (
+CREATE TABLE store.events (
     file INTEGER,
     line BIGINT,
     -- NULL for a line that was understood, but says nothing about a job or a transaction.

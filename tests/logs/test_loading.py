@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from racekit.errors import RacekitError
-from racekit.logs import analyze, files
+from racekit.logs import analyze, files, loading
 from racekit.logs.archives import zstd
 from racekit.logs.readers import CLUES
 from racekit.logs.readers.errors import ErrorReader
@@ -108,6 +108,15 @@ def test_a_line_that_has_a_clue_has_one_of_its_marks(reader, line):
 def test_a_few_lines_of_a_format_that_has_no_clue(tmp_path):
     log = buried(tmp_path / "log", SAMPLE.decode().splitlines(), "served page WORD")
     assert kinds(analyze([log])) == ["early"]
+
+
+def test_compressed_events_give_the_same_analysis(tmp_path, monkeypatch):
+    """Only an insert of over 122,880 rows is compressed. Untimed events are updated afterwards."""
+    (tmp_path / "log").write_bytes(b"order wrote cart=1 transaction=none\n" * 125_000 + SAMPLE)
+    plain = analyze([tmp_path])
+    monkeypatch.setattr(loading, "_LARGE_INPUT_CHARACTERS", 0)
+    assert kinds(plain) == ["early"]
+    assert analyze([tmp_path]) == plain
 
 
 def test_a_long_token_reaches_python_shortened_and_the_checker_whole(tmp_path):

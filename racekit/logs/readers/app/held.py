@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from threading import Lock
 
-from racekit.logs.engine import Database, sql
+from racekit.logs.engine import Database, new_cursor, sql
 from racekit.logs.readers.app import values
 from racekit.logs.readers.app.shapes import Shape
 from racekit.logs.readers.app.survey import Survey
@@ -96,8 +96,7 @@ class Held:
     def blocks(self, database: Database, files: set[int]) -> Iterator[tuple[Block, Syntax]]:
         for part in self.parts:
             if part.file in files:
-                with database.cursor() as cursor:
-                    cursor.execute("SET enable_progress_bar = false")
+                with new_cursor(database) as cursor:
                     cursor.execute(
                         f"CREATE TEMP VIEW block AS SELECT * EXCLUDE (shape) FROM {part.table}"
                     )
