@@ -57,6 +57,7 @@ LIBRARY = QueueLibrary(
             rf"{_CHANNEL}\.(default_exchange|(declare|get)_exchange\(\))\.publish",
             r"aio_pika\.(abc\.)?\w*Exchange\(\)\.publish",
         ],
+        looks_like=r"exchange\.publish$",
     ),
     only_messages=True,
 )

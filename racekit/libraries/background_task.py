@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-from racekit.libraries.base import DECORATED, InSource, QueueLibrary
+from racekit.libraries.base import DECORATED, WITH_THE_COMMIT, InSource, QueueLibrary
 from racekit.probes.enqueues.tables import on_django_alias
 from racekit.probes.enqueues.wrapping import observe, running
 from racekit.probes.patches import Function, Patches
@@ -86,5 +86,6 @@ LIBRARY = QueueLibrary(
         enqueues=[],
         callable_jobs=rf"background_task\.(tasks\.tasks\.)?background{DECORATED}",
         job_decorator=r"@(\w+\.)*background\b",
+        timing=lambda enqueue: WITH_THE_COMMIT,
     ),
 )

@@ -39,6 +39,30 @@ class LibraryClass:
         return isinstance(value, getattr(sys.modules.get(self._module), self._name, ()))
 
 
+class SourceEnqueue(NamedTuple):
+    """An enqueue as the scan reads it, with what the project says about its library."""
+
+    route: str
+    options: Mapping[str, object]
+    """The keywords of the calls on its route. One that is no literal has the value `...`."""
+    setting: Callable[[str], Sequence[object]]
+    """The values that the project's dictionaries and assignments give a key."""
+    version: Callable[[str], tuple[int, ...] | None]
+    """A package's, if the project pins it."""
+
+
+class Timing(NamedTuple):
+    """When a job becomes visible to a worker."""
+
+    waits_for: str | None = None
+    """The alias whose commit defers it or stores it. None is at once."""
+    doubt: str = ""
+    """Why the source cannot tell."""
+
+
+AT_ONCE, WITH_THE_COMMIT = Timing(), Timing("default")
+
+
 @dataclass(eq=False, repr=False)
 class InSource:
     """What a library's enqueues look like in source code.
@@ -63,6 +87,11 @@ class InSource:
     """Methods that count even on an object of unknown origin."""
     telltale_keywords: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Methods that count on such an object only with one of these keyword arguments."""
+    looks_like: str = ""
+    """A pattern for how such a call ends, as in `self.queue.enqueue`. It counts as a guess."""
+    timing: Callable[[SourceEnqueue], Timing] = lambda enqueue: AT_ONCE
+    settings: Collection[str] = ()
+    """The keys that `timing` asks about."""
 
 
 @dataclass(eq=False, repr=False)

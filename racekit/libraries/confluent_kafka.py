@@ -62,6 +62,7 @@ LIBRARY = QueueLibrary(
         "confluent_kafka",
         markers=[".produce"],
         enqueues=[r"confluent_kafka\.(\w+\.)*\w*Producer\(\)\.produce(_batch)?"],
+        looks_like=r"producer(\(\))?\.produce$",
     ),
     only_messages=True,
 )

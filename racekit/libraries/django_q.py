@@ -14,7 +14,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from racekit.libraries.base import InSource, QueueLibrary, pickled
+from racekit.libraries.base import (
+    AT_ONCE,
+    WITH_THE_COMMIT,
+    InSource,
+    QueueLibrary,
+    SourceEnqueue,
+    Timing,
+    pickled,
+)
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import EnqueueMethod, Unbuilt, name_and_body
 from racekit.probes.enqueues.tables import on_django_alias
@@ -152,6 +160,14 @@ def _settings() -> Iterator[tuple[str, object]]:
         yield "Q_CLUSTER.sync", conf.Conf.SYNC
 
 
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    if enqueue.route.endswith(".schedule"):
+        # A schedule is a row, whatever the broker.
+        return WITH_THE_COMMIT
+    aliases = enqueue.setting("orm")
+    return Timing(str(aliases[0])) if aliases else AT_ONCE
+
+
 LIBRARY = QueueLibrary(
     NAME,
     probes={"django_q.tasks": attach, "django_q.worker": attach_to_worker},
@@ -161,6 +177,8 @@ LIBRARY = QueueLibrary(
         enqueues=[
             r"django_q\.tasks\.(async_(task|iter|chain)|schedule|(AsyncTask|Iter|Chain)\(\)\.run)"
         ],
+        timing=_timing,
+        settings=["orm"],
     ),
     codec=pickled,
     settings=_settings,

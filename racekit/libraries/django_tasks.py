@@ -11,7 +11,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from racekit.durations import seconds_until
-from racekit.libraries.base import DECORATED, InSource, QueueLibrary
+from racekit.libraries.base import (
+    AT_ONCE,
+    DECORATED,
+    WITH_THE_COMMIT,
+    InSource,
+    QueueLibrary,
+    SourceEnqueue,
+    Timing,
+)
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod
@@ -132,6 +140,19 @@ def _settings() -> Iterator[tuple[str, object]]:
                 yield f"TASKS.{alias}.ENQUEUE_ON_COMMIT", options["ENQUEUE_ON_COMMIT"]
 
 
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    chosen = enqueue.options.get("enqueue_on_commit")
+    asked = enqueue.setting("ENQUEUE_ON_COMMIT") if chosen is None else [chosen]
+    # django-tasks waited by default until 0.10, which dropped the option.
+    version = enqueue.version("django-tasks") if enqueue.route.startswith("django_") else None
+    if all(asked) and (asked or (version and version < (0, 10))):
+        return WITH_THE_COMMIT
+    backends = [str(each) for each in enqueue.setting("BACKEND") if "task" in str(each)]
+    if "backend" in enqueue.options and len(backends) > 1:
+        backends = [str(enqueue.options["backend"])]
+    return WITH_THE_COMMIT if any("database" in b.lower() for b in backends) else AT_ONCE
+
+
 LIBRARY = QueueLibrary(
     NAME,
     # django_tasks is the same library, for Django before version 6.
@@ -143,6 +164,8 @@ LIBRARY = QueueLibrary(
         enqueues=[
             rf"django[._]tasks\.(base\.)?(task{DECORATED}|Task\(\))(\.using\(\))*\.a?enqueue"
         ],
+        timing=_timing,
+        settings=["BACKEND", "ENQUEUE_ON_COMMIT"],
     ),
     context=_context,
     settings=_settings,

@@ -13,10 +13,14 @@ from weakref import WeakValueDictionary
 
 from racekit.durations import seconds_until
 from racekit.libraries.base import (
+    AT_ONCE,
+    WITH_THE_COMMIT,
     Deferrer,
     InSource,
     LibraryClass,
     QueueLibrary,
+    SourceEnqueue,
+    Timing,
     enqueueing,
     frozen,
     pickled,
@@ -242,6 +246,11 @@ def _defer(huey: Any, deferrer: Deferrer) -> None:
 _HUEY = r"(huey\.(\w+\.)*(\w*Huey\(\)|djhuey(\.HUEY)?)|django_huey)"
 _TASK = rf"{_HUEY}\.(db_|on_commit_|context_)?(periodic_)?task\(\)\(\)"
 
+
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    return WITH_THE_COMMIT if ".on_commit_task" in enqueue.route else AT_ONCE
+
+
 LIBRARY = QueueLibrary(
     NAME,
     probes={"huey": attach},
@@ -252,6 +261,7 @@ LIBRARY = QueueLibrary(
         enqueues=[rf"{_TASK}\.(schedule|map)", rf"{_HUEY}\.enqueue"],
         callable_jobs=_TASK,
         job_decorator=r"@[\w.]*task\(",
+        timing=_timing,
     ),
     client=LibraryClass("huey.api", "Huey", "a Huey"),
     defer=_defer,

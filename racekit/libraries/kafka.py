@@ -38,7 +38,10 @@ LIBRARY = QueueLibrary(
     ROUTE.library,
     probes={"kafka.producer.kafka": attach},
     source=InSource(
-        "kafka", markers=[".send("], enqueues=[r"kafka\.(\w+\.)*KafkaProducer\(\)\.send"]
+        "kafka",
+        markers=[".send("],
+        enqueues=[r"kafka\.(\w+\.)*KafkaProducer\(\)\.send"],
+        looks_like=r"producer(\(\))?\.send$",
     ),
     only_messages=True,
 )

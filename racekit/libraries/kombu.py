@@ -91,6 +91,7 @@ LIBRARY = QueueLibrary(
             rf"(kombu\.(messaging\.)?|{_CONNECTION}\.)Producer\(\)\.publish",
             rf"{_CONNECTION}\.SimpleQueue\(\)\.put",
         ],
+        looks_like=r"producer(\(\))?\.publish$",
     ),
     only_messages=True,
 )

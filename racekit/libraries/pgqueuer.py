@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from racekit.libraries.base import InSource, QueueLibrary
+from racekit.libraries.base import (
+    AT_ONCE,
+    WITH_THE_COMMIT,
+    InSource,
+    QueueLibrary,
+    SourceEnqueue,
+    Timing,
+)
 from racekit.probes.enqueues import call_registry, tables
 from racekit.probes.enqueues.call_registry import Unbuilt
 from racekit.probes.enqueues.wrapping import describe_run, observe, running
@@ -74,6 +81,11 @@ def _executing(original: Function) -> Function:
     return execute
 
 
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    """Only a pool gives the job a connection other than the caller's."""
+    return AT_ONCE if "pool" in enqueue.route else WITH_THE_COMMIT
+
+
 LIBRARY = QueueLibrary(
     NAME,
     probes={"pgqueuer": attach},
@@ -81,6 +93,7 @@ LIBRARY = QueueLibrary(
         "pgqueuer",
         markers=[".enqueue"],
         enqueues=[r"pgqueuer\..*(Queries(\.from_\w+)?\(\)|\.queries)\.enqueue"],
+        timing=_timing,
     ),
     fix="Queries(AsyncpgDriver(connection)).enqueue(...)",
     outcomes={"RetryRequested": "retry"},

@@ -7,7 +7,15 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from racekit.durations import seconds_until
-from racekit.libraries.base import DECORATED, InSource, QueueLibrary
+from racekit.libraries.base import (
+    AT_ONCE,
+    DECORATED,
+    WITH_THE_COMMIT,
+    InSource,
+    QueueLibrary,
+    SourceEnqueue,
+    Timing,
+)
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry, tables
 from racekit.probes.enqueues.call_registry import BuilderMethod, EnqueueMethod, KnownCall
@@ -117,6 +125,11 @@ def _noting_error(original: Function) -> Function:
     return log
 
 
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    shares = ".contrib.django." in enqueue.route or "connection" in enqueue.options
+    return WITH_THE_COMMIT if shares else AT_ONCE
+
+
 LIBRARY = QueueLibrary(
     NAME,
     probes={"procrastinate": attach},
@@ -128,6 +141,8 @@ LIBRARY = QueueLibrary(
             rf"\.(task{DECORATED}(\.configure\(\))?|configure_task\(\))\.(batch_)?defer(_async)?"
         ],
         unmistakable=["defer_async"],
+        timing=_timing,
+        looks_like=r"(task|job)\.defer$",
     ),
     fix="task.configure(connection=connection).defer(...)",
 )

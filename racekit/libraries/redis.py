@@ -186,6 +186,7 @@ LIBRARY = QueueLibrary(
         markers=[".publish(", ".spublish(", ".xadd(", ".lpush", ".rpush"],
         enqueues=[rf"{_CLIENT}\.(s?publish|xadd|[lr]pushx?)"],
         packages="redis|django_redis",
+        looks_like=r"redis\w*(\(\))?\.(s?publish|xadd|[lr]push)$",
     ),
     only_messages=True,
 )

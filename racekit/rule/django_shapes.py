@@ -17,7 +17,7 @@ from racekit.rule.settings import Settings
 ADMIN, ATOMIC_REQUESTS = "the Django admin", "ATOMIC_REQUESTS"
 
 # The hooks that the admin's change and delete views call inside their transaction.
-_ADMIN_HOOKS = {
+ADMIN_HOOKS = {
     "save_form",
     "save_model",
     "save_related",
@@ -41,7 +41,7 @@ def skipped_transaction(unit: Unit, stack: Stack, settings: Settings) -> Skipped
         atomic = {"default"} - atomic if settings.atomic_requests else set()
     elif settings.atomic_requests is not None:
         atomic = (atomic or {"default"}) if settings.atomic_requests else set()
-    if not atomic and _ADMIN_HOOKS.isdisjoint([code.co_name for code, _ in stack]):
+    if not atomic and ADMIN_HOOKS.isdisjoint([code.co_name for code, _ in stack]):
         return None
 
     frames = []
@@ -90,7 +90,7 @@ def replica_aliases() -> set[str]:
 
 def _is_admin_hook(frame: FrameType) -> bool:
     admin = sys.modules.get("django.contrib.admin.options")
-    if admin is None or frame.f_code.co_name not in _ADMIN_HOOKS:
+    if admin is None or frame.f_code.co_name not in ADMIN_HOOKS:
         return False
     return isinstance(frame.f_locals.get("self"), admin.ModelAdmin)
 

@@ -9,7 +9,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from racekit.durations import seconds_until
-from racekit.libraries.base import DECORATED, InSource, LibraryClass, QueueLibrary, pickled
+from racekit.libraries.base import (
+    AT_ONCE,
+    DECORATED,
+    WITH_THE_COMMIT,
+    InSource,
+    LibraryClass,
+    QueueLibrary,
+    SourceEnqueue,
+    Timing,
+    pickled,
+)
 from racekit.probes import units
 from racekit.probes.enqueues import call_registry
 from racekit.probes.enqueues.call_registry import BuilderMethod
@@ -137,6 +147,10 @@ def _send_task(
     return described(name, task, args, kwargs, {**options, "countdown": countdown, "eta": eta}, app)
 
 
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    return WITH_THE_COMMIT if enqueue.route.endswith("_on_commit") else AT_ONCE
+
+
 LIBRARY = QueueLibrary(
     NAME,
     # Celery's modules import each other, so no one of them is sure to be complete last.
@@ -153,6 +167,9 @@ LIBRARY = QueueLibrary(
         callable_jobs=_CANVAS,
         unmistakable=["delay_on_commit", "apply_async_on_commit"],
         telltale_keywords={"apply_async": _OPTIONS},
+        looks_like=r"\.delay$|(?<!pool)\.apply_async$|(app|celery)\.send_task$",
+        timing=_timing,
+        settings=["task_cls"],
     ),
     client=LibraryClass("celery", "Celery", "a Celery app"),
     task=LibraryClass("celery.app.task", "Task"),

@@ -51,6 +51,7 @@ LIBRARY = QueueLibrary(
             rf"{_DRAMATIQ}(\w*Broker|get_broker)\(\)\.enqueue",
         ],
         unmistakable=["send_with_options"],
+        looks_like=r"(actor|task|job)\.send$",
     ),
     client=LibraryClass("dramatiq", "Broker", "a Dramatiq broker"),
     task=LibraryClass("dramatiq", "Actor"),

@@ -12,11 +12,15 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from racekit.libraries.base import (
+    AT_ONCE,
     DECORATED,
+    WITH_THE_COMMIT,
     Deferrer,
     InSource,
     LibraryClass,
     QueueLibrary,
+    SourceEnqueue,
+    Timing,
     enqueueing,
     frozen,
     pickled,
@@ -110,6 +114,23 @@ def _defer(queue: Any, deferrer: Deferrer) -> None:
     queue.run_job = enqueueing(at_once=False)(unpatched(queue, "run_job"))
 
 
+def _timing(enqueue: SourceEnqueue) -> Timing:
+    options = enqueue.options
+    if "pipeline" in options:
+        return Timing(doubt="It is safe if its pipeline is executed after the commit.")
+    is_scheduled = enqueue.route.endswith(("_at", "_in", "_many", "_job"))
+    if not enqueue.route.startswith("django_rq") or is_scheduled:
+        return AT_ONCE
+    chosen = [options[key] for key in ("commit_mode", "autocommit") if key in options]
+    if modes := chosen or [*enqueue.setting("COMMIT_MODE"), *enqueue.setting("AUTOCOMMIT")]:
+        return AT_ONCE if modes[0] in ("auto", True) else WITH_THE_COMMIT
+    if version := enqueue.version("django-rq"):
+        return AT_ONCE if version < (4,) else WITH_THE_COMMIT
+    return Timing(
+        doubt="django-rq waits for the commit from version 4 on, and no version is pinned."
+    )
+
+
 LIBRARY = QueueLibrary(
     NAME,
     probes={"rq": Lazy(f"{__name__}.probe")},
@@ -122,6 +143,9 @@ LIBRARY = QueueLibrary(
             rf"{_RQ}job{DECORATED}\.(delay|enqueue)",
             r"django_rq\.(queues\.)?enqueue",
         ],
+        looks_like=r"(queue|\bq)(\(\))?\.enqueue(_(call|at|in|many))?$|\.delay$",
+        timing=_timing,
+        settings=["COMMIT_MODE", "AUTOCOMMIT"],
     ),
     client=LibraryClass("rq", "Queue", "an RQ queue"),
     defer=_defer,

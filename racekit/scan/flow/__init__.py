@@ -1,0 +1,1 @@
+"""Follows each function's writes, commits and enqueues, in order and through its calls."""

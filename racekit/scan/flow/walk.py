@@ -1,0 +1,270 @@
+"""Goes through one function's steps in order, and judges each transaction that ends in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from racekit.scan.flow.calls import CALLBACK, YIELD, Calls
+from racekit.scan.flow.conditions import selects_rows, truth
+from racekit.scan.flow.openers import Opened, allowance
+from racekit.scan.flow.state import (
+    NOTHING,
+    PENDING,
+    Committed,
+    Race,
+    Sent,
+    State,
+    Summary,
+    Write,
+    changing_sent,
+    either,
+    exposure,
+    only,
+    then,
+)
+from racekit.scan.reading.outline import (
+    Branch,
+    Invoke,
+    Jump,
+    Loop,
+    Step,
+    Store,
+    Try,
+    With,
+    parts,
+)
+from racekit.scan.reading.values import Frame
+from racekit.scan.results import DatabaseLayer, Transaction
+
+if TYPE_CHECKING:
+    from racekit.scan.flow.program import Program
+
+Exits = dict[Jump, State | None]
+_COMMIT = State(committed=Committed.YES)
+
+
+class Walk:
+    def __init__(self, program: Program, frame: Frame) -> None:
+        self._program, self._frame, self._scope = program, frame, frame.scope
+        self._calls = Calls(program, frame)
+        self._exits: Exits = {}
+        self._open: list[Transaction] = []
+        self._allowed_because: str | None = None
+        self._doubt = ""
+        """Why this point may not be reached, where a path should not count on it."""
+
+    def run(self) -> Summary:
+        calls, program = self._calls, self._program
+        # What such a function does inside is part of its caller's enqueue.
+        if program.publishers.is_named(self._scope):
+            return Summary()
+        wrapping = program.wrapping(self._scope)
+        self._allowed_because = wrapping.allowed_because
+        if wrapping.opened:
+            end = self._block(wrapping.opened, self._scope.body, NOTHING)
+        else:
+            end = self._steps(self._scope.body, NOTHING)
+        state = _with_raised(either(end, self._exits.get(Jump.RETURN)), self._exits.get(Jump.RAISE))
+        if state.sent:
+            state = state._replace(
+                sent={k: s for k, s in state.sent.items() if s.enqueue is not YIELD}
+            )
+        if wrapping.defers:
+            state = calls.deferred(state, "default")
+        return calls.summary._replace(state=NOTHING if state == NOTHING else state)
+
+    def _steps(self, steps: Sequence[Step], state: State | None) -> State | None:
+        doubt = self._doubt
+        for step in steps:
+            if state is None:
+                break
+            state = self._step(step, state)
+        self._doubt = doubt
+        return state
+
+    def _step(self, step: Step, state: State) -> State | None:
+        if type(step) is Invoke:
+            return self._call(step, state)
+        match step:
+            case Store():
+                return self._store(step, state)
+            case Branch():
+                return self._branch(step, state)
+            case With():
+                return self._with(step, state)
+            case Loop():
+                end, exits = self._catching(lambda: self._steps(step.body, state))
+                end = either(end, exits.pop(Jump.BREAK, None))
+                self._leave(exits, lambda each: each)
+                return either(end, state)
+            case Try():
+                return self._try(step, state)
+            case Jump.YIELD:
+                return self._then(state, only([Sent(YIELD, ())]))
+            case Jump():
+                self._exits[step] = either(self._exits.get(step), state)
+        return None
+
+    def _catching(self, run: Callable[[], State | None]) -> tuple[State | None, Exits]:
+        outer, self._exits = self._exits, {}
+        end = run()
+        inner, self._exits = self._exits, outer
+        return end, inner
+
+    def _leave(self, exits: Exits, through: Callable[[State], State | None]) -> None:
+        for jump, state in exits.items():
+            self._exits[jump] = either(self._exits.get(jump), state and through(state))
+
+    def _then(self, state: State, later: State) -> State:
+        return then(state, later, self._program.races.append)
+
+    def _call(self, call: Invoke, state: State) -> State:
+        effect = self._calls.effect(call)
+        if effect is NOTHING:
+            return state
+        if effect.sent and (self._doubt or self._allowed_because):
+            effect = changing_sent(effect, self._marked)
+        if effect.committed:
+            return self._commit(state, effect, call)
+        if call.name == "set_rollback":
+            return changing_sent(state, lambda sent: sent._replace(rolls_back=True))
+        return self._then(state, effect)
+
+    def _marked(self, sent: Sent) -> Sent:
+        reason = sent.allowed_because or self._allowed_because
+        return sent._replace(doubt=sent.doubt or self._doubt, allowed_because=reason)
+
+    def _commit(self, state: State, effect: State, call: Invoke) -> State:
+        """The call ends the transaction, itself or somewhere below."""
+        place, races = self._scope.place(call.line), self._program.races
+        known = len(races)
+        after = self._then(state, effect)
+        for race in (*state.races, *races[known:]):
+            if race.commit is None or (race.rolled_back and call.name != "rollback"):
+                race.commit, race.rolled_back = place, call.name == "rollback"
+        if call.name != "rollback":
+            transaction = Transaction(place, "", "", DatabaseLayer.SESSION)
+            for sent in state.sent.values():
+                self._calls.note_holder(sent, transaction)
+        return after
+
+    def _store(self, store: Store, state: State) -> State:
+        kind = self._program.writes.of_store(store, self._frame)
+        if kind is None or self._calls.holds_a_job_id(store.value):
+            return state
+        write = Write(kind, self._scope.place(store.line))
+        # The job was given this row, so it needs this write although that comes after it.
+        for sent in state.sent.values():
+            given = self._calls.given_to.get(sent.calls[0]) if sent.calls else None
+            if (
+                given
+                and not (sent.raced or sent.ended or sent.waits_for)
+                and store.owner in parts(given)
+            ):
+                self._program.races.append(race := Race(sent, write))
+                state = state._replace(races=(*state.races, race))
+        return self._then(state, State(writes=(write,)))
+
+    def _branch(self, branch: Branch, state: State) -> State | None:
+        if not (branch.body or branch.otherwise):
+            return state
+        decided = truth(branch.test, self._frame, self._program.resolver)
+        if decided is not None:
+            return self._steps(branch.body if decided else branch.otherwise, state)
+        doubt = self._doubt
+        if not doubt and self._frame.receives_a_signal and selects_rows(branch.test, "instance"):
+            self._doubt = (
+                f"{self._scope.name} acts only on some rows or changes, and the scan cannot tell "
+                "whether this is one."
+            )
+        stashed = len(self._calls.stashed)
+        one, other = self._steps(branch.body, state), self._steps(branch.otherwise, state)
+        if one and other:
+            self._doubt = doubt
+        after = either(one, other)
+        # One arm keeps the job for later and the other sends it: a home-made commit hook.
+        if after and (kept := self._calls.stashed[stashed:]):
+            sent = {
+                k: s for k, s in after.sent.items() if k in state.sent or s.enqueue.job not in kept
+            }
+            after = after._replace(sent=sent)
+        return after
+
+    def _try(self, step: Try, state: State) -> State | None:
+        def attempt() -> State | None:
+            end, exits = self._catching(lambda: self._steps(step.body, state))
+            failed = end or exits.get(Jump.RETURN)
+            if step.handlers:
+                failed = either(failed, exits.pop(Jump.RAISE, None))
+            self._leave(exits, lambda each: each)
+            # A handler runs after a failure, which has most likely ended what was pending.
+            start = (failed or state)._replace(races=())
+            start = start._replace(writes=tuple(w for w in start.writes if w.kind not in PENDING))
+            end = self._steps(step.otherwise, end)
+            for handler in step.handlers:
+                end = either(end, self._steps(handler, start))
+            return end
+
+        if not step.final:
+            return attempt()
+        end, exits = self._catching(attempt)
+        self._leave(exits, lambda each: self._steps(step.final, each))
+        return self._steps(step.final, end)
+
+    def _with(self, step: With, state: State) -> State | None:
+        if reason := allowance(step.manager):
+            outer, self._allowed_because = self._allowed_because, reason
+            end = self._steps(step.body, state)
+            self._allowed_because = outer
+            return end
+        opened = self._program.openers.of_block(step.manager, step.line, self._frame)
+        return self._block(opened, step.body, state) if opened else self._steps(step.body, state)
+
+    def _block(self, opened: Opened, body: Sequence[Step], state: State) -> State | None:
+        transaction = opened.transaction
+        is_inner = any(
+            (t.layer, t.alias) == (transaction.layer, transaction.alias) for t in self._open
+        )
+        first_race = len(self._program.races)
+        self._open.append(transaction)
+        end, exits = self._catching(lambda: self._steps(body, NOTHING))
+        self._open.pop()
+        if not is_inner:
+            kept = either(end, either(exits.get(Jump.RETURN), exits.get(Jump.BREAK)))
+            self._judge(opened, _with_raised(kept, exits.get(Jump.RAISE)), first_race)
+
+        def close(inside: State) -> State:
+            if opened.commits:
+                for race in state.races:
+                    race.commit = race.commit or transaction.opened_at
+                inside = self._then(inside, _COMMIT)
+            return self._then(state, inside)
+
+        self._leave(exits, close)
+        return end and close(end)
+
+    def _judge(self, opened: Opened, inside: State, first_race: int) -> None:
+        transaction = opened.transaction
+        for sent in inside.sent.values():
+            too_late = sent.after_the_response and (sent.ended or not opened.per_request)
+            waits = sent.waits_for and any(each.alias == sent.waits_for for each in self._open)
+            if sent.enqueue in (YIELD, CALLBACK):
+                self._calls.note_holder(sent, transaction)
+            elif not (too_late or waits) and (found := exposure(transaction, sent)):
+                self._program.exposures.append(found)
+        if transaction.layer is not DatabaseLayer.DJANGO:
+            own = (r for r in self._program.races[first_race:] if r.sent.key in inside.sent)
+            for race in (*inside.races, *own):
+                race.in_a_block = True
+
+
+def _with_raised(state: State | None, raised: State | None) -> State:
+    """Adds the enqueues after which the code can only raise."""
+    state = state or NOTHING
+    if raised is None:
+        return state
+    failing = (
+        s._replace(rolls_back=True) for key, s in raised.sent.items() if key not in state.sent
+    )
+    return state._replace(sent={**state.sent, **only(failing).sent})

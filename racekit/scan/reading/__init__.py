@@ -1,0 +1,1 @@
+"""Turns files into outlines, and works out what their expressions stand for."""
