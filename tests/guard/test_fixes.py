@@ -10,9 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from racekit.guard.sources.edits import Layer
-from racekit.guard.sources.fitting import Fitter, Step
-from racekit.guard.sources.sites import CallSite, Source
+from racekit.rule.project import Project
+from racekit.scan.fixing.fitting import Fitter
+from racekit.scan.fixing.routes import Layer, Route, Routes, Step
+from racekit.scan.fixing.sites import CallSite
+from racekit.scan.fixing.source import Source
+from racekit.scan.results import Scan
 
 PROJECT = Path(__file__).parent / "projects" / "pasted_fixes"
 REFUSALS = {
@@ -93,10 +96,10 @@ def test_only_a_wrapped_test_is_told_to_change(found):
         ("with Executor() as pool:\n        pool.submit(work)", "closed or waited for"),
     ],
 )
-def test_work_that_cannot_start_from_a_callback_is_not_deferred(body, reason):
-    source = Source.parse(Path("a.py"), f"def view():\n    {body}\n".splitlines(keepends=True))
+def test_work_that_cannot_start_from_a_callback_is_not_deferred(tmp_path, body, reason):
+    source = Source(tmp_path / "a.py", f"def view():\n    {body}\n")
     statement = next(node for node in source.parents if isinstance(node, ast.Expr))
-    fitter = Fitter(Layer(), lambda site: [], lambda site, node: "a.py")
-    fit = fitter.fit([Step(CallSite(source, statement.value))])
+    fitter = Fitter(Routes(Project(tmp_path), Scan([], [], [], [], {})))
+    fit = fitter.fit(Route((Step(CallSite(source, statement.value)),), Layer()))
     assert fit.edit is None
     assert reason in fit.words

@@ -19,8 +19,8 @@ from racekit.guard.sources.modules import (
     Modules,
     Scope,
 )
-from racekit.guard.sources.sites import callee_name
 from racekit.guard.sources.values import Resolver
+from racekit.scan.fixing.sites import callee_name
 
 _CALLS_ITS_ARGUMENT = ("partial", "on_commit", "after_commit", "add_task", "sync_to_async")
 
