@@ -58,7 +58,9 @@ def remedy(unsafe: UnsafeEnqueue, calls: Stack, journal: Journal, project: Proje
     # A test may have mocked the file system. The finding matters more than its fix.
     with suppress(Exception):
         frames = _frames(unsafe, calls, journal, project)
-        fit = _fit(project, frames, layer, publication.library == "Celery")
+        fit = _fit(
+            project, frames, layer, publication.library == "Celery", publication.category == "job"
+        )
     if fit is None:
         call = ("enqueue", ["..."])
         example = on_commit_call(*call, link.alias) if django else after_commit_call(*call)
@@ -112,14 +114,16 @@ def _fitter(project: Project) -> Fitter:
 
 # Many tests reach one path.
 @lru_cache(maxsize=1024)
-def _fit(project: Project, frames: tuple[_Frame, ...], layer: Layer, celery: bool) -> Fit | None:
+def _fit(
+    project: Project, frames: tuple[_Frame, ...], layer: Layer, celery: bool, is_job: bool
+) -> Fit | None:
     fitter, steps = _fitter(project), []
     for frame in frames:
         if site := fitter.routes.site(frame.file, frame.end_line, frame.end_column):
             steps.append(Step(site, frame.commit_line))
         elif not steps:
             return None
-    return fitter.fit(Route(tuple(steps), layer, takes_an_id=celery))
+    return fitter.fit(Route(tuple(steps), layer, takes_an_id=celery, is_job=is_job))
 
 
 def _test_change(unsafe: UnsafeEnqueue) -> str:

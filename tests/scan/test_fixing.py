@@ -246,7 +246,7 @@ def test_a_wrong_alias_is_replaced(shop):
     assert "on_commit(ship.delay, using='other', robust=True)" in fixed
 
 
-@pytest.mark.parametrize("code", ["db = None\nship.delay(1)\n", "send(1)\n"])
+@pytest.mark.parametrize("code", ["db = other()\nif db:\n    ship.delay(1)\n", "send(1)\n"])
 def test_a_computed_alias_must_mean_the_same_at_the_site(shop, code):
     helper = "def send(db):\n    tidy()\n    ship.delay(db)\n"
     assert "cannot be named" in shop.refusal(on_alias("db", code) + helper)

@@ -110,6 +110,8 @@ def defer_with_chosen_id(site: CallSite, layer: Layer) -> Edit | None:
     plain = isinstance(site.scope.node, FUNCTIONS) and root(task)
     if not (plain and reads <= {"id", "task_id"}) or keywords & {None, "task_id"}:
         return None
+    if site.source.may_hide(name, site.function):
+        return None
     # A variable may hold a signature or a canvas, whose ids are set in another way.
     if root(task) in site.scope.bindings or name in names_in(site.call):
         return None

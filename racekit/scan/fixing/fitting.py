@@ -181,8 +181,7 @@ class Fitter:
         site, layer = route.site, route.layer
         if why := self._cannot_wait(route):
             return Fit(None, why)
-        handlers = [(s.site, each) for s in route.steps for each in s.site.handlers(s.commit_line)]
-        if handlers:
+        if handlers := route.handlers:
             holder, handling = handlers[0]
             only_here = len(handlers) == 1 and holder is site
             if only_here and (edit := edits.defer_with_handler(site, handling, layer)):
@@ -292,7 +291,7 @@ class Fitter:
                 continue
             elif caller.precedes_a_rollback or caller.is_allowed:
                 need = "needs the job even on a rollback"
-            elif not site.handlers() and _catches_in_transaction(caller):
+            elif not site.handlers() and _catches_in_transaction(caller, route):
                 need = "catches its errors"
             elif route.layer.django and isinstance(caller.function, ast.AsyncFunctionDef):
                 need = "is a coroutine, in which Django refuses on_commit"
@@ -307,7 +306,7 @@ class Fitter:
         return ""
 
 
-def _catches_in_transaction(caller: CallSite) -> bool:
+def _catches_in_transaction(caller: CallSite, route: Route) -> bool:
     """A handler around the caller's own block still sees what the commit raises."""
     blocks = [n for n in caller.around if isinstance(n, ast.stmt) and opens_a_transaction(n)]
-    return bool(caller.handlers(blocks[-1].lineno if blocks else None))
+    return bool(caller.handlers(blocks[-1].lineno if blocks else None, distant=route.is_job))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from racekit.rule.project import Project
 from racekit.scan.fixing.names import FUNCTIONS, names_in
-from racekit.scan.fixing.sites import CallSite, spans
+from racekit.scan.fixing.sites import CallSite, Handling, spans
 from racekit.scan.fixing.source import UNREADABLE, Source
 from racekit.scan.results import Call, DatabaseLayer, Rule, Scan, ScanFinding, Transaction
 
@@ -70,6 +70,8 @@ class Route:
     allowed: bool = False
     takes_an_id: bool = False
     """The queue lets the caller choose the job's id, as Celery does."""
+    is_job: bool = True
+    """False for mail or a request, whose errors are not a broker's."""
 
     @property
     def site(self) -> CallSite:
@@ -82,6 +84,14 @@ class Route:
             if depth and step.through:
                 return
             yield step
+
+    @property
+    def handlers(self) -> list[tuple[CallSite, Handling]]:
+        return [
+            (step.site, handling)
+            for depth, step in enumerate(self.steps)
+            for handling in step.site.handlers(step.commit_line, distant=depth > 0 and self.is_job)
+        ]
 
     def starting_at(self, depth: int) -> Route:
         return replace(self, steps=self.steps[depth:], takes_an_id=self.takes_an_id and not depth)
@@ -122,6 +132,9 @@ class Routes:
         for call in reversed(evidence.calls):
             if site := self._site_of(call):
                 line = commit.line if commit and commit.name == call.place.name else None
+                if call.through and call.place == evidence.transaction.opened_at:
+                    # As in delete(), which opens and commits its own.
+                    line = line or call.place.line
                 steps.append(Step(site, line, call.through, call.guessed))
             elif not steps:
                 return None

@@ -18,6 +18,13 @@ _NOT_A_BROKERS = re.compile(
     r".*(DoesNotExist|NotFound|NoResultFound|MultipleObjectsReturned|Http404|PermissionDenied"
     r"|(Integrity|Validation|Key|Index|Lookup|Attribute|Protected)Error|StopIteration)"
 )
+# Further out, a handler is for the caller's own errors, unless it names one of these.
+_PERHAPS_A_BROKERS = re.compile(
+    r"(Base)?Exception(Group)?|(OS|IO|Environment|Runtime)Error|.*("
+    r"(?i:connect|time_?out|operational|unavailable|broker|queue|publish|job|task|encode|pickl"
+    r"|serializ|redis|kombu|celery|dramatiq|amqp|pika|kafka|boto|sqs|huey|smtp)|ClientError).*"
+)
+_HTTP_CLIENTS = ("requests.", "httpx.")
 _LOGGING = re.compile(r"print|(.*\.)?_*(log|logger|logging|sentry_sdk)\.\w+|capture_\w+", re.I)
 _PURE = frozenset({"str", "int", "len", "repr", "list", "dict", "tuple", "sorted"})
 _MUTATORS = (
@@ -142,14 +149,17 @@ class CallSite:
             or (isinstance(node, ast.Global | ast.Nonlocal) and name in node.names)
         ]
 
-    def handlers(self, commit_line: int | None = None) -> list[Handling]:
-        """What may catch the call's error, innermost first, and would miss one at the commit."""
+    def handlers(self, commit_line: int | None = None, *, distant: bool = False) -> list[Handling]:
+        """What may catch the job's error, innermost first, and would miss one at the commit.
+
+        A `distant` call only leads to the enqueue, and has many other ways to fail.
+        """
         found: list[Handling] = []
         inner: ast.AST = self.call
         for node in self.around:
             if isinstance(node, ast.Try | ast.TryStar) and inner in node.body:
-                alone = node.body == [self.statement]
-                catches = any(alone or _may_be_a_brokers(each.type) for each in node.handlers)
+                alone = node.body == [self.statement] and not distant
+                catches = any(alone or self._may_catch(h.type, distant) for h in node.handlers)
                 if catches and not spans(node.body, commit_line):
                     found.append(node)
             elif isinstance(node, _BLOCKS) and not spans([node], commit_line):
@@ -158,6 +168,26 @@ class CallSite:
                     found.append(node)
             inner = node
         return found
+
+    def _may_catch(self, caught: ast.expr | None, distant: bool) -> bool:
+        if caught is None:
+            return True
+        if isinstance(caught, ast.Tuple):
+            return any(self._may_catch(each, distant) for each in caught.elts)
+        name = ast.unparse(caught)
+        for binding in self.source.scope.bindings.get(name, ()):
+            if isinstance(
+                listed := getattr(self.source.parents[binding.node], "value", 0), ast.Tuple
+            ):
+                return self._may_catch(listed, distant)
+        if _NOT_A_BROKERS.fullmatch(name):
+            return False
+        is_a_class = isinstance(caught, ast.Name | ast.Attribute) and re.search(
+            r"(^|\.)_?[A-Z]+[a-z]\w*$", name
+        )
+        if not (distant and is_a_class):
+            return True
+        return bool(_PERHAPS_A_BROKERS.fullmatch(name)) and not name.startswith(_HTTP_CLIENTS)
 
     @property
     def precedes_a_rollback(self) -> bool:
@@ -358,9 +388,3 @@ def is_call_of(statement: ast.AST, functions: Sequence[str]) -> bool:
     """Whether the statement is a call of one of these."""
     value = statement.value if isinstance(statement, ast.Expr) else None
     return callee_name(value.value if isinstance(value, ast.Await) else value) in functions
-
-
-def _may_be_a_brokers(caught: ast.expr | None) -> bool:
-    if isinstance(caught, ast.Tuple):
-        return any(map(_may_be_a_brokers, caught.elts))
-    return caught is None or not _NOT_A_BROKERS.fullmatch(ast.unparse(caught))
