@@ -172,6 +172,14 @@ REFUSALS = {
         "with pool.acquire() as p:\n    ship.apply_async(producer=p)\n",
         "closed or waited for",
     ),
+    "a pipeline": (
+        "ship.apply_async(pipeline=pks)\npks.execute()\n",
+        "closed or waited for",
+    ),
+    "another thread": (
+        "import threading\ndef go():\n    ship.delay(1)\nthreading.Thread(target=go).start()\n",
+        "another thread",
+    ),
     "polling": ("ship.delay(1)\nwhile not done():\n    sleep(1)\n", "closed or waited for"),
     "a lazy group": (
         "from celery import group\nfor n in pks:\n    group(ship.s(n, m) for m in pks).delay()\n",
@@ -211,6 +219,19 @@ HELPER = "\n\ndef send(pks):\n    Order.objects.create()\n    ship.delay(pks)\n"
 )
 def test_a_shared_helper_is_changed_only_if_that_suits_every_caller(shop, other, reason):
     assert reason in shop.refusal(view("send(pks)\n") + HELPER + other)
+
+
+def test_a_handler_for_the_callers_own_error_is_no_obstacle(shop):
+    code = view("try:\n    send(pks)\nexcept OutOfStock:\n    order.delete()\n") + HELPER
+    assert "on_commit(partial(ship.delay, pks))" in shop.fixed(code)
+
+
+def test_a_coroutine_registers_its_callback_on_the_transactions_thread(shop):
+    code = "from asgiref.sync import async_to_sync, sync_to_async\n"
+    code += (
+        view("async_to_sync(go)()\n") + "async def go():\n    await sync_to_async(ship.delay)(1)\n"
+    )
+    assert "await sync_to_async(transaction.on_commit)(partial(ship.delay, 1))" in shop.fixed(code)
 
 
 def test_a_list_that_the_caller_goes_on_to_change_is_copied(shop):

@@ -20,6 +20,10 @@ from racekit.scan.fixing.writer import Edit
 from racekit.scan.results import Rule
 
 _STARTS_A_TASK = ("create_task", "ensure_future")
+_HANDS_OVER = (
+    *("to_thread", "run_in_executor", "run_in_threadpool", "add_task"),
+    *("Thread", "Timer", "submit", "spawn", "spawn_n"),
+)
 _LEAVES_THE_BACKGROUND = (
     "It then runs at the commit. If it is slow, keep add_task, and commit before the endpoint "
     "returns."
@@ -220,12 +224,20 @@ class Fitter:
     def _cannot_wait(self, route: Route) -> str:
         """Why the call would not do the same in a commit callback."""
         site, layer = route.site, route.layer
-        if site.awaited and layer.django:
+        if site.awaited and layer.django and not site.made_async:
             return f"on_commit cannot await the call. {_COMMIT_FIRST}."
-        if isinstance(site.function, ast.AsyncFunctionDef) and layer.django:
+        if _blocks_a_coroutine(site) and layer.django:
             return f"Django refuses on_commit in a coroutine. {_COMMIT_FIRST}."
         if callee_name(site.call) in _STARTS_A_TASK:
             return f"A commit callback would wait for the task. {_COMMIT_FIRST}."
+        for step in route.steps[1:]:
+            name = callee_name(step.site.call)
+            in_a_task = {name, callee_name(step.site.parent)} & set(_STARTS_A_TASK)
+            if in_a_task or (step.through and name in _HANDS_OVER):
+                return (
+                    f"The call at {self._where(step.site)} hands the work to another thread or "
+                    f"task, which does not hold the transaction. {_COMMIT_FIRST}."
+                )
         if closing := site.closed_at(route.steps[0].commit_line):
             return (
                 f"What the call needs is closed or waited for at {self._where(site, closing)}, "
@@ -293,7 +305,7 @@ class Fitter:
                 need = "needs the job even on a rollback"
             elif not site.handlers() and _catches_in_transaction(caller, route):
                 need = "catches its errors"
-            elif route.layer.django and isinstance(caller.function, ast.AsyncFunctionDef):
+            elif route.layer.django and _blocks_a_coroutine(caller):
                 need = "is a coroutine, in which Django refuses on_commit"
             else:
                 continue
@@ -304,6 +316,10 @@ class Fitter:
                 "a transaction."
             )
         return ""
+
+
+def _blocks_a_coroutine(site: CallSite) -> bool:
+    return isinstance(site.function, ast.AsyncFunctionDef) and not site.awaited
 
 
 def _catches_in_transaction(caller: CallSite, route: Route) -> bool:

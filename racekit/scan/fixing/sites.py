@@ -60,6 +60,14 @@ class CallSite:
         return self.expression is not self.call
 
     @property
+    def made_async(self) -> ast.expr | None:
+        """The `function` of `await sync_to_async(function)(...)`."""
+        match self.call.func:
+            case ast.Call(args=[function], keywords=[]) as wrapper if self.awaited:
+                return function if callee_name(wrapper) == "sync_to_async" else None
+        return None
+
+    @property
     def parent(self) -> ast.AST:
         return self.source.parents[self.expression]
 
@@ -313,9 +321,9 @@ class CallSite:
             is_later = isinstance(loop, ast.While) and loop.lineno > self.call.lineno
             if is_later and any(callee_name(node) == "sleep" for node in ast.walk(loop)):
                 return loop
-        if not isinstance(callee, ast.Attribute):
-            return None
-        return next(iter(self.later_calls(ast.unparse(callee.value), _ENDS_ITS_USE)), None)
+        # As with RQ's pipeline=, which must be given the job before it executes.
+        users = [ast.unparse(getattr(callee, "value", callee)), *sorted(needed)]
+        return next((end for user in users for end in self.later_calls(user, _ENDS_ITS_USE)), None)
 
     def setting_block(self, commit_line: int | None) -> ast.AST | None:
         """A block that chooses the tenant or the like, and ends before the commit."""

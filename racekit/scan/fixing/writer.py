@@ -32,6 +32,10 @@ class Edit:
         return self.source.between(start, end, self.splices).lstrip("\n")
 
 
+def _is_constant(value: ast.expr) -> bool:
+    return names_in(value) <= {"timedelta"}
+
+
 class Writer:
     def __init__(self, site: CallSite, layer: Layer, changing: Sequence[str] = ()) -> None:
         """`changing` are the parameters whose values a caller changes after the call."""
@@ -137,7 +141,7 @@ class Writer:
         values, splices = {}, []
         for keyword, value in self.site.arguments:
             changes = self.site.is_changed_later(value, self._changing)
-            if isinstance(value, ast.Constant | ast.Name) and not changes:
+            if (isinstance(value, ast.Name) or _is_constant(value)) and not changes:
                 continue
             text = source.text(value)
             is_path = re.fullmatch(r"\w+(\.\w+)+", text)
@@ -161,6 +165,10 @@ class Writer:
     def deferred(self, call: Bracketed) -> Code:
         if self._layer.django:
             hook = self.name("django.db", "transaction", "on_commit")
+            if self.site.made_async and (wrapper := split(call.head)):
+                # It runs on the thread that holds the transaction.
+                hook = f"{wrapper.head}({hook})"
+                call = replace(call, head=str(wrapper.items[0].code))
             return Bracketed(hook, [Item(self.bound(call)), *self.using])
         # after_commit has a `using` of its own.
         if any(re.match(r"using\s*=|\*\*", str(item.code)) for item in call.items):
