@@ -4,10 +4,10 @@ import subprocess
 from textwrap import dedent, indent
 
 import pytest
-from racekit.scan.finding import scan
 
 from racekit.rule.project import Project
 from racekit.rule.settings import Settings
+from racekit.scan.finding import scan
 from racekit.scan.fixing import plan
 
 SHOP = {
