@@ -13,7 +13,7 @@ from racekit.scan.flow.program import Program
 from racekit.scan.flow.signals import Subscription
 from racekit.scan.flow.state import Exposure, State, WriteKind, exposure
 from racekit.scan.reading.outline import Constant, Invoke, Scope, called_name, last_name, parts
-from racekit.scan.reading.values import Arguments, Class, Function, Instance
+from racekit.scan.reading.values import OPEN_CALL, Arguments, Class, Function, Instance
 from racekit.scan.results import DatabaseLayer, Rule, Transaction
 
 _ALWAYS_INSIDE = {"pre_delete", "post_delete", "m2m_changed"}
@@ -24,7 +24,6 @@ _NOT_ABOUT_A_WRITE = re.compile(r"celery|flask|django\.(core|test|db|contrib\.au
 _VIEW_HOOKS = re.compile(r"form_valid|perform_(create|update|destroy|mutation)|mutate\w*|done")
 _HTTP_METHODS = {"get", "post", "put", "patch", "delete"}
 _OUTSIDE_THE_VIEW = re.compile(r"(?i)middleware|\.process_(request|view|response|exception)$")
-_OPEN_CALL = Arguments(complete=False)
 
 
 class Entries:
@@ -103,7 +102,7 @@ class Entries:
             if not self._program.openers.of_decorator(decorator, frame).opened:
                 continue
             hooks = {name.value, "form_valid"} if name.value == "post" else {name.value}
-            for each in self._methods(scope):
+            for each in sorted(self._classes.members(scope)):
                 if each in hooks or (name.value == "dispatch" and self._is_entry(each)):
                     for method in self._resolver.attribute(view, each):
                         if type(method) is Function:
@@ -112,14 +111,10 @@ class Entries:
                             transaction = Transaction(
                                 place, words, method.scope.place(0).name, DatabaseLayer.DJANGO
                             )
-                            state = self._program.of_call(method, _OPEN_CALL).state
+                            state = self._program.of_call(method, OPEN_CALL).state
                             yield from filter(
                                 None, (exposure(transaction, s) for s in state.sent.values())
                             )
-
-    def _methods(self, scope: Scope) -> list[str]:
-        own = (each for each in self._classes.ancestors(scope) if type(each) is Scope)
-        return list(dict.fromkeys(name for each in own for name in each.bindings))
 
     @staticmethod
     def _is_entry(name: str) -> bool:
@@ -137,13 +132,16 @@ class Entries:
         codebase = self._resolver.codebase
         found: dict[PurePosixPath, str] = {}
         for file, value in codebase.settings(ATOMIC_REQUESTS):
-            if value == Constant(False):
+            values = self._resolver.value(
+                value, self._resolver.frame_of(codebase.outlines[file].module)
+            )
+            if values[0] == Constant(False):
                 continue
             folders = PurePosixPath(file).parents
             # A repository may hold several Django projects, each beside its own manage.py.
             homes = [f for f in folders if (codebase.root / f / "manage.py").exists()]
             several = sum(name.endswith("manage.py") for name in codebase.files) > 1
-            is_on = Constant(True) in parts(value)
+            is_on = Constant(True) in (*values, *parts(value))
             doubt = "" if is_on else f"{file} sets ATOMIC_REQUESTS from the environment."
             folder = homes[0] if homes and several else PurePosixPath()
             found[folder] = min(doubt, found.get(folder, doubt))

@@ -12,9 +12,15 @@ from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Project
 from racekit.rule.settings import Settings
 from racekit.scan.entries import Entries
-from racekit.scan.flow.calls import CALLBACK, YIELD
 from racekit.scan.flow.program import Program
-from racekit.scan.flow.state import COMMITS_ON_SOME_PATHS, Exposure, Race, WriteKind
+from racekit.scan.flow.state import (
+    CALLBACK,
+    COMMITS_ON_SOME_PATHS,
+    YIELD,
+    Exposure,
+    Race,
+    WriteKind,
+)
 from racekit.scan.reading.codebase import Codebase
 from racekit.scan.reading.resolver import Resolver
 from racekit.scan.results import (

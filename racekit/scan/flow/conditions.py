@@ -14,7 +14,6 @@ from racekit.scan.reading.outline import (
     Operation,
     Step,
     called_name,
-    parts,
     spelling,
     steps_in,
 )
@@ -25,7 +24,7 @@ from racekit.scan.reading.values import Class, Frame, Instance, Items, Special, 
 _TRUE_THERE = {"in_atomic_block", "in_transaction"}
 _FALSE_THERE = re.compile(r"get_autocommit|\w*(ALWAYS_EAGER|always_eager)|(IS_|UNIT_)?TESTING")
 _ASKS_ABOUT_A_FIELD = re.compile(r"\w*changed")
-_TRACKS_CHANGES = re.compile(r"changed|dirty|previous|original|tracker|\b_?old_|initial")
+_TRACKS_CHANGES = re.compile(r"changed|dirty|previous|original|tracker|\b_?old_|initial|startswith")
 
 
 def truth(test: Expression, frame: Frame, resolver: Resolver) -> bool | None:
@@ -45,18 +44,16 @@ def always_runs(wanted: Step, body: Sequence[Step], frame: Frame, resolver: Reso
     return False
 
 
-def selects_rows(test: Expression, variable: str) -> bool:
-    """Whether a receiver's condition picks out some saves by the row's values or changes."""
-    within = list(parts(test))
-    if variable not in within:
+def selects_rows(within: Sequence[Expression]) -> bool:
+    """Whether a condition of these parts picks out some writes by the row's values or changes."""
+    if "update_fields" in within:
+        return True
+    if "instance" not in within and "self" not in within:
         return False
-    compares = any(
-        type(part) is Operation
-        and part.operator in ("==", "in")
-        and Constant(None) not in part.operands
-        for part in within
+    compares = (p for p in within if type(p) is Operation and p.operator in ("==", "in"))
+    return any(Constant(None) not in each.operands for each in compares) or any(
+        _TRACKS_CHANGES.search(called_name(part)) for part in within
     )
-    return compares or any(_TRACKS_CHANGES.search(called_name(part)) for part in within)
 
 
 class _Condition:

@@ -22,6 +22,7 @@ from racekit.scan.reading.outline import (
 )
 from racekit.scan.reading.resolver import CONTEXT_MANAGERS, Resolver
 from racekit.scan.reading.values import (
+    OPEN_CALL,
     Arguments,
     Frame,
     Function,
@@ -43,7 +44,6 @@ _CONNECTION = re.compile(
 )
 _CONNECTION_NAME = re.compile(r"(\w*_)?(conn|connection)")
 _NOT_A_DATABASE = re.compile(r"(redis|kombu|aiokafka|aio_pika|pika|smtplib|http|socket|ssl)\b")
-_CALL_OF_A_VIEW = Arguments(complete=False)
 
 
 class Opened(NamedTuple):
@@ -99,7 +99,7 @@ class Openers:
         for name in ("__enter__", "__exit__", "__aexit__"):
             for method in self._resolver.attribute(value, name):
                 if type(method) is Function:
-                    summary = self._summary_of(self._resolver.enter(method, _CALL_OF_A_VIEW))
+                    summary = self._summary_of(self._resolver.enter(method, OPEN_CALL))
                     if summary.yields_in:
                         return _opened(summary.yields_in)
                     if name != "__enter__" and summary.state.committed:
@@ -150,7 +150,7 @@ class Openers:
                 if opened := self._of_manager(result):
                     return Wrapping(opened)
                 if type(result) is Function and result is not value:
-                    summary = self._summary_of(self._resolver.enter(result, _CALL_OF_A_VIEW))
+                    summary = self._summary_of(self._resolver.enter(result, OPEN_CALL))
                     if summary.calls_back_in or summary.defers_callback:
                         return Wrapping(_opened(summary.calls_back_in), summary.defers_callback)
             if type(value) is Route and called_name(decorator) in _OTHER_BLOCK:

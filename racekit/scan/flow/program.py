@@ -7,13 +7,24 @@ from collections import defaultdict
 from racekit.rule.settings import Settings
 from racekit.scan.flow.openers import Openers, Wrapping
 from racekit.scan.flow.publishers import Publishers
-from racekit.scan.flow.signals import Signal, Signals
+from racekit.scan.flow.signals import Signals
 from racekit.scan.flow.state import Exposure, Race, Summary
 from racekit.scan.flow.walk import Walk
 from racekit.scan.flow.writes import Writes
 from racekit.scan.reading.outline import Invoke, Scope
 from racekit.scan.reading.resolver import Resolver
-from racekit.scan.reading.values import Arguments, Frame, Function
+from racekit.scan.reading.values import (
+    OPEN_CALL,
+    Arguments,
+    Class,
+    Frame,
+    Function,
+    Instance,
+    Items,
+    Route,
+    Special,
+    Value,
+)
 from racekit.scan.results import Call
 
 # Python's own stack holds this many summaries in the making. Deeper ones start on a fresh stack.
@@ -44,7 +55,6 @@ class Program:
         self.races: list[Race] = []
         self.enqueues: set[Call] = set()
         self.calls_to: dict[Scope, set[Call]] = defaultdict(set)
-        self.signals_sent: set[Signal] = set()
         self.limits: dict[str, str] = {}
         """By file, the limit that was passed there."""
         self._summaries: dict[Frame, Summary] = {}
@@ -127,11 +137,38 @@ class Program:
             self._wrappings[scope] = self.openers.around(scope)
         return self._wrappings[scope]
 
-    def of_call(self, function: Function, arguments: Arguments) -> Summary:
-        return self.summary(self.resolver.enter(function, arguments))
+    def of_call(
+        self, function: Function, arguments: Arguments, *, reacts_to_a_write: bool = False
+    ) -> Summary:
+        """Most functions do nothing of interest whatever they are given, and are read only once."""
+        if function.outer is None and function.given is None:
+            frame = self.resolver.frame_of(function.scope)
+            general = self.summary(frame)
+            if general.is_inert and frame not in self._under_way:
+                given = (*arguments.positional, *(values for _, values in arguments.keywords))
+                if not any(self._may_matter(v, general) for values in given for v in values):
+                    return general
+        return self.summary(
+            self.resolver.enter(function, arguments, reacts_to_a_write=reacts_to_a_write)
+        )
+
+    def _may_matter(self, value: Value, callee: Summary) -> bool:
+        if type(value) is Function:
+            return bool(value.outer or value.given) or not self.of_call(value, OPEN_CALL).is_inert
+        if type(value) is Items:
+            return any(self._may_matter(each, callee) for each in value.values)
+        if type(value) is Instance or type(value) is Class:
+            names = callee.calls_by_name
+            return bool(names) and not names.isdisjoint(self.resolver.classes.members(value.scope))
+        return value is Special.PLACEHOLDER or (type(value) is Route and bool(value.calls))
+
+    def is_callable(self, value: Value) -> bool:
+        if type(value) is Route:
+            return self.publishers.enqueues(value)
+        return type(value) is Function or value is Special.PLACEHOLDER
 
     def _defers(self, function: Function) -> bool:
-        return self.of_call(function, Arguments(complete=False)).defers
+        return self.of_call(function, OPEN_CALL).defers
 
 
 def _gist(summary: Summary) -> set[object]:

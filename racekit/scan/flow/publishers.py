@@ -86,6 +86,9 @@ class Publishers:
     def _match(self, route: str) -> str | None:
         return next((name for name, each in self._routes.items() if each.fullmatch(route)), None)
 
+    def enqueues(self, route: Route) -> bool:
+        return bool(self._library_of(route.text))
+
     def known(self, callee: Value, call: Invoke, frame: Frame) -> Publisher | None:
         """For a callee whose origin the source shows."""
         if type(callee) is Function and callee.scope in self._named:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import reduce
 from typing import NamedTuple
 
 from racekit.rule.project import Place
@@ -56,6 +57,11 @@ class Enqueue:
     weight: int = 0
     note: str = ""
     doubt: str = ""
+
+
+YIELD = Enqueue(Call(Place("", 0, "yield"), 0, 0), "", "")
+CALLBACK = Enqueue(Call(Place("", 0, "callback"), 0, 0), "", "")
+"""These two travel as enqueues do, to show which transaction a wrapper holds around other code."""
 
 
 class Sent(NamedTuple):
@@ -135,6 +141,14 @@ def only(sent: Iterable[Sent]) -> State:
 
 def changing_sent(state: State, change: Callable[[Sent], Sent]) -> State:
     return state._replace(sent=only(map(change, state.sent.values())).sent) if state.sent else state
+
+
+def doubting(state: State, doubt: str) -> State:
+    return changing_sent(state, lambda sent: sent._replace(doubt=sent.doubt or doubt))
+
+
+def any_of(states: Iterable[State | None]) -> State | None:
+    return reduce(either, states, None)
 
 
 def either(one: State | None, other: State | None) -> State | None:
@@ -235,7 +249,8 @@ def _keep_stronger(sent: dict[object, Sent], new: Sent) -> None:
         sent[key] = new
 
 
-class Summary(NamedTuple):
+@dataclass(slots=True)
+class Summary:
     """What one kind of call of a function does."""
 
     state: State = NOTHING
@@ -249,6 +264,29 @@ class Summary(NamedTuple):
     """It hands something to a commit hook."""
     reads: bool = False
     """It loads rows."""
+    calls_by_name: frozenset[str] = frozenset()
+    """The methods that it calls on unknown objects, which a caller's arguments may make known."""
+
+    def inherit(self, callee: Summary) -> None:
+        self.calls_back_in = self.calls_back_in or callee.calls_back_in
+        self.defers_callback |= callee.defers_callback
+        self.defers |= callee.defers
+        self.reads |= callee.reads
+        if not callee.calls_by_name <= self.calls_by_name:
+            self.calls_by_name |= callee.calls_by_name
+
+    def note_holder(self, sent: Sent, transaction: Transaction) -> None:
+        if sent.enqueue is YIELD and not sent.ended:
+            self.yields_in = transaction
+        elif sent.enqueue is CALLBACK and not sent.ended:
+            self.calls_back_in = transaction
+
+    @property
+    def is_inert(self) -> bool:
+        """It does nothing that the rule is about."""
+        state = self.state
+        writes = any(write.kind is not WriteKind.UNSURE for write in state.writes)
+        return not (state.sent or state.committed or writes or self.defers)
 
 
 class Exposure(NamedTuple):

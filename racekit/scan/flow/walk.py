@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from racekit.scan.flow.calls import CALLBACK, YIELD, Calls
+from racekit.scan.flow.calls import Calls
 from racekit.scan.flow.conditions import selects_rows, truth
 from racekit.scan.flow.openers import Opened, allowance
 from racekit.scan.flow.state import (
+    CALLBACK,
     NOTHING,
     PENDING,
+    YIELD,
     Committed,
     Race,
     Sent,
@@ -25,6 +27,7 @@ from racekit.scan.flow.state import (
 )
 from racekit.scan.reading.outline import (
     Branch,
+    Expression,
     Invoke,
     Jump,
     Loop,
@@ -49,7 +52,6 @@ class Walk:
         self._program, self._frame, self._scope = program, frame, frame.scope
         self._calls = Calls(program, frame)
         self._exits: Exits = {}
-        self._open: list[Transaction] = []
         self._allowed_because: str | None = None
         self._doubt = ""
         """Why this point may not be reached, where a path should not count on it."""
@@ -71,8 +73,9 @@ class Walk:
                 sent={k: s for k, s in state.sent.items() if s.enqueue is not YIELD}
             )
         if wrapping.defers:
-            state = calls.deferred(state, "default")
-        return calls.summary._replace(state=NOTHING if state == NOTHING else state)
+            state = calls.callbacks.deferred(state, "default")
+        calls.summary.state = NOTHING if state == NOTHING else state
+        return calls.summary
 
     def _steps(self, steps: Sequence[Step], state: State | None) -> State | None:
         doubt = self._doubt
@@ -120,6 +123,8 @@ class Walk:
         return then(state, later, self._program.races.append)
 
     def _call(self, call: Invoke, state: State) -> State:
+        if call.name == "set_rollback":
+            return changing_sent(state, lambda sent: sent._replace(rolls_back=True))
         effect = self._calls.effect(call)
         if effect is NOTHING:
             return state
@@ -127,8 +132,6 @@ class Walk:
             effect = changing_sent(effect, self._marked)
         if effect.committed:
             return self._commit(state, effect, call)
-        if call.name == "set_rollback":
-            return changing_sent(state, lambda sent: sent._replace(rolls_back=True))
         return self._then(state, effect)
 
     def _marked(self, sent: Sent) -> Sent:
@@ -146,17 +149,17 @@ class Walk:
         if call.name != "rollback":
             transaction = Transaction(place, "", "", DatabaseLayer.SESSION)
             for sent in state.sent.values():
-                self._calls.note_holder(sent, transaction)
+                self._calls.summary.note_holder(sent, transaction)
         return after
 
     def _store(self, store: Store, state: State) -> State:
         kind = self._program.writes.of_store(store, self._frame)
-        if kind is None or self._calls.holds_a_job_id(store.value):
+        if kind is None or self._calls.variables.holds_a_job_id(store.value):
             return state
         write = Write(kind, self._scope.place(store.line))
         # The job was given this row, so it needs this write although that comes after it.
         for sent in state.sent.values():
-            given = self._calls.given_to.get(sent.calls[0]) if sent.calls else None
+            given = self._calls.variables.enqueues.get(sent.enqueue.call)
             if (
                 given
                 and not (sent.raced or sent.ended or sent.waits_for)
@@ -171,25 +174,33 @@ class Walk:
             return state
         decided = truth(branch.test, self._frame, self._program.resolver)
         if decided is not None:
+            self._calls.variables.note_dead_code(branch.otherwise if decided else branch.body)
             return self._steps(branch.body if decided else branch.otherwise, state)
         doubt = self._doubt
-        if not doubt and self._frame.receives_a_signal and selects_rows(branch.test, "instance"):
-            self._doubt = (
-                f"{self._scope.name} acts only on some rows or changes, and the scan cannot tell "
-                "whether this is one."
-            )
-        stashed = len(self._calls.stashed)
+        self._doubt = doubt or self._doubt_about(branch.test)
+        stashed = len(self._calls.callbacks.stashed)
         one, other = self._steps(branch.body, state), self._steps(branch.otherwise, state)
         if one and other:
             self._doubt = doubt
         after = either(one, other)
         # One arm keeps the job for later and the other sends it: a home-made commit hook.
-        if after and (kept := self._calls.stashed[stashed:]):
+        if after and (kept := self._calls.callbacks.stashed[stashed:]):
             sent = {
                 k: s for k, s in after.sent.items() if k in state.sent or s.enqueue.job not in kept
             }
             after = after._replace(sent=sent)
         return after
+
+    def _doubt_about(self, test: Expression) -> str:
+        variables = self._calls.variables
+        if self._frame.reacts_to_a_write and selects_rows(list(variables.sources(test))):
+            return (
+                f"{self._scope.qualified_name} acts only on some rows or changes, and the scan "
+                "cannot tell whether this is one."
+            )
+        if name := variables.left_empty(test):
+            return f"It depends on {name}, which seems to stay empty for this caller."
+        return ""
 
     def _try(self, step: Try, state: State) -> State | None:
         def attempt() -> State | None:
@@ -224,12 +235,12 @@ class Walk:
     def _block(self, opened: Opened, body: Sequence[Step], state: State) -> State | None:
         transaction = opened.transaction
         is_inner = any(
-            (t.layer, t.alias) == (transaction.layer, transaction.alias) for t in self._open
+            (t.layer, t.alias) == (transaction.layer, transaction.alias) for t in self._calls.blocks
         )
         first_race = len(self._program.races)
-        self._open.append(transaction)
+        self._calls.blocks.append(transaction)
         end, exits = self._catching(lambda: self._steps(body, NOTHING))
-        self._open.pop()
+        self._calls.blocks.pop()
         if not is_inner:
             kept = either(end, either(exits.get(Jump.RETURN), exits.get(Jump.BREAK)))
             self._judge(opened, _with_raised(kept, exits.get(Jump.RAISE)), first_race)
@@ -248,9 +259,11 @@ class Walk:
         transaction = opened.transaction
         for sent in inside.sent.values():
             too_late = sent.after_the_response and (sent.ended or not opened.per_request)
-            waits = sent.waits_for and any(each.alias == sent.waits_for for each in self._open)
+            waits = sent.waits_for and any(
+                each.alias == sent.waits_for for each in self._calls.blocks
+            )
             if sent.enqueue in (YIELD, CALLBACK):
-                self._calls.note_holder(sent, transaction)
+                self._calls.summary.note_holder(sent, transaction)
             elif not (too_late or waits) and (found := exposure(transaction, sent)):
                 self._program.exposures.append(found)
         if transaction.layer is not DatabaseLayer.DJANGO:

@@ -27,6 +27,7 @@ class Classes:
         self.all = [scope for scope in scopes if scope.is_class]
         self._bases_of = bases_of
         self._ancestors: dict[Scope, Sequence[Ancestor]] = {}
+        self._members: dict[Scope, frozenset[str]] = {}
         self._kinds: dict[Scope, tuple[bool, bool]] = {}
         self.named: dict[str, list[Scope]] = defaultdict(list)
         """By their names in lower case."""
@@ -72,6 +73,13 @@ class Classes:
             if type(each) is Scope and (name in each.bindings or f".{name}" in each.bindings):
                 return each
         return None
+
+    def members(self, scope: Scope) -> frozenset[str]:
+        """The names that the project's own classes give it."""
+        if scope not in self._members:
+            own = (each for each in self.ancestors(scope) if type(each) is Scope)
+            self._members[scope] = frozenset(name for each in own for name in each.bindings)
+        return self._members[scope]
 
     def is_model(self, scope: Scope) -> bool:
         """Of Django's, or of an ORM that saves in the same way."""

@@ -83,8 +83,9 @@ class Codebase:
     def dotted_name(self, scope: Scope) -> str:
         """As it would be imported: from the outermost package, or else from the root."""
         path = self.path_of(scope.file)
-        packages = (end - 1 for end in range(1, len(path)) if self._modules.get(path[:end]))
-        start = next(packages, int(path[:1] == ("src",)))
+        first = int(path[:1] == ("src",))
+        packages = (end - 1 for end in range(first + 1, len(path)) if self._modules.get(path[:end]))
+        start = next(packages, first)
         return ".".join((*path[start:], scope.qualified_name))
 
     def top_package(self, names: list[str], importer: str) -> ModulePath | None:

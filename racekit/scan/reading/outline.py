@@ -32,10 +32,11 @@ class Invoke:
     line: int
     end_line: int
     end_column: int
+    name: str = field(init=False)
+    """The last name of what it calls."""
 
-    @property
-    def name(self) -> str:
-        return last_name(self.callee)
+    def __post_init__(self) -> None:
+        self.name = last_name(self.callee)
 
     def argument(self, position: int, *names: str) -> Expression:
         if position < len(self.arguments):
@@ -172,6 +173,12 @@ class Scope:
     is_generator: bool = False
     loop_variables: Sequence[str] = ()
     """The variables that it shares with a loop around it, and that change from turn to turn."""
+    qualified_name: str = field(init=False)
+    """As the guard names it: a lambda goes by the function around it."""
+
+    def __post_init__(self) -> None:
+        outer = self.parent.qualified_name if self.parent else ""
+        self.qualified_name = ".".join(filter(None, (outer, self.name)))
 
     @property
     def is_function(self) -> bool:
@@ -181,12 +188,6 @@ class Scope:
     def owner(self) -> Scope | None:
         """The class, for a method."""
         return self.parent if self.parent and self.parent.is_class and self.is_function else None
-
-    @property
-    def qualified_name(self) -> str:
-        """As the guard names it: a lambda goes by the function around it."""
-        outer = self.parent.qualified_name if self.parent else ""
-        return ".".join(filter(None, (outer, self.name)))
 
     def place(self, line: int) -> Place:
         return Place(self.file, line, self.qualified_name or "<module>")

@@ -111,7 +111,8 @@ class _Outliner:
         match target:
             case ast.Name(id=name):
                 self._bind(name, value)
-                self._note_setting(name, value)
+                if name.islower():
+                    self._note_setting(name, value)
             case ast.Attribute(attr=name):
                 self._steps.append(
                     store := Store(self._visit(target.value), name, value, target.lineno)

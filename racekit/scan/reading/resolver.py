@@ -62,8 +62,8 @@ _PROPERTIES = ("property", "cached_property", "classproperty")
 CONTEXT_MANAGERS = ("contextmanager", "asynccontextmanager")
 
 _MOST_VALUES, _DEEPEST, _DEEPEST_CLOSURE, _LONGEST_ROUTE = 12, 60, 4, 200
-# Past these many readings of one function, first objects and then flags count as unknown.
-_READINGS_WITH_OBJECTS, _READINGS_WITH_FLAGS = 40, 400
+# Past these many readings of one function, such arguments count as unknown.
+_READINGS_WITH_OBJECTS, _READINGS_WITH_FLAGS, _READINGS_WITH_CALLABLES = 40, 400, 2000
 
 Receiver = Class | Instance | Rows
 
@@ -504,7 +504,9 @@ class Resolver:
         positional = tuple(self.value(each, frame) for each in call.arguments)
         return Arguments(positional, tuple(keywords), complete)
 
-    def enter(self, function: Function, arguments: Arguments, *, signal: bool = False) -> Frame:
+    def enter(
+        self, function: Function, arguments: Arguments, *, reacts_to_a_write: bool = False
+    ) -> Frame:
         """The frame for a call. Calls that show the same about the parameters share one."""
         scope, given = function.scope, function.given or Arguments()
         positional = (*given.positional, *arguments.positional)
@@ -528,13 +530,13 @@ class Resolver:
             rest = ((name, _telling(values, readings)) for name, values in keywords.items())
             if others := tuple((name, values) for name, values in rest if values):
                 bound[scope.other_keywords] = (Arguments((), others, complete=False),)
-        if not (bound or function.outer or signal):
+        if not (bound or function.outer or reacts_to_a_write):
             return self.frame_of(scope)
-        key = (scope, function.outer, signal, *bound.items())
+        key = (scope, function.outer, reacts_to_a_write, *bound.items())
         if (frame := self._frames.get(key)) is None:
             outer = function.outer or self.frame_of(_enclosing(scope))
             depth = max([outer.depth, *(_depth(v) for values in bound.values() for v in values)])
-            frame = self._frames[key] = Frame(scope, outer, bound, depth, signal)
+            frame = self._frames[key] = Frame(scope, outer, bound, depth, reacts_to_a_write)
             self._readings[scope] += 1
         return frame
 
@@ -557,7 +559,7 @@ def _tells(value: Value, readings: int) -> bool:
     if type(value) is Route:
         return bool(_FOLLOWED.match(value.text)) and _depth(value) <= _DEEPEST_CLOSURE
     if type(value) is Function:
-        return _depth(value) <= _DEEPEST_CLOSURE and readings < 10 * _READINGS_WITH_FLAGS
+        return _depth(value) <= _DEEPEST_CLOSURE and readings < _READINGS_WITH_CALLABLES
     if type(value) is Items:
         return any(type(each) is not Items and _tells(each, readings) for each in value.values)
     if type(value) is Instance or type(value) is Class or type(value) is Rows:

@@ -106,6 +106,8 @@ Value = Special | Constant | Module | Route | Class | Instance | Rows | Function
 Values = tuple[Value, ...]
 
 UNKNOWN: Values = (Special.UNKNOWN,)
+OPEN_CALL = Arguments(complete=False)
+"""The arguments of a call that a library makes."""
 
 
 @final
@@ -118,7 +120,8 @@ class Frame:
     bound: dict[str, Values] = field(default_factory=dict)
     depth: int = 0
     """How many closures deep its values go."""
-    receives_a_signal: bool = False
+    reacts_to_a_write: bool = False
+    """It is a receiver or a model's `save`, which runs for every write and picks out some."""
     variables: dict[str, Values] = field(default_factory=dict)
     """Those that have been worked out."""
 
