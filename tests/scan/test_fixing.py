@@ -135,6 +135,24 @@ EDITS = {
         "for pk in pks:\n    one = []\n    one.append(pk)\n"
         "    transaction.on_commit(partial(ship.delay, one))\n",
     ),
+    "a list that another function may fill": (
+        "ids = []\nship.apply_async(kwargs=dict(i=ids))\nfill(ids)\n",
+        "ids = []\ntransaction.on_commit(partial(ship.apply_async, kwargs=deepcopy(dict(i=ids))))\n"
+        "fill(ids)\n",
+    ),
+    "in a case": (
+        "match pks:\n    case []:\n        ship.delay(\n            1,\n        )\n",
+        """
+        match pks:
+            case []:
+                transaction.on_commit(
+                    partial(
+                        ship.delay,
+                        1,
+                    )
+                )
+        """,
+    ),
     "a name that is taken": (
         "partial = 1\nship.delay(partial)\n",
         "partial = 1\ntransaction.on_commit(functools_partial(ship.delay, partial))\n",
@@ -179,6 +197,14 @@ REFUSALS = {
     "another thread": (
         "import threading\ndef go():\n    ship.delay(1)\nthreading.Thread(target=go).start()\n",
         "another thread",
+    ),
+    "a signature whose list changes": (
+        "job = ship.s(pks)\njob.delay()\npks.clear()\n",
+        "only at the",
+    ),
+    "a raise in each branch": (
+        "ship.delay(1)\nif pks:\n    raise KeyError\nelse:\n    raise OSError\n",
+        "never go out",
     ),
     "polling": ("ship.delay(1)\nwhile not done():\n    sleep(1)\n", "closed or waited for"),
     "a lazy group": (

@@ -95,8 +95,12 @@ def bind_loop_variables(site: CallSite) -> Edit | None:
         at, text = source.start(callback) + len("lambda"), f" {defaults}"
     else:
         at, text = source.whole.index("(", source.start(callback)) + 1, defaults
+    splice = Splice(at, at, text)
+    if isinstance(callback, ast.Lambda):
+        code = source.text(callback, [splice])
+        return Writer(site, Layer()).replace(callback, code)
     end_line = max(map(last_line, parameters), default=callback.lineno)
-    return Edit(source, callback.lineno, end_line, (Splice(at, at, text),))
+    return Edit(source, callback.lineno, end_line, (splice,))
 
 
 def defer_with_chosen_id(site: CallSite, layer: Layer) -> Edit | None:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import cast
 
 from racekit.scan.fixing.names import FUNCTIONS, Scope, free_in, stored_in
 from racekit.scan.fixing.source import Source
@@ -36,6 +35,7 @@ _ROLLS_BACK = ("set_rollback", "savepoint_rollback", "rollback", "abort", "exit"
 # Queue libraries and their plugins copy the current tenant, user or language into a job.
 _SETS_THE_SCENE = re.compile(r"\w*(_context|tenant|schema|impersonate)\w*|override\w*|scopes?")
 _EXHAUSTS = (*_PURE, "set", "frozenset", "join", "sum", "min", "max", "any", "all", "next")
+_KEEPS_ITS_ARGUMENTS = ("dict", "s", "si", "signature", "set", "chain", "group", "chord")
 _CONTAINERS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
 JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
 _BLOCKS = (ast.With, ast.AsyncWith)
@@ -211,7 +211,7 @@ class CallSite:
             if isinstance(node, ast.Return):
                 break
             for later in self.source.following(node) if isinstance(node, ast.stmt) else ():
-                if isinstance(later, ast.Raise) or is_call_of(later, _ROLLS_BACK):
+                if _always_fails(later):
                     return True
                 if any(isinstance(n, JUMPS) or callee_name(n) == "commit" for n in ast.walk(later)):
                     return False
@@ -254,6 +254,11 @@ class CallSite:
         if isinstance(value, _CONTAINERS):
             held = (node for node in ast.iter_child_nodes(value) if isinstance(node, ast.expr))
             return any(self.is_changed_later(each, by_callers) for each in held)
+        if isinstance(value, ast.Call) and callee_name(value) in _KEEPS_ITS_ARGUMENTS:
+            given = [*value.args, *(keyword.value for keyword in value.keywords)]
+            if isinstance(owner := getattr(value.func, "value", None), ast.Call):
+                given.append(owner)
+            return any(self.is_changed_later(each, by_callers) for each in given)
         if not isinstance(value, ast.Name | ast.Attribute):
             return False
         name = ast.unparse(value)
@@ -267,6 +272,10 @@ class CallSite:
         match node:
             case ast.Call(func=ast.Attribute(value=part, attr=method)) if method in _MUTATORS:
                 pass
+            case ast.Call(args=given) if name in self._collections and not is_quiet([node]):
+                # Whatever is handed a list may fill it. Another enqueue will not.
+                handed = any(isinstance(each, ast.Name) and each.id == name for each in given)
+                return handed and callee_name(node) != callee_name(self.call)
             case ast.Attribute(value=part) | ast.Subscript(value=part):
                 if type(node.ctx) is ast.Load:
                     return False
@@ -277,6 +286,17 @@ class CallSite:
         while isinstance(part, ast.Subscript):
             part = part.value
         return ast.unparse(part) == name
+
+    def _values_of(self, name: str) -> list[ast.expr]:
+        """What the function assigns to a variable."""
+        parents = (self.source.parents[each.node] for each in self.scope.bindings.get(name, ()))
+        return [parent.value for parent in parents if isinstance(parent, ast.Assign)]
+
+    @cached_property
+    def _collections(self) -> set[str]:
+        kinds = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+        names = self.scope.bindings
+        return {n for n in names if any(isinstance(each, kinds) for each in self._values_of(n))}
 
     @cached_property
     def _made_anew_each_turn(self) -> set[str]:
@@ -304,11 +324,12 @@ class CallSite:
             is_lazy = isinstance(node, ast.GeneratorExp) and callee_name(consumer) not in _EXHAUSTS
             if is_lazy and (consumer is self.call or self.rebinds_later(free_in(node))):
                 return node
-        receiver = getattr(self.call.func, "value", None)
-        is_local = isinstance(receiver, ast.Name) and receiver.id in self.scope.bindings
-        if receiver and is_local and root(receiver) != "self" and self.is_changed_later(receiver):
-            return cast(ast.AST, receiver)
-        return None
+        receiver: ast.expr = getattr(self.call.func, "value", self.call.func)
+        parts: list[ast.expr] = [receiver] if isinstance(receiver, ast.Call) else []
+        if isinstance(receiver, ast.Name) and receiver.id in self.scope.bindings.keys() - {"self"}:
+            made = (each for each in self._values_of(receiver.id) if isinstance(each, ast.Call))
+            parts = [receiver, *made]
+        return receiver if any(map(self.is_changed_later, parts)) else None
 
     def closed_at(self, commit_line: int | None) -> ast.AST | None:
         """What ends the life of the call's thread, pool, file or client, or waits for its job."""
@@ -390,6 +411,13 @@ def root(node: ast.AST) -> str:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
         node = node.value
     return getattr(node, "id", "")
+
+
+def _always_fails(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        branches = (statement.body, statement.orelse)
+        return all(any(map(_always_fails, branch)) for branch in branches)
+    return isinstance(statement, ast.Raise) or is_call_of(statement, _ROLLS_BACK)
 
 
 def is_call_of(statement: ast.AST, functions: Sequence[str]) -> bool:

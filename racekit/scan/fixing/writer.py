@@ -47,7 +47,7 @@ class Writer:
     def _step(self) -> str:
         margins = [self.source.margin(n) for n in self.site.around if isinstance(n, ast.stmt)]
         margins = list(dict.fromkeys(margins))
-        return margins[0].removeprefix(margins[1]) if margins[1:] else "    "
+        return margins[-2].removeprefix(margins[-1]) if margins[1:] else "    "
 
     @property
     def using(self) -> list[Item]:
