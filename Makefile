@@ -39,6 +39,7 @@ reports: $(VENV)/.installed-dev
 	$(BIN)/racekit matrix --markdown reports/matrix.md --html reports/matrix.html
 	cd tests/logs/samples/rails_debug_text && { $(abspath $(BIN))/racekit analyze \
 		production.log sidekiq.log --html $(CURDIR)/reports/analyze.html; test $$? = 1; }
+	$(BIN)/racekit scan examples/django_celery --html reports/scan.html; test $$? = 1
 	$(BIN)/python -m tests.reports.sample_guard reports/guard.html
 	$(BIN)/python -m tests.reports.browser reports/run.html docs/images/run.png
 

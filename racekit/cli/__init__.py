@@ -1,54 +1,59 @@
-"""The command line. Commands import their work only when they run, so `--help` stays quick."""
+"""The command line. It imports no dependency until a command needs one."""
 
 from __future__ import annotations
 
+import os
 import sys
-from typing import Annotated
 
-import typer
-
-from racekit.cli import analyze, doctor, lab, queue
+from racekit.cli import standalone
 from racekit.errors import RacekitError
 from racekit.findings import ExitStatus
+from racekit.text import printable
 
-app = typer.Typer(
-    help="Reproduce, catch and fix background jobs that run before their transaction commits.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.command()(lab.run)
-app.command()(lab.matrix)
-app.command("list")(lab.list_all)
-app.command()(lab.new)
-app.command()(analyze.analyze)
-app.command()(doctor.doctor)
-app.add_typer(queue.app, name="queue")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        typer.echo(f"racekit {version('racekit')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
+_DEPENDENCIES = {"backports", "click", "duckdb", "hypothesis", "psycopg", "rich", "typer"}
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main() -> None:
     try:
-        app()
+        sys.exit(_run(sys.argv[1:]))
     except RacekitError as error:
-        from racekit.reports.console import console, plain
-
-        console(stderr=True).print(plain(f"racekit: {error}"), soft_wrap=True)
+        print(printable(f"racekit: {error}"), file=sys.stderr)
         sys.exit(ExitStatus.BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_PIPE_CLOSED)
+
+
+def _run(arguments: list[str]) -> int:
+    if arguments and arguments[0] in standalone.COMMANDS:
+        return standalone.run(arguments[0], arguments[1:])
+    try:
+        from racekit.cli.commands import app
+
+        app()
+    except ModuleNotFoundError as error:
+        if (missing := (error.name or "").partition(".")[0]) not in _DEPENDENCIES:
+            raise
+        _without(missing, arguments)
+    return 0
+
+
+def _without(missing: str, arguments: list[str]) -> None:
+    how = (
+        f"{missing}, which is not installed. Install racekit again without --no-deps, or in an "
+        "environment of its own, as with `pipx install /path/to/racekit`."
+    )
+    if arguments == ["--version"]:
+        print(standalone.version_line())
+    elif arguments in ([], ["--help"], ["-h"]):
+        print("Usage: racekit COMMAND [ARGS]...\n\nCommands:")
+        for name, summary in standalone.COMMANDS.items():
+            print(f"  {name}  {summary}")
+        print(f"\nThe other commands need {how}")
+    else:
+        ready = ", ".join(f"`racekit {name}`" for name in standalone.COMMANDS)
+        raise RacekitError(f"this command needs {how} These work as it is: {ready}, the guard.")

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
 from racekit.guard.results import Advice, GuardFinding, Results
-from racekit.guard.sources import enqueue_calls
 from racekit.rule.baseline import Baseline
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place, Project
+from racekit.scan.finding import scan
+from racekit.scan.results import Call
+from racekit.scan.summary import apply_allowances
 
 
 @dataclass
@@ -47,12 +49,6 @@ def summarise(guard: Guard, results: Results, known: Baseline) -> Summary:
     for advice in results.advice.values():
         advice.tests = sorted(set(advice.tests))
     open_ones = [finding for finding in findings if not finding.evidence.allowed_because]
-    not_reached = []
-    for call in enqueue_calls(project.application_files(), guard.settings.enqueue):
-        file = call.file.relative_to(project.root).as_posix()
-        ran = any((file, n) in results.reached for n in range(call.line, call.end_line + 1))
-        if not (ran or call.deferred):
-            not_reached.append(Place(file, call.line, ""))
     return Summary(
         project,
         results,
@@ -60,5 +56,27 @@ def summarise(guard: Guard, results: Results, known: Baseline) -> Summary:
         known=[finding for finding in open_ones if finding.evidence.path in known],
         allowed=[finding for finding in findings if finding.evidence.allowed_because],
         gone=baseline.gone(known.own, results),
-        not_reached=not_reached,
+        not_reached=_not_reached(guard, results),
     )
+
+
+def _not_reached(guard: Guard, results: Results) -> list[Place]:
+    """The enqueues that the scan thinks unsafe, and that no test executed."""
+    doubt = "so unsafe enqueues that no test reached may be missing from the list"
+    try:
+        found = scan(guard.project, guard.settings)
+        apply_allowances(found, guard.comments, guard.settings.allow)
+    except Exception as error:
+        # What the tests showed must still be reported.
+        results.blind_spots.add(f"The scan of the source failed, {doubt}: {error!r}")
+        return []
+    results.blind_spots.update(
+        f"The scan could not read all of {file}, {doubt}: {reason}" for file, reason in found.unread
+    )
+    calls = (one.evidence.calls[-1] for one in found.findings if not one.evidence.allowed_because)
+    return sorted({call.place for call in calls if not _ran(call, results)})
+
+
+def _ran(call: Call, results: Results) -> bool:
+    lines = range(call.place.line, call.end_line + 1)
+    return any((call.place.file, line) in results.reached for line in lines)

@@ -201,7 +201,7 @@ def report(summary: Summary, *, everything: bool) -> Iterator[str]:
 def lists(summary: Summary) -> dict[str, list[str]]:
     """The lists that end a report in any format, by their titles."""
     return {
-        "Enqueue calls that no test reached": [
+        "Enqueue calls that no test reached, and that `racekit scan` thinks unsafe": [
             f"{place}  {summary.project.quote(place)}" for place in summary.not_reached
         ],
         source_text.BASELINE_GONE: [

@@ -17,7 +17,7 @@ from racekit.rule.project import Project
 EXAMPLE = "# racekit: allow <reason>"
 # Another tool's comment may stand before or after it.
 _ALLOW = re.compile(r"#\s*racekit\s*:\s*allow(?![\w-])(.*?)(?=\s#\s|\s#[a-z]+\b|$)", re.IGNORECASE)
-_HINT = re.compile(rb"#\s*racekit", re.IGNORECASE)
+_HINT = re.compile(rb"racekit\W+allow", re.IGNORECASE)
 _LAYOUT = (tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENCODING, tokenize.ENDMARKER)
 
 

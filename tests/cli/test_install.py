@@ -52,6 +52,10 @@ def test_an_install_outside_the_checkout_does_every_job(source, scratch, tmp_pat
     found = json.loads(run("racekit analyze trace.jsonl --html analyze.html --json", 1))
     assert [finding["kind"] for finding in found["findings"]] == ["early"]
     assert "latent" in run("pytest --racekit --racekit-html guard.html", 1)
+    django_shop = PROJECT / "examples" / "django_celery"
+    found = json.loads(run(f"racekit scan {django_shop} --html scan.html --json", 1))
+    assert len(found["findings"]) == 4
+    assert "send_receipt.delay(order.id)</mark>" in (work / "scan.html").read_text("utf-8")
 
     for name in "run", "matrix", "analyze":
         assert "<mark>early read</mark>" in (work / f"{name}.html").read_text("utf-8")

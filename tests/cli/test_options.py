@@ -6,7 +6,8 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from racekit.cli import app
+from racekit.cli import standalone
+from racekit.cli.commands import app
 from racekit.durations import parse_duration
 from racekit.errors import RacekitError
 from tests.manual.following import PAGES
@@ -46,6 +47,8 @@ def test_every_option_has_help():
 def test_every_option_is_in_the_manual():
     described = set(re.findall(r"--[\w-]+", "\n".join(page.read_text() for page in PAGES)))
     assert {name for option in options_of(get_command(app)) for name in option.opts} <= described
+    for name in standalone.COMMANDS:
+        assert set(re.findall(r"--[\w-]+", standalone.parser_of(name).format_help())) <= described
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from psycopg.sql import quote
 from typer.testing import CliRunner
 
 from racekit import RacekitError, queue
-from racekit.cli import app
+from racekit.cli.commands import app
 from racekit.doctor import checks, diagnosis, vacuum
 from racekit.doctor.measure import measure
 

@@ -124,7 +124,7 @@ def test_a_configuration_key_turns_it_on_and_report_mode_fails_nothing(project):
     project.replace("pyproject.toml", "pythonpath", "racekit = true\npythonpath")
     done = project.pytest()
     assert "1 failed, 1 passed" in done.words
-    assert "1 enqueue seen (shop.enqueue 1): 1 finding, 1 call not reached" in done.words
+    assert "1 enqueue seen (shop.enqueue 1): 1 finding\n" in done.stdout
     done = project.pytest("--racekit-mode", "report")
     assert (done.returncode, "1 finding" in done.words) == (0, True)
 

@@ -302,7 +302,6 @@ ALLOWED = [
 ]
 NOT_REACHED = {
     "django_shop": ["place_labelled_order"] + ["export_on_commit"] * bool(FILES_LEFT_OUT),
-    "django_plain": ["readmit"],
 }
 LIBRARIES = {
     "django_shop": ["celery", "rq", "huey", "tasks", "procrastinate"],

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from racekit.cli import app
+from racekit.cli.commands import app
 from racekit.errors import RacekitError
 from racekit.findings import Certainty, ExitStatus, Finding, Kind
 from racekit.logs import AnalysisOptions, analyze, files

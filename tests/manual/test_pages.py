@@ -1,6 +1,7 @@
 """Runs every command and every piece of code in the manual. Each test is named after its page."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -46,6 +47,22 @@ def test_readme(manual):
     """The tests are what one of its commands runs, so it is CI's script that types them."""
     commands = {line.partition("#")[0].strip() for line in manual.block("make demo").splitlines()}
     assert commands <= set((PROJECT / ".ci" / "run").read_text().splitlines())
+
+
+def test_scan(manual):
+    shutil.copytree(PROJECT / "examples" / "django_celery", manual.folder, dirs_exist_ok=True)
+    manual.quotes("latent (likely)", *manual.follow("racekit scan\n", 1))
+
+    imports = "from django.db import transaction\nfrom shop import tasks"
+    manual.write("shop/closing.py", imports, manual.block("# racekit: allow"))
+    _, output = manual.follow("--update-baseline", 0, 0)
+    assert "No new finding, 4 in the baseline, 1 allowed." in output
+
+    # pre-commit would fetch and install racekit, and then run the hook's entry.
+    hook = (PROJECT / ".pre-commit-hooks.yaml").read_text()
+    assert manual.block("repos:").splitlines()[-1].strip() in hook
+    manual.write("shop/broken.py", "def pay(:\n    task.delay(")
+    assert "Not observed" in manual.type(re.search("entry: (.*)", hook)[1], 0)
 
 
 def test_run(manual, server):

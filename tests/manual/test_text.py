@@ -8,7 +8,8 @@ from typer.main import get_command
 
 import racekit
 from racekit import queue
-from racekit.cli import app
+from racekit.cli import standalone
+from racekit.cli.commands import app
 from tests.manual.following import PAGES, PROJECT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,4 +43,7 @@ def test_commands_and_names_in_the_text_exist(page):
             while hasattr(command, "commands") and words and words[0] != "...":
                 command = command.commands[words.pop(0)]
             known = {name for parameter in command.params for name in parameter.opts}
+            if command.name in standalone.COMMANDS:
+                usage = standalone.parser_of(command.name).format_help()
+                known = set(re.findall(r"--[\w-]+", usage))
             assert {word for word in words if word.startswith("--")} <= known, span

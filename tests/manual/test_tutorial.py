@@ -22,6 +22,8 @@ class Step(NamedTuple):
 class Tutorial(NamedTuple):
     manual: Manual
     plain: str
+    scanned: str
+    diff: str
     detected: str
     proved: Step
     raced: str
@@ -44,19 +46,25 @@ def tutorial(request, server, tmp_path_factory):
         return Step(output, {finding["job"].rpartition(".")[2]: finding for finding in findings})
 
     _, plain = manual.follow("cd examples", 0, 0, instead={"django_celery": request.param})
+    (scanned,) = manual.follow("racekit scan\n", 1)
+    (diff,) = manual.follow("racekit scan --diff", 1)
     (detected,) = manual.follow("pytest --racekit\n", 1)
     buggy = proved(*manual.follow("pytest --racekit-prove", 1, instead=with_json))
     (raced,) = manual.follow("SHOP_LOG=before.log", 1)
     fixed, fixed_races = manual.follow("SHOP_FIXED=1", 0, 0, instead=with_json)
     as_csv = {"before.log": "before.log --csv before.csv"}
     before, after = manual.follow("racekit analyze", 1, 0, instead=as_csv)
-    return Tutorial(
-        manual, plain, detected, buggy, raced, proved(fixed), fixed_races, before, after
-    )
+    steps = detected, buggy, raced, proved(fixed), fixed_races, before, after
+    return Tutorial(manual, plain, scanned, diff, *steps)
 
 
 def test_every_command_was_typed(tutorial):
     assert tutorial.manual.unused == []
+
+
+def test_the_scan_finds_and_would_fix_each_enqueue(tutorial):
+    assert "4 likely findings." in tutorial.scanned
+    assert "--fix would mend 4 of 4" in tutorial.diff
 
 
 def test_passing_tests_fail_under_the_guard(tutorial):
@@ -108,6 +116,7 @@ def test_the_fix_passes_every_test_and_the_log_confirms_it(tutorial):
 
 @pytest.mark.parametrize("tutorial", ["django_celery"], indirect=True)
 def test_the_quoted_output_is_real(tutorial):
+    tutorial.manual.quotes("latent (likely)", tutorial.scanned)
     tutorial.manual.quotes("latent: shop.tasks", tutorial.detected)
     tutorial.manual.quotes("50 of 50", tutorial.raced)
     tutorial.manual.quotes("effect missing", tutorial.before)

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from racekit import queue
-from racekit.cli import app
+from racekit.cli.commands import app
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from racekit import queue
-from racekit.cli import app
+from racekit.cli.commands import app
 from racekit.queue import upkeep, watchdog
 from tests.queue.workers import PATIENCE, an_hour, drain, eventually, record, working
 

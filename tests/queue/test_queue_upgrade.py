@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from racekit import RacekitError, queue
-from racekit.cli import app
+from racekit.cli.commands import app
 from racekit.queue import schema, upkeep
 from tests.queue.workers import PATIENCE, drain, eventually
 

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from racekit.cli import app
+from racekit.cli.commands import app
 from tests.reports.browser import CHROMIUM, NoSandbox, open_browser
 
 

@@ -11,6 +11,7 @@ from racekit.findings import Certainty, Finding, Kind
 from racekit.logs.analysis import Analysis, FileCoverage, LogEvidence
 from racekit.reports.html.analysis import as_html
 from tests.reports.sample_guard import write_guard_report
+from tests.scan.commands import Shop
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
@@ -139,3 +140,13 @@ def test_the_guards_report_has_both_ends_the_proof_and_the_fix(browser, scratch,
     assert browser.texts("h3 + p")[0].startswith("Replace shop.py:")
     new = browser.texts("h3 ~ pre")[1]
     assert " ".join(new.split()) == "order_id = order.id session.commit() skips.delay(order_id)"
+
+
+def test_the_scans_report_has_both_ends_the_path_and_the_fix(browser, report_of, tmp_path):
+    browser.open(report_of("scan", Shop(tmp_path / "shop").root, status=1), width=PHONE)
+
+    assert fits_the_screen(browser)
+    ends = ["with transaction.atomic():", "send_receipt.delay(order.pk)"]
+    assert [line.strip() for line in browser.texts(".source mark")] == ends
+    assert browser.texts("ol li") == ["shop/views.py:10 in pay", "shop/mail.py:5 in notify"]
+    assert "on_commit" in browser.texts("h3 ~ pre")[1]

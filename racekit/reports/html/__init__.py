@@ -1,5 +1,5 @@
 """Reports as self-contained HTML files.
 
-`markup`, `timeline` and `guard` import only the standard library, since the guard must
+`markup`, `timeline`, `source`, `scan` and `guard` import only the standard library, since they must
 work after `pip install --no-deps`.
 """
