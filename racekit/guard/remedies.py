@@ -9,12 +9,11 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
+from racekit.guard.scanning import scanned
 from racekit.probes.stacks import Stack, line_of
-from racekit.rule import settings
 from racekit.rule.journal import Journal
 from racekit.rule.judging import UnsafeEnqueue
 from racekit.rule.project import Project, Role, position_of
-from racekit.scan.finding import scan
 from racekit.scan.fixing import advice
 from racekit.scan.fixing.fitting import Fit, Fitter
 from racekit.scan.fixing.results import Replacement
@@ -109,7 +108,7 @@ def _frames(
 
 @lru_cache(maxsize=1)
 def _fitter(project: Project) -> Fitter:
-    return Fitter(Routes(project, scan(project, settings.load(project.root))))
+    return Fitter(Routes(project, scanned(project)))
 
 
 # Many tests reach one path.

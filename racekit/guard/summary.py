@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from racekit.guard import baseline
 from racekit.guard.guard import Guard
 from racekit.guard.results import Advice, GuardFinding, Results
+from racekit.guard.scanning import scanned
 from racekit.rule.baseline import Baseline
 from racekit.rule.call_paths import CallPath
 from racekit.rule.project import Place, Project
-from racekit.scan.finding import scan
 from racekit.scan.results import Call
-from racekit.scan.summary import apply_allowances
 
 
 @dataclass
@@ -64,8 +63,7 @@ def _not_reached(guard: Guard, results: Results) -> list[Place]:
     """The enqueues that the scan thinks unsafe, and that no test executed."""
     doubt = "so unsafe enqueues that no test reached may be missing from the list"
     try:
-        found = scan(guard.project, guard.settings)
-        apply_allowances(found, guard.comments, guard.settings.allow)
+        found = scanned(guard.project)
     except Exception as error:
         # What the tests showed must still be reported.
         results.blind_spots.add(f"The scan of the source failed, {doubt}: {error!r}")

@@ -92,6 +92,6 @@ def test_a_file_that_the_scan_cannot_read_is_not_observed(tmp_path):
 
 
 def test_a_scan_that_fails_is_not_observed(tmp_path, monkeypatch):
-    monkeypatch.setattr(summary, "scan", lambda *_: 1 / 0)
+    monkeypatch.setattr(summary, "scanned", lambda *_: 1 / 0)
     (spot,) = blind_spots(tmp_path)
     assert "The scan of the source failed" in spot
