@@ -41,6 +41,7 @@ class Entries:
             if scope.is_function and self._state(scope).sent:
                 yield from self._view(scope)
                 yield from self._model_method(scope)
+                yield from self._unconnected_receiver(scope)
 
     def _state(self, scope: Scope) -> State:
         return self._program.summary(self._resolver.frame_of(scope)).state
@@ -60,6 +61,18 @@ class Entries:
         elif signal in _SAVE_SIGNALS or ("." in signal and not _NOT_ABOUT_A_WRITE.search(signal)):
             name = signal.rpartition(".")[2]
             yield from _breakable(state, f"{receiver.scope.name} receives {name}", has_written=True)
+
+    def _unconnected_receiver(self, scope: Scope) -> Iterator[Exposure]:
+        """One that is connected in a way that the scan cannot follow shows by its parameters."""
+        names = {parameter.name for parameter in scope.parameters}
+        fits = scope.other_keywords and "instance" in names and {"sender", "created"} & names
+        if fits and scope not in self._connected and scope not in self._program.calls_to:
+            why = f"{scope.name} has the parameters of a model signal's receiver"
+            yield from _breakable(self._state(scope), why, has_written=True)
+
+    @cached_property
+    def _connected(self) -> set[Scope]:
+        return {each.receiver.scope for each in self._program.signals.subscriptions}
 
     def _admin_hooks(self, scope: Scope) -> Iterator[Exposure]:
         if not any(re.search(r"Admin\w*$", base) for base in self._classes.library_bases(scope)):

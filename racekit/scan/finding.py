@@ -67,16 +67,15 @@ def scan(project: Project, settings: Settings) -> Scan:
 
 @contextmanager
 def _room_to_work() -> Iterator[None]:
-    """The collector would walk millions of outlines again and again, to free nothing."""
-    was_enabled, limit = gc.isenabled(), sys.getrecursionlimit()
-    gc.disable()
+    """Full collections would walk millions of outlines again and again, to free nothing."""
+    thresholds, limit = gc.get_threshold(), sys.getrecursionlimit()
+    gc.set_threshold(50_000, 1_000_000)
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 def _position(call: Call) -> tuple[str, int, int, int]:

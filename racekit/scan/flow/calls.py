@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 
 from racekit.scan.flow import django
 from racekit.scan.flow.callbacks import Callbacks
-from racekit.scan.flow.guessing import UNSUPPORTED, methods_by_name, row_by_name
+from racekit.scan.flow.guessing import (
+    MOST_GUESSES,
+    ONE_OF_MANY,
+    UNSUPPORTED,
+    methods_by_name,
+    row_by_name,
+)
 from racekit.scan.flow.publishers import Publisher
 from racekit.scan.flow.signals import Signal, signal_of
 from racekit.scan.flow.state import (
@@ -31,7 +37,7 @@ from racekit.scan.flow.state import (
 )
 from racekit.scan.flow.variables import Variables
 from racekit.scan.flow.writes import Ending
-from racekit.scan.reading.outline import Attribute, Expression, Invoke, last_name
+from racekit.scan.reading.outline import Attribute, Constant, Expression, Invoke, last_name
 from racekit.scan.reading.values import (
     OPEN_CALL,
     UNKNOWN,
@@ -102,7 +108,9 @@ class Calls:
             return self._run(callees[0], call, through)
         known = (self.program.publishers.known(each, call, self.frame) for each in callees)
         jobs = {publisher.job for publisher in known if publisher}
-        return any_of(self._run(each, call, through, one_job=len(jobs) < 2) for each in callees)
+        effect = any_of(self._run(each, call, through, one_job=len(jobs) < 2) for each in callees)
+        guesses = sum(type(each) is Function and each.guessed for each in callees)
+        return doubting(effect, ONE_OF_MANY) if effect and guesses > MOST_GUESSES else effect
 
     def _run(
         self, callee: Value, call: Invoke, through: str = "", *, one_job: bool = True
@@ -162,6 +170,8 @@ class Calls:
         name = call.name
         if (effect := self.callbacks.effect(call)) is not None:
             return effect
+        if name == "getattr" and type(call.argument(1)) is not Constant:
+            self.summary.calls_by_name |= {name}
         if not owners:
             is_opaque = callees == UNKNOWN
             return self._write(WriteKind.UNSURE, call) if is_opaque else self._of_orm(call, owners)

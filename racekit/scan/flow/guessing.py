@@ -12,8 +12,9 @@ from racekit.scan.reading.resolver import Resolver
 from racekit.scan.reading.values import Function, Instance
 
 UNSUPPORTED = "A step is guessed from a common word alone, and may be a library's method."
+ONE_OF_MANY = "A step picks one of several functions, and the scan cannot tell which."
+MOST_GUESSES = 2
 
-_MOST_DEFINITIONS = 2
 # Libraries have these on all sorts of objects.
 _COMMON = {
     *(name for kind in (str, list, dict, set, bytes) for name in dir(kind)),
@@ -49,7 +50,7 @@ def methods_by_name(call: Invoke, caller: Scope, resolver: Resolver) -> Guess:
         return Guess()
     named = resolver.classes.methods[call.name]
     fitting = [each for each in named[:50] if each is not caller and _takes(each, call)]
-    if len(fitting) > _MOST_DEFINITIONS:
+    if len(fitting) > MOST_GUESSES:
         return Guess(may_write=any(map(_mentions_a_write, fitting[:10])))
     owners = [each.owner for each in fitting if each.owner]
     found = [

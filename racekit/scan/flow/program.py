@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from racekit.rule.settings import Settings
 from racekit.scan.flow.openers import Openers, Wrapping
@@ -11,7 +12,7 @@ from racekit.scan.flow.signals import Signals
 from racekit.scan.flow.state import Exposure, Race, Summary
 from racekit.scan.flow.walk import Walk
 from racekit.scan.flow.writes import Writes
-from racekit.scan.reading.outline import Invoke, Scope
+from racekit.scan.reading.outline import Constant, Invoke, Scope
 from racekit.scan.reading.resolver import Resolver
 from racekit.scan.reading.values import (
     OPEN_CALL,
@@ -60,48 +61,52 @@ class Program:
         self._summaries: dict[Frame, Summary] = {}
         self._wrappings: dict[Scope, Wrapping] = {}
         self._under_way: set[Frame] = set()
-        self._depth = 0
+        self._stack: list[Frame] = []
         self._assumed: dict[Frame, Summary] = {}
         """What a function that leads back to itself is taken to do there."""
-        self._provisional: dict[Frame, None] = {}
-        """The summaries that rest on such an assumption."""
-        self._assumptions_made = 0
-        self._assumed_of: set[Frame] = set()
+        self._relied_on_by: dict[Frame, set[Frame]] = defaultdict(set)
+        """For such a function, and each whose summary rests on it, the callers that used it."""
+        self._provisional: set[Frame] = set()
 
     def read_all(self) -> None:
         """A cycle of calls is read again, with what the last round found, until nothing changes."""
-        frames = [
-            self.resolver.frame_of(s) for s in self.resolver.codebase.scopes() if not s.is_class
-        ]
-        for _ in range(_MOST_ROUNDS):
+        scopes = (scope for scope in self.resolver.codebase.scopes() if not scope.is_class)
+        frames = [self.resolver.frame_of(scope) for scope in scopes]
+        for rounds_left in reversed(range(_MOST_ROUNDS)):
             for frame in frames:
                 self.summary(frame)
-            changed = [
-                frame
-                for frame in self._assumed_of
-                if _gist(self._summaries.get(frame, Summary()))
-                - _gist(self._assumed.get(frame, Summary()))
-            ]
-            if not changed:
-                return
-            self._assumed |= {frame: self._summaries[frame] for frame in changed}
-            last_round = {frame: self._summaries.pop(frame) for frame in self._provisional}
-            self._provisional = {}
-        self._summaries |= last_round
+            changed = {
+                frame: found
+                for frame, assumed in self._assumed.items()
+                if (found := self._summaries.get(frame)) and _gist(found) - _gist(assumed)
+            }
+            if not (changed and rounds_left):
+                break
+            self._assumed |= changed
+            self._forget_callers_of(changed)
         for frame in changed:
             self.limits[frame.scope.file] = "its functions call each other in too long a cycle"
 
+    def _forget_callers_of(self, frames: Iterable[Frame]) -> None:
+        waiting = list(frames)
+        while waiting:
+            for caller in self._relied_on_by.pop(waiting.pop(), ()):
+                self._summaries.pop(caller, None)
+                waiting.append(caller)
+
     def summary(self, frame: Frame) -> Summary:
-        if (known := self._summaries.get(frame)) is not None:
-            self._assumptions_made += frame in self._provisional
-            return known
-        if frame in self._under_way:
-            self._assumptions_made += 1
-            self._assumed_of.add(frame)
-            return self._assumed.get(frame, Summary())
-        if self._depth >= _DEEPEST:
-            raise _TooDeep(frame)
-        return self._read(frame) if self._depth else self._read_deepest_first(frame)
+        found = self._summaries.get(frame)
+        is_assumed = found is None and frame in self._under_way
+        if is_assumed:
+            found = self._assumed.setdefault(frame, Summary())
+        if found is None:
+            if len(self._stack) >= _DEEPEST:
+                raise _TooDeep(frame)
+            found = self._read(frame) if self._stack else self._read_deepest_first(frame)
+        if self._stack and (is_assumed or frame in self._provisional):
+            self._provisional.add(self._stack[-1])
+            self._relied_on_by[frame].add(self._stack[-1])
+        return found
 
     def _read_deepest_first(self, frame: Frame) -> Summary:
         waiting = [frame]
@@ -120,16 +125,15 @@ class Program:
         return self._summaries[frame]
 
     def _read(self, frame: Frame) -> Summary:
-        assumptions = self._assumptions_made
         self._under_way.add(frame)
-        self._depth += 1
+        self._stack.append(frame)
         try:
             summary = self._summaries[frame] = Walk(self, frame).run()
         finally:
-            self._depth -= 1
-            self._under_way.discard(frame)
-        if self._assumptions_made > assumptions:
-            self._provisional[frame] = None
+            self._under_way.discard(self._stack.pop())
+        if frame.scope.is_function:
+            # They take much memory, and are seldom needed again.
+            frame.variables.clear()
         return summary
 
     def wrapping(self, scope: Scope) -> Wrapping:
@@ -160,6 +164,8 @@ class Program:
         if type(value) is Instance or type(value) is Class:
             names = callee.calls_by_name
             return bool(names) and not names.isdisjoint(self.resolver.classes.members(value.scope))
+        if type(value) is Constant:
+            return "getattr" in callee.calls_by_name and self.resolver.names_a_method(value)
         return value is Special.PLACEHOLDER or (type(value) is Route and bool(value.calls))
 
     def is_callable(self, value: Value) -> bool:

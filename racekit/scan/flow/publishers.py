@@ -46,6 +46,7 @@ _SOUNDS_LIKE_A_JOB = re.compile(
 _NAMES_A_JOB = ("func", "f", "name", "task", "topic", "routing_key", "queue")
 # Task classes of other packages that hold a job until the commit, or until the request has ended.
 _DEFERRING_PACKAGES = re.compile(r"post_request_task|\w*transaction\w*\.")
+_JOB_METHODS = ("delay", "apply_async", "send", "enqueue")
 _CELERY = "Celery"
 
 
@@ -77,11 +78,19 @@ class Publishers:
         self._library_of = cache(self._match)
         imported = {name.removeprefix("django_") for name in self._codebase.imports}
         self._in_use = {name: each for name, each in SOURCES.items() if each.word in imported}
-        words = (re.findall(r"\w+", each.looks_like) for each in self._in_use.values())
-        self._method_stems = tuple({"delay", "apply_async", *(w for some in words for w in some)})
+        self._worth_a_guess = cache(self._may_be_an_enqueue)
 
     def is_named(self, function: Scope) -> bool:
         return function in self._named
+
+    def _may_be_an_enqueue(self, method: str) -> bool:
+        """Most calls are ruled out by their name, which is far quicker than any pattern."""
+        return method in _JOB_METHODS or any(
+            method in each.unmistakable
+            or method in each.telltale_keywords
+            or any(word in method for word in re.findall(r"[a-z_]{4,}", each.looks_like))
+            for each in self._in_use.values()
+        )
 
     def _match(self, route: str) -> str | None:
         return next((name for name, each in self._routes.items() if each.fullmatch(route)), None)
@@ -103,22 +112,21 @@ class Publishers:
 
     def guess(self, owners: Values, call: Invoke, frame: Frame) -> Publisher | None:
         """For a method of an object whose origin the source does not show."""
-        name, unknown = call.name, Route(f"?.{call.name}")
+        if not self._worth_a_guess(name := call.name):
+            return None
         if any(type(each) is Route and each.text.startswith("multiprocessing") for each in owners):
             return None
         # A plain function has no such method, so its decorator has made it a job.
         function = next(
             (v.scope for v in owners if type(v) is Function and v.scope.decorators), None
         )
-        route = Route(unknown.text, function)
+        route = Route(f"?.{name}", function)
         for library, source in self._in_use.items():
             telltale = source.telltale_keywords.get(name, ())
             if name in source.unmistakable or any(key in telltale for key, _ in call.keywords):
                 return Publisher(
                     library, self._job(route, call, frame), self._timing(library, route, call)
                 )
-        if not any(stem in name for stem in self._method_stems if len(stem) > 3):
-            return None
         text = spelling(call.callee).lower()
         for library, source in self._in_use.items():
             if source.looks_like and re.search(source.looks_like, text):
@@ -130,7 +138,7 @@ class Publishers:
                 return Publisher(
                     library, self._job(route, call, frame), timing, guessed=not function
                 )
-        if function and name in ("delay", "apply_async", "send", "enqueue"):
+        if function and name in _JOB_METHODS:
             return Publisher("a task queue", self._codebase.dotted_name(function))
         return None
 

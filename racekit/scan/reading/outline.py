@@ -64,8 +64,8 @@ class Item:
 @dataclass(slots=True, eq=False)
 class Operation:
     operator: str
-    """`and`, `or`, `not`, `if` (a test and two results), `==`, `in`, `[]` (a collection), or
-    `+` for any other."""
+    """`and`, `or`, `not`, `if` (a test and two results), `==`, `in`, `[]` (a collection),
+    `{}` (keys and values in turn), or `+` for any other."""
     operands: Sequence[Expression]
 
 

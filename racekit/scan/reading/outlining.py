@@ -213,14 +213,14 @@ class _Outliner:
     _on_Tuple = _on_Set = _on_List
 
     def _on_Dict(self, node: ast.Dict) -> Expression:
-        values = []
+        pairs: list[Expression] = []
         for key, value in zip(node.keys, node.values, strict=True):
-            name = self._visit(key)
-            values.append(self._visit(value))
+            name, item = self._visit(key), self._visit(value)
             if type(name) is Constant:
-                self._note_setting(name.value, values[-1])
-        # The None keeps `key in mapping` from being decided by the values.
-        return Operation("[]", [*(v for v in values if type(v) is not Constant), None])
+                self._note_setting(name.value, item)
+            if type(item) is not Constant:
+                pairs += name, item
+        return Operation("{}", pairs)
 
     def _on_ListComp(
         self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp

@@ -61,7 +61,7 @@ _UNIONS = {"Optional", "Union", "Annotated", "Mapped", "Final", "ClassVar"}
 _PROPERTIES = ("property", "cached_property", "classproperty")
 CONTEXT_MANAGERS = ("contextmanager", "asynccontextmanager")
 
-_MOST_VALUES, _DEEPEST, _DEEPEST_CLOSURE, _LONGEST_ROUTE = 12, 60, 4, 200
+_MOST_VALUES, _MOST_KEYS, _DEEPEST, _DEEPEST_CLOSURE = 24, 50, 60, 4
 # Past these many readings of one function, such arguments count as unknown.
 _READINGS_WITH_OBJECTS, _READINGS_WITH_FLAGS, _READINGS_WITH_CALLABLES = 40, 400, 2000
 
@@ -74,11 +74,13 @@ class Resolver:
         self._frames: dict[object, Frame] = {}
         self._readings: Counter[Scope] = Counter()
         self._members: dict[tuple[Scope, str, bool], Sequence[tuple[Scope, Scope]]] = {}
+        self._attributes: dict[object, Values] = {}
         self._depth = 0
         self.classes = Classes(codebase.scopes(), self._bases)
         self.classes.link()
         # What was worked out for the bases did not know of subclasses.
         self._members.clear()
+        self._attributes.clear()
 
     def frame_of(self, scope: Scope) -> Frame:
         """The scope as any caller may run it."""
@@ -104,7 +106,9 @@ class Resolver:
         if type(expression) is Attribute:
             return self.attributes(self.owners(expression, frame), expression, frame)
         if type(expression) is Invoke:
-            return self._result(expression, frame)
+            if (known := frame.variables.get(expression)) is None:
+                known = frame.variables[expression] = self._result(expression, frame)
+            return known
         match expression:
             case Imported():
                 return self._imported(expression, frame.scope.file)
@@ -118,6 +122,10 @@ class Resolver:
                 return _union(map(self._entered, self.value(expression.manager, frame)))
             case Operation("[]"):
                 return (Items(_union(self.value(each, frame) for each in expression.operands)),)
+            case Operation("{}"):
+                items = [self.value(each, frame) for each in expression.operands[: _MOST_KEYS * 2]]
+                pairs = tuple(zip(items[::2], items[1::2], strict=True))
+                return (Items(_union((*items[1::2], UNKNOWN)), pairs),)
             case Operation("if" | "or" | "and"):
                 results = expression.operands[expression.operator == "if" :]
                 return _union(self.value(each, frame) for each in results)
@@ -275,11 +283,13 @@ class Resolver:
 
     def attribute(self, owner: Value, name: str, after: Scope | None = None) -> Values:
         if type(owner) is Route:
-            return (owner.step(f".{name}"),) if len(owner.text) < _LONGEST_ROUTE else UNKNOWN
+            return (owner.step(f".{name}"),) if owner.is_short else UNKNOWN
         if type(owner) is Module:
             return self._in_module(owner.path, name)
         if type(owner) is Instance or type(owner) is Class:
-            return self._member(owner, name, after)
+            if (known := self._attributes.get(key := (owner, name, after))) is None:
+                known = self._attributes[key] = self._member(owner, name, after)
+            return known
         if type(owner) is Rows:
             if name == "model":
                 return (Class(owner.model),)
@@ -383,7 +393,8 @@ class Resolver:
         containers = self.value(item.container, frame)
         if type(item.key) is Constant and (found := self._by_key(containers, item.key, frame)):
             return found
-        return _union(map(_items, containers))
+        key = self.value(item.key, frame) if item.key else None
+        return _union(_looked_up(each, key) if key else _items(each) for each in containers)
 
     def _by_key(self, containers: Values, key: Constant, frame: Frame) -> Values:
         if len(containers) == 1 and type(given := containers[0]) is Arguments:
@@ -413,10 +424,15 @@ class Resolver:
             queryset = next((each.scope for each in reversed(classes) if type(each) is Class), None)
             return (Route("django.db.models.Manager", queryset),)
         results = []
-        for owner in owners:
+        for owner in owners[:_MOST_VALUES]:
             methods = self.attributes((owner,), callee, frame)
             if type(owner) is Rows and methods == UNKNOWN:
                 results.append(self.orm.after_method(owner, call, frame))
+            elif type(owner) is Items and owner.keys and reads:
+                results += (
+                    _looked_up(owner, self.value(key, frame)),
+                    self.value(call.argument(1), frame),
+                )
             elif type(owner) is Items:
                 results.append(
                     (owner,) if callee.name in _SAME_ITEMS else (*owner.values, *UNKNOWN)
@@ -463,13 +479,25 @@ class Resolver:
             return _union((self.value(call.argument(1), frame), self._typed(first, frame)))
         if call.callee == "getattr":
             key = literal(self.value(call.argument(1), frame))
-            return self.value(Attribute(first, str(key.value)), frame) if key else UNKNOWN
+            return self._by_name(first, str(key.value), frame) if key else UNKNOWN
         if call.callee == "type":
             found = self.value(first, frame)
             return _union(
                 (Class(v.scope, v.exact),) if type(v) is Instance else UNKNOWN for v in found
             )
         return UNKNOWN if call.callee in ("next", "enumerate", "zip") else ()
+
+    def _by_name(self, owner: Expression, name: str, frame: Frame) -> Values:
+        """`getattr(plugin, name)`. With an unknown object, it may be any method of that name."""
+        if self.value(owner, frame) != UNKNOWN:
+            return self.value(Attribute(owner, name), frame)
+        owners = (method.owner for method in self.classes.methods.get(name, ()))
+        found = [Instance(each, exact=False, guessed=True) for each in owners if each]
+        return (
+            _union(self.attribute(each, name)[:1] for each in found)
+            if len(found) < _MOST_VALUES
+            else UNKNOWN
+        )
 
     def returned(self, function: Function, arguments: Arguments) -> Values:
         scope = function.scope
@@ -524,10 +552,10 @@ class Resolver:
                 values = positional[index]
             elif values is None and complete and type(parameter.default) is Constant:
                 values = (parameter.default,)
-            if values and (kept := _telling(values, readings)):
+            if values and (kept := self._telling(values, readings)):
                 bound[parameter.name] = kept
         if scope.other_keywords:
-            rest = ((name, _telling(values, readings)) for name, values in keywords.items())
+            rest = ((name, self._telling(values, readings)) for name, values in keywords.items())
             if others := tuple((name, values) for name, values in rest if values):
                 bound[scope.other_keywords] = (Arguments((), others, complete=False),)
         if not (bound or function.outer or reacts_to_a_write):
@@ -540,13 +568,18 @@ class Resolver:
             self._readings[scope] += 1
         return frame
 
+    def _telling(self, values: Values, readings: int) -> Values:
+        """The values, if they can decide a condition or a call. Otherwise nothing."""
+        if readings < _READINGS_WITH_CALLABLES and self.names_a_method(values[0]):
+            return values
+        kept = tuple(each if _tells(each, readings) else Special.UNKNOWN for each in values)
+        if all(each is Special.UNKNOWN for each in kept):
+            return ()
+        return kept if len(kept) == 1 else _union((kept,))
 
-def _telling(values: Values, readings: int) -> Values:
-    """The values, if they can decide a condition or a call. Otherwise nothing."""
-    kept = tuple(each if _tells(each, readings) else Special.UNKNOWN for each in values)
-    if all(each is Special.UNKNOWN for each in kept):
-        return ()
-    return kept if len(kept) == 1 else _union((kept,))
+    def names_a_method(self, value: Value) -> bool:
+        """Such a string may be on its way to `getattr`."""
+        return type(value) is Constant and value.value in self.classes.methods
 
 
 def _tells(value: Value, readings: int) -> bool:
@@ -557,11 +590,14 @@ def _tells(value: Value, readings: int) -> bool:
             value.value is None or type(value.value) is bool
         )
     if type(value) is Route:
-        return bool(_FOLLOWED.match(value.text)) and _depth(value) <= _DEEPEST_CLOSURE
+        if readings >= _READINGS_WITH_CALLABLES or not _FOLLOWED.match(value.text):
+            return False
+        return value.is_short and _depth(value) <= _DEEPEST_CLOSURE
     if type(value) is Function:
         return _depth(value) <= _DEEPEST_CLOSURE and readings < _READINGS_WITH_CALLABLES
     if type(value) is Items:
-        return any(type(each) is not Items and _tells(each, readings) for each in value.values)
+        items = () if value.keys else value.values
+        return any(type(each) is not Items and _tells(each, readings) for each in items)
     if type(value) is Instance or type(value) is Class or type(value) is Rows:
         return readings < _READINGS_WITH_OBJECTS
     return value is Special.PLACEHOLDER
@@ -581,7 +617,9 @@ def _depth(value: Value) -> int:
 
 
 def _union(groups: Iterable[Iterable[Value]]) -> Values:
-    values = [value for group in groups for value in group]
+    values: list[Value] = []
+    for group in groups:
+        values += group
     if len(values) > 1:
         values = list(dict.fromkeys(values))
         if len(values) > _MOST_VALUES:
@@ -594,10 +632,20 @@ def _items(container: Value) -> Values:
         return container.values
     if type(container) is Rows:
         return (Instance(container.model, new=False),)
-    if type(container) is Route and _QUEUE.match(container.text):
+    if type(container) is Route and container.text.endswith(".tasks"):
         return (container.step("[]"),)
     # The first of a pair such as `order, created`, or a generic class with its arguments.
     return (container, *UNKNOWN) if type(container) in (Instance, Class) else UNKNOWN
+
+
+def _looked_up(container: Value, key: Values) -> Values:
+    """With a key that is not known, to take any one of a table's functions is a guess."""
+    if type(container) is not Items or not container.keys:
+        return _items(container)
+    if literal(key) and all(literal(each) for each, _ in container.keys):
+        return _union(values for each, values in container.keys if each == key)
+    found = (value for _, values in container.keys for value in values)
+    return tuple(replace(v, guessed=True) if type(v) is Function else v for v in found)
 
 
 def _is_job(route: str) -> bool:

@@ -33,6 +33,11 @@ class Route:
     calls: tuple[tuple[Invoke, Frame], ...] = ()
     """The calls on that way, which hold its options and tell one object from another."""
 
+    @property
+    def is_short(self) -> bool:
+        """A function that calls itself with a part of its argument would make it grow for ever."""
+        return len(self.text) < 200 and len(self.calls) < 8
+
     def step(self, text: str) -> Route:
         return Route(self.text + text, self.job, self.calls)
 
@@ -89,6 +94,8 @@ class Items:
     """A collection, by what its items may be."""
 
     values: Values
+    keys: tuple[tuple[Values, Values], ...] = ()
+    """For a dictionary, each key with its value."""
 
 
 @final
@@ -122,8 +129,8 @@ class Frame:
     """How many closures deep its values go."""
     reacts_to_a_write: bool = False
     """It is a receiver or a model's `save`, which runs for every write and picks out some."""
-    variables: dict[str, Values] = field(default_factory=dict)
-    """Those that have been worked out."""
+    variables: dict[str | Invoke, Values] = field(default_factory=dict)
+    """Those that have been worked out, and the results of its calls."""
 
 
 def literal(values: Values) -> Constant | None:
