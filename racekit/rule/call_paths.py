@@ -28,15 +28,20 @@ def may_be_one_path(one: CallPath, other: CallPath) -> bool:
     """For a path that a test ran and a path that was read in the source."""
     return (
         (one.function, one.opened_by) == (other.function, other.opened_by)
-        and (one.caller == other.caller or ANY in (one.caller, other.caller))
+        # A task or a thread starts a stack of its own, on which the guard sees no caller.
+        and (one.caller == other.caller or bool({ANY, NO_CALLER} & {one.caller, other.caller}))
         and may_be_one_job(one.job, other.job)
     )
 
 
 def may_be_one_job(one: str, other: str) -> bool:
-    """Some queues name a job without its module, and the source names it with."""
-    shorter, longer = sorted((f".{one}", f".{other}"), key=len)
-    return ANY in (one, other) or longer.endswith(shorter)
+    """A queue may write a job without its module, with a colon, or as the tasks of a group."""
+    ours, theirs = ([f".{n}" for n in job.replace(":", ".").split(", ")] for job in (one, other))
+    if ANY in (one, other):
+        return True
+    if len(ours) > 1 and len(theirs) > 1:
+        return ours == theirs
+    return ours[0].endswith(theirs[0]) or theirs[0].endswith(ours[0])
 
 
 def calls_in(stack: Stack, unit: Unit | None, project: Project) -> Stack:

@@ -91,7 +91,9 @@ def summarise(
         if not (comment.reason and comment in used)
     ]
     found = {one.evidence.path for one in scan.findings if not one.evidence.allowed_because}
-    summary.gone = sorted(_shown_gone(known.own - found, scope, unread))
+    # A scan that sees no enqueue may only lack the `enqueue` setting.
+    if scan.enqueues:
+        summary.gone = sorted(_shown_gone(known.own - found, scope, unread))
     return summary
 
 

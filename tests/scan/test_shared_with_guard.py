@@ -6,7 +6,7 @@ import re
 import pytest
 
 from racekit.rule.allowing import Allowance
-from racekit.rule.call_paths import ANY, CallPath
+from racekit.rule.call_paths import ANY, CallPath, may_be_one_job
 from racekit.rule.comments import AllowComments
 from racekit.rule.project import Project
 from tests.scan.commands import Shop
@@ -64,6 +64,21 @@ def test_the_scans_baseline_covers_the_guard(shop):
     assert "1 in the baseline" in guard(shop, status=0).words
 
 
+@pytest.mark.parametrize(
+    ("at_run_time", "same"),
+    [
+        ("pack", True),
+        ("shop.tasks:pack", True),
+        ("shop.tasks.pack, shop.tasks.ship", True),
+        ("shop.tasks.unpack", False),
+        ("depot.tasks.pack", False),
+    ],
+)
+def test_a_queues_name_for_a_job_matches_the_sources(at_run_time, same):
+    assert may_be_one_job("shop.tasks.pack", at_run_time) is same
+    assert may_be_one_job(at_run_time, "shop.tasks.pack") is same
+
+
 @through_a_helper
 def test_each_tool_replaces_only_its_own_entries(shop):
     shop.scan("--update-baseline", status=0)
@@ -79,6 +94,9 @@ def test_each_tool_replaces_only_its_own_entries(shop):
 def test_an_update_keeps_what_it_did_not_look_at(shop):
     shop.scan("--update-baseline", status=0)
     shop.scan("shop/models.py", "--update-baseline", status=0)
+    shop.edit("shop/mail.py", ".delay(", ".unknown(")
+    shop.scan("--update-baseline", status=3)
+    shop.edit("shop/mail.py", ".unknown(", ".delay(")
     shop.write("shop/views.py", "def pay(:\n    notify(")
     shop.scan("--update-baseline", status=3)
     assert writers(shop) == ["scan"]
