@@ -52,7 +52,6 @@ LIBRARY = QueueLibrary(
     probes={"aio_pika": attach},
     source=InSource(
         "aio_pika",
-        markers=[".publish"],
         enqueues=[
             rf"{_CHANNEL}\.(default_exchange|(declare|get)_exchange\(\))\.publish",
             r"aio_pika\.(abc\.)?\w*Exchange\(\)\.publish",

@@ -45,7 +45,6 @@ LIBRARY = QueueLibrary(
     probes={"aiokafka": attach},
     source=InSource(
         "aiokafka",
-        markers=[".send(", ".send_and_wait", ".send_batch"],
         enqueues=[r"aiokafka\.(\w+\.)*AIOKafkaProducer\(\)\.send(_and_wait|_batch)?"],
         unmistakable=["send_and_wait"],
     ),

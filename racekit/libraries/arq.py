@@ -74,7 +74,6 @@ LIBRARY = QueueLibrary(
     probes={"arq": attach},
     source=InSource(
         "arq",
-        markers=[".enqueue_job"],
         enqueues=[r"arq\.(\w+\.)*(create_pool|ArqRedis)\(\)\.enqueue_job"],
         unmistakable=["enqueue_job"],
     ),

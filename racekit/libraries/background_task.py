@@ -82,10 +82,8 @@ LIBRARY = QueueLibrary(
     probes={"background_task.tasks": attach},
     source=InSource(
         "background_task",
-        markers=[],
         enqueues=[],
         callable_jobs=rf"background_task\.(tasks\.tasks\.)?background{DECORATED}",
-        job_decorator=r"@(\w+\.)*background\b",
         timing=lambda enqueue: WITH_THE_COMMIT,
     ),
 )

@@ -73,16 +73,12 @@ class InSource:
 
     word: str
     """A project uses the library if it imports this name, with or without `django_` before it."""
-    markers: Sequence[str]
-    """A file is parsed only if it has one of these."""
     enqueues: Sequence[str]
     """The routes of the functions and methods that enqueue."""
     packages: str = ""
     """A pattern for the packages where its routes begin, if `word` is not the only one."""
     callable_jobs: str = ""
     """The routes of the objects that enqueue when they are called."""
-    job_decorator: str = ""
-    """A pattern for the text of a decorator that makes such an object."""
     unmistakable: Collection[str] = ()
     """Methods that count even on an object of unknown origin."""
     telltale_keywords: Mapping[str, Collection[str]] = field(default_factory=dict)

@@ -76,7 +76,6 @@ LIBRARY = QueueLibrary(
     probes={"botocore.client": attach, "aiobotocore.client": attach_to_asyncio},
     source=InSource(
         "boto3",
-        markers=["QueueUrl", "MessageBody", "TopicArn", "TargetArn"],
         # The source does not show which service a client is for, so the keywords decide.
         enqueues=[],
         telltale_keywords={

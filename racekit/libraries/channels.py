@@ -50,7 +50,6 @@ LIBRARY = QueueLibrary(
     probes={"channels.layers": attach, "channels_redis.pubsub": attach_to_pubsub},
     source=InSource(
         "channels",
-        markers=[".group_send", "get_channel_layer"],
         enqueues=[r"channels\.layers\.get_channel_layer\(\)\.(group_)?send"],
         unmistakable=["group_send"],
     ),

@@ -60,7 +60,6 @@ LIBRARY = QueueLibrary(
     probes={"confluent_kafka": attach, "confluent_kafka.aio": attach_to_asyncio},
     source=InSource(
         "confluent_kafka",
-        markers=[".produce"],
         enqueues=[r"confluent_kafka\.(\w+\.)*\w*Producer\(\)\.produce(_batch)?"],
         looks_like=r"producer(\(\))?\.produce$",
     ),

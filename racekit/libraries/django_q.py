@@ -173,7 +173,6 @@ LIBRARY = QueueLibrary(
     probes={"django_q.tasks": attach, "django_q.worker": attach_to_worker},
     source=InSource(
         "django_q",
-        markers=["django_q", "async_task", ".run("],
         enqueues=[
             r"django_q\.tasks\.(async_(task|iter|chain)|schedule|(AsyncTask|Iter|Chain)\(\)\.run)"
         ],

@@ -160,7 +160,6 @@ LIBRARY = QueueLibrary(
     source=InSource(
         "tasks",
         packages="django[._]tasks",
-        markers=["enqueue"],
         enqueues=[
             rf"django[._]tasks\.(base\.)?(task{DECORATED}|Task\(\))(\.using\(\))*\.a?enqueue"
         ],

@@ -257,10 +257,8 @@ LIBRARY = QueueLibrary(
     source=InSource(
         "huey",
         packages="(django_)?huey",
-        markers=["huey", ".enqueue"],
         enqueues=[rf"{_TASK}\.(schedule|map)", rf"{_HUEY}\.enqueue"],
         callable_jobs=_TASK,
-        job_decorator=r"@[\w.]*task\(",
         timing=_timing,
     ),
     client=LibraryClass("huey.api", "Huey", "a Huey"),

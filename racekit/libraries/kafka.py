@@ -39,7 +39,6 @@ LIBRARY = QueueLibrary(
     probes={"kafka.producer.kafka": attach},
     source=InSource(
         "kafka",
-        markers=[".send("],
         enqueues=[r"kafka\.(\w+\.)*KafkaProducer\(\)\.send"],
         looks_like=r"producer(\(\))?\.send$",
     ),

@@ -86,7 +86,6 @@ LIBRARY = QueueLibrary(
     probes={"kombu.messaging": attach, "kombu.connection": attach_to_connection},
     source=InSource(
         "kombu",
-        markers=[".publish", "SimpleQueue"],
         enqueues=[
             rf"(kombu\.(messaging\.)?|{_CONNECTION}\.)Producer\(\)\.publish",
             rf"{_CONNECTION}\.SimpleQueue\(\)\.put",

@@ -91,7 +91,6 @@ LIBRARY = QueueLibrary(
     probes={"pgqueuer": attach},
     source=InSource(
         "pgqueuer",
-        markers=[".enqueue"],
         enqueues=[r"pgqueuer\..*(Queries(\.from_\w+)?\(\)|\.queries)\.enqueue"],
         timing=_timing,
     ),

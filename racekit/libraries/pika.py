@@ -49,7 +49,6 @@ LIBRARY = QueueLibrary(
     probes={"pika": attach, "pika.adapters.thread_safe_connection": attach_to_thread_safe},
     source=InSource(
         "pika",
-        markers=[".basic_publish"],
         enqueues=[r"pika\.(\w+\.)*BlockingConnection\(\)\.channel\(\)\.basic_publish"],
         unmistakable=["basic_publish"],
     ),

@@ -135,7 +135,6 @@ LIBRARY = QueueLibrary(
     probes={"procrastinate": attach},
     source=InSource(
         "procrastinate",
-        markers=[".defer", ".batch_defer"],
         enqueues=[
             r"procrastinate\.(\w+\.)*(App\(\)|Blueprint\(\)|app)"
             rf"\.(task{DECORATED}(\.configure\(\))?|configure_task\(\))\.(batch_)?defer(_async)?"

@@ -183,7 +183,6 @@ LIBRARY = QueueLibrary(
     },
     source=InSource(
         "redis",
-        markers=[".publish(", ".spublish(", ".xadd(", ".lpush", ".rpush"],
         enqueues=[rf"{_CLIENT}\.(s?publish|xadd|[lr]pushx?)"],
         packages="redis|django_redis",
         looks_like=r"redis\w*(\(\))?\.(s?publish|xadd|[lr]push)$",

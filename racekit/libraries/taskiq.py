@@ -132,7 +132,6 @@ LIBRARY = QueueLibrary(
     source=InSource(
         "taskiq",
         packages=r"taskiq\w*",
-        markers=[".kiq"],
         enqueues=[r"taskiq\w*\..*\.kiq"],
         unmistakable=["kiq"],
     ),

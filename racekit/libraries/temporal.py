@@ -67,7 +67,6 @@ LIBRARY = QueueLibrary(
     probes={"temporalio.client": attach},
     source=InSource(
         "temporalio",
-        markers=[".start_workflow", ".execute_workflow", "get_workflow_handle"],
         enqueues=[
             rf"{_CLIENT}\.(start|execute)_workflow",
             rf"{_CLIENT}\.get_workflow_handle(_for)?\(\)\.(signal|(start|execute)_update)",

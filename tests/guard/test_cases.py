@@ -12,6 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from racekit.rule import settings
+from racekit.rule.project import Project
+from racekit.scan.finding import scan
+
 PROJECTS = Path(__file__).parent / "projects"
 
 
@@ -303,6 +307,18 @@ ALLOWED = [
 NOT_REACHED = {
     "django_shop": ["place_labelled_order"] + ["export_on_commit"] * bool(FILES_LEFT_OUT),
 }
+ONLY_A_RUN_DECIDES = {
+    "django_shop": {
+        "buy": "Only the tests turn ATOMIC_REQUESTS on.",
+        "reorder": "The same.",
+        "remind_after_updating_nothing": "Its UPDATE matches no row.",
+        "score_at_once": "Which backend has that alias is computed.",
+    },
+    "sqlalchemy_hotel": {
+        "book_with_listener": "A savepoint's release fires after_commit.",
+        "notify_when": "It waits for an event that is set after the commit.",
+    },
+}
 LIBRARIES = {
     "django_shop": ["celery", "rq", "huey", "tasks", "procrastinate"],
     "django_plain": ["celery", "club.jobs.enqueue"],
@@ -346,6 +362,22 @@ def test_report_mode_fails_no_test(run_project, project):
 def test_every_queue_library_is_seen(run_project, project):
     seen = " ".join(run_project(project).report["libraries"]).lower()
     assert [library for library in LIBRARIES[project] if library not in seen] == []
+
+
+@EACH_PROJECT
+def test_the_scan_agrees_wherever_the_source_decides(run_project, project):
+    run = run_project(project)
+    found = scan(Project(run.root), settings.load(run.root)).findings
+    by_guard = [entry["site"] for part in ("findings", "allowed") for entry in run.report[part]]
+    never_judged = [*run.report["not_reached"], *(a["site"] for a in run.report["advice"])]
+
+    def sources(sites):
+        return {run.source_at(site).partition(":")[0] for site in sites}
+
+    sure = sources(f.site.as_json() for f in found if f.certainty == "likely")
+    missed = sources(by_guard) - sources(f.site.as_json() for f in found)
+    extra = sure - sources(by_guard) - sources(never_judged)
+    assert missed | extra == set(ONLY_A_RUN_DECIDES.get(project, ()))
 
 
 @EACH_PROJECT

@@ -8,8 +8,6 @@ from textwrap import dedent
 
 import pytest
 
-from racekit.guard.sources import enqueue_calls
-
 LIBRARY = """
 from celery import Celery
 from sqlalchemy import Column, Integer, String, create_engine, text
@@ -208,14 +206,3 @@ def test_a_call_over_several_lines_is_quoted_whole(guarded):
     text = " ".join(finding["text"].split())
     assert "index.apply_async(args=[1]) called from" in text
     assert "session.query(Book).filter(Book.id == 1).first()" in text
-
-
-def test_celery_options_mark_an_enqueue_on_a_task_from_a_table(tmp_path):
-    source = tmp_path / "runner.py"
-    source.write_text(
-        "import celery\n"
-        "def run(tasks, name, pool):\n"
-        "    tasks[name].apply_async(kwargs={})\n"
-        "    pool.apply_async(print, args=(), kwds={})\n"
-    )
-    assert [call.line for call in enqueue_calls([source])] == [3]

@@ -162,7 +162,6 @@ LIBRARY = QueueLibrary(
     },
     source=InSource(
         "celery",
-        markers=[".delay", ".apply_async", ".send_task", "from celery"],
         enqueues=[rf"{_TASK}\.(delay|apply_async)(_on_commit)?", rf"{_APP}\.send_task"],
         callable_jobs=_CANVAS,
         unmistakable=["delay_on_commit", "apply_async_on_commit"],

@@ -44,7 +44,6 @@ LIBRARY = QueueLibrary(
     probes={"dramatiq": Lazy(f"{__name__}.probe")},
     source=InSource(
         "dramatiq",
-        markers=[".send", "dramatiq"],
         enqueues=[
             rf"{_DRAMATIQ}(actor{DECORATED}|(Generic)?Actor(\(\))?)\.send(_with_options)?",
             rf"{_DRAMATIQ}(pipeline|group)\(\)\.run",

@@ -137,7 +137,6 @@ LIBRARY = QueueLibrary(
     source=InSource(
         "rq",
         packages="(django_)?rq",
-        markers=["enqueue", ".delay", ".schedule_job"],
         enqueues=[
             rf"{_RQ}(Queue|DjangoRQ|get_queue)\(\)\.(enqueue(_(call|at|in|many|job))?|schedule_job)",
             rf"{_RQ}job{DECORATED}\.(delay|enqueue)",

@@ -108,7 +108,8 @@ class Calls:
             return self._run(callees[0], call, through)
         known = (self.program.publishers.known(each, call, self.frame) for each in callees)
         jobs = {publisher.job for publisher in known if publisher}
-        effect = any_of(self._run(each, call, through, one_job=len(jobs) < 2) for each in callees)
+        one_job = len(jobs) < 2 and Special.UNKNOWN not in callees
+        effect = any_of(self._run(each, call, through, one_job=one_job) for each in callees)
         guesses = sum(type(each) is Function and each.guessed for each in callees)
         return doubting(effect, ONE_OF_MANY) if effect and guesses > MOST_GUESSES else effect
 
@@ -155,7 +156,9 @@ class Calls:
 
     def _enqueue(self, publisher: Publisher, call: Invoke) -> State:
         site, timing = self.site(call, guessed=publisher.guessed), publisher.timing
-        self.program.enqueues.add(site)
+        # A task class that passes the call on is part of its caller's enqueue.
+        if self._scope.name not in ("delay", "apply_async"):
+            self.program.enqueues.add(site)
         keywords = (key for key, _ in call.keywords)
         is_delayed = call.name.endswith(("_in", "_at")) or not _DELAYS.isdisjoint(keywords)
         note, weight = _TIME_IS_NO_SIGNAL * is_delayed, self.variables.weight(call)

@@ -105,7 +105,7 @@ class Publishers:
         if type(callee) is not Route or not (library := self._library_of(callee.text)):
             return None
         if library in _WATCHED:
-            return Publisher(library, library)
+            return Publisher(library, ANY)
         return Publisher(
             library, self._job(callee, call, frame), self._timing(library, callee, call)
         )
@@ -144,6 +144,14 @@ class Publishers:
 
     def _job(self, route: Route | None, call: Invoke, frame: Frame) -> str:
         if route and route.job:
+            # The guard goes by the name that the job is registered under.
+            names = (
+                made.keyword("name", "actor_name", "task_name")
+                for made, _ in route.calls[-2:]
+                if made.name.endswith(("task", "actor"))
+            )
+            if name := next((each for each in names if type(each) is Constant), None):
+                return str(name.value)
             return self._codebase.dotted_name(route.job)
         given = [(call.argument(index, *_NAMES_A_JOB), frame) for index in range(2)]
         if route and not re.search(r"\.(delay|apply_async|run)|\(\)$", route.text):
@@ -156,8 +164,8 @@ class Publishers:
         elif route:
             # A chain or a group goes by its first job, not by what that is given.
             given = list(route.calls)
-        elif name := literal(self._resolver.value(*given[0])):
-            return str(name.value)
+        elif first := literal(self._resolver.value(*given[0])):
+            return str(first.value)
         for expression, home in given:
             for part in parts(expression):
                 for value in (

@@ -17,7 +17,7 @@ _LAZY_IMPORT = re.compile(r"^([ \t]*)lazy( +)(import|from)\b", re.MULTILINE)
 _BRACKET = re.compile(r"[][]")
 _PYTHON_2 = (
     (r"(^[ \t]*|: )(print|exec) (?=[^=>(,\s])", r"\1\2,"),
-    (r"^([ \t]*raise [\w.]+),", r"\1+"),
+    (r"(\braise [\w.]+),", r"\1+"),
     (r"\basync\b(?! +(def|for|with)\b)", "asynk"),
     (r"(?<![\w'\"])ur(?=['\"])", "r"),
     (r"(?<![\w.])0(\d+)\b", r"1\1"),

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from racekit.guard.sources import enqueue_calls
+from racekit.rule.project import Project
+from racekit.rule.settings import Settings
+from racekit.scan.finding import scan
 
 pytest.importorskip("django_q")
 
@@ -63,5 +65,5 @@ def test_a_proof_runs_the_job_before_the_commit(guard, redis_url):
 
 
 def test_every_way_to_enqueue_is_spotted_in_the_source():
-    calls = enqueue_calls(PROJECT.glob("shop/*.py"))
+    calls = [call.place for call in scan(Project(PROJECT), Settings()).enqueues]
     assert sorted({call.line for call in calls}) == list(range(10, 18))

@@ -36,7 +36,7 @@ def test_a_wrong_name_is_not_blamed_on_the_library(module, name):
 
 def test_the_facts_need_only_the_standard_library(pytestconfig):
     # -S leaves out every installed package.
-    command = [sys.executable, "-S", "-c", "import racekit.guard.sources.modules"]
+    command = [sys.executable, "-S", "-c", "import racekit.scan.finding"]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 

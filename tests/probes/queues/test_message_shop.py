@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from racekit.guard.sources import enqueue_calls
+from racekit.rule.project import Project
+from racekit.rule.settings import Settings
+from racekit.scan.finding import scan
 
 PROJECT = Path(__file__).parent / "projects" / "message_shop"
 
@@ -51,6 +53,6 @@ def test_a_proof_says_that_a_message_has_no_body(findings):
 
 
 def test_the_source_shows_each_clients_calls():
-    calls = enqueue_calls(PROJECT.glob("shop/*.py"))
-    lines = [call.line for call in calls if call.file.name == "untested.py"]
+    calls = [call.place for call in scan(Project(PROJECT), Settings()).enqueues]
+    lines = [call.line for call in calls if call.file == "shop/untested.py"]
     assert lines == [*range(15, 21), *range(24, 28)]

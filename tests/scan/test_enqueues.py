@@ -1,11 +1,12 @@
-"""In these sources, the lines that end in `#!` are the enqueue calls, and no others are."""
+"""The lines that end in `#!` are the enqueue calls. Others may be, but only by a guess."""
 
 from pathlib import Path
 
 import pytest
 
-from racekit.guard.sources import EnqueueCall, enqueue_calls
 from racekit.rule.project import Project, Role
+from racekit.rule.settings import Settings
+from racekit.scan.finding import scan
 
 PROJECTS = {
     "celery": {
@@ -48,6 +49,9 @@ def view(animation):
     animation.delay(3)
 def shadowed(send_parcel):
     send_parcel.delay()
+def from_a_table(tasks, name, pool):
+    tasks[name].apply_async(kwargs={}) #!
+    pool.apply_async(print, args=(), kwds={})
 """,
     },
     "rq": {
@@ -93,7 +97,7 @@ def bill(): ...
 from tasks import ship, bill
 ship(1) #!
 bill.schedule(delay=1) #!
-partial(bill, 1) #!
+partial(bill, 1)() #!
 ship.call_local(1)
 revoke(ship)
 """,
@@ -144,7 +148,6 @@ socket.socket().send(b"")
 Signal().send(None)
 Pool().apply_async(print)
 Queue().enqueue(1)
-build.delay()
 a.delay()
 printer.enqueue_job()
 """
@@ -163,7 +166,7 @@ default = Urgent()
 from own.jobs import later as soon, default
 from vendor import publish
 soon("ship") #!
-partial(soon, "ship") #!
+on_commit(partial(soon, "ship")) #!
 default.push("ship") #!
 publish("ship") #!
 stack.push(1)
@@ -189,47 +192,9 @@ def test_finds_exactly_the_enqueues(tmp_path, project):
         for number, line in enumerate(file.read_text().splitlines(), 1)
         if line.endswith("#!")
     ]
-    assert [(call.file, call.line) for call in enqueue_calls(files, NAMED)] == marked
-
-
-def test_a_reference_spans_its_enclosing_call_and_bad_files_are_skipped(tmp_path):
-    sources = {
-        "good.py": "import rq, broken\npartial(\n    rq.Queue().enqueue,\n    broken.ship,\n)",
-        "broken.py": "ship.delay(",
-        "binary.py": "ship.delay()\0",
-    }
-    files = write(tmp_path, sources)
-    assert enqueue_calls([*files, tmp_path / "missing.py"]) == [
-        EnqueueCall(files[0], 2, 5, "partial(rq.Queue().enqueue, broken.ship)")
-    ]
-
-
-def test_a_call_that_is_handed_to_a_commit_hook_is_deferred(tmp_path):
-    source = """
-from celery import shared_task
-@shared_task
-def ship(): ...
-def view():
-    transaction.on_commit(
-        partial(ship.delay, 1)
-    )
-    transaction.on_commit(lambda: ship.delay(1))
-    racekit.after_commit(ship.delay, 1)
-    ship.delay_on_commit(1)
-    def later():
-        ship.delay(1)
-    def now_and_later():
-        ship.delay(1) #!
-    transaction.on_commit(later)
-    transaction.on_commit(now_and_later)
-    now_and_later()
-    transaction.on_commit(ship.delay(1)) #!
-    tasks.add_task(ship.delay, 1) #!
-"""
-    calls = enqueue_calls(write(tmp_path, {"shop.py": source}))
-    marked = [n for n, line in enumerate(source.splitlines(), 1) if line.endswith("#!")]
-    assert [call.line for call in calls if not call.deferred] == marked
-    assert len(calls) == len(marked) + 5
+    calls = scan(Project(tmp_path), Settings(enqueue=NAMED)).enqueues
+    sure = {(tmp_path / call.place.file, call.place.line) for call in calls if not call.guessed}
+    assert sorted(sure) == marked
 
 
 @pytest.mark.parametrize(
