@@ -78,6 +78,12 @@ class Publishers:
         self._library_of = cache(self._match)
         imported = {name.removeprefix("django_") for name in self._codebase.imports}
         self._in_use = {name: each for name, each in SOURCES.items() if each.word in imported}
+        # A client may come from another package, so that the project never imports its library.
+        self._unmistakable = {
+            method: name
+            for name, each in (*SOURCES.items(), *self._in_use.items())
+            for method in each.unmistakable
+        }
         self._worth_a_guess = cache(self._may_be_an_enqueue)
 
     def is_named(self, function: Scope) -> bool:
@@ -85,9 +91,10 @@ class Publishers:
 
     def _may_be_an_enqueue(self, method: str) -> bool:
         """Most calls are ruled out by their name, which is far quicker than any pattern."""
-        return method in _JOB_METHODS or any(
-            method in each.unmistakable
-            or method in each.telltale_keywords
+        if method in _JOB_METHODS or method in self._unmistakable:
+            return True
+        return any(
+            method in each.telltale_keywords
             or any(word in method for word in re.findall(r"[a-z_]{4,}", each.looks_like))
             for each in self._in_use.values()
         )
@@ -121,12 +128,15 @@ class Publishers:
             (v.scope for v in owners if type(v) is Function and v.scope.decorators), None
         )
         route = Route(f"?.{name}", function)
-        for library, source in self._in_use.items():
-            telltale = source.telltale_keywords.get(name, ())
-            if name in source.unmistakable or any(key in telltale for key, _ in call.keywords):
-                return Publisher(
-                    library, self._job(route, call, frame), self._timing(library, route, call)
-                )
+        by_keyword = (
+            library
+            for library, source in self._in_use.items()
+            if any(key in source.telltale_keywords.get(name, ()) for key, _ in call.keywords)
+        )
+        if library := self._unmistakable.get(name) or next(by_keyword, None):
+            return Publisher(
+                library, self._job(route, call, frame), self._timing(library, route, call)
+            )
         text = spelling(call.callee).lower()
         for library, source in self._in_use.items():
             if source.looks_like and re.search(source.looks_like, text):

@@ -477,6 +477,9 @@ class Resolver:
             return self.value(first, frame)
         if name == "cast":
             return _union((self.value(call.argument(1), frame), self._typed(first, frame)))
+        if name in ("import_module", "import_string") and (path := self._text(first, frame)):
+            is_module = name == "import_module"
+            return self._imported(Imported(path), "") if is_module else self.dotted(path)
         if call.callee == "getattr":
             key = literal(self.value(call.argument(1), frame))
             return self._by_name(first, str(key.value), frame) if key else UNKNOWN
@@ -486,6 +489,12 @@ class Resolver:
                 (Class(v.scope, v.exact),) if type(v) is Instance else UNKNOWN for v in found
             )
         return UNKNOWN if call.callee in ("next", "enumerate", "zip") else ()
+
+    def _text(self, expression: Expression, frame: Frame) -> str:
+        """An absolute dotted name, if that is the only thing that the expression can be."""
+        found = literal(self.value(expression, frame))
+        text = found.value if found and isinstance(found.value, str) else ""
+        return text if all(map(str.isidentifier, text.split("."))) else ""
 
     def _by_name(self, owner: Expression, name: str, frame: Frame) -> Values:
         """`getattr(plugin, name)`. With an unknown object, it may be any method of that name."""
