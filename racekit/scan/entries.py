@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -12,7 +12,16 @@ from racekit.rule.settings import Settings
 from racekit.scan.flow.program import Program
 from racekit.scan.flow.signals import Subscription
 from racekit.scan.flow.state import Exposure, State, WriteKind, exposure
-from racekit.scan.reading.outline import Constant, Invoke, Scope, called_name, last_name, parts
+from racekit.scan.reading.outline import (
+    Constant,
+    Invoke,
+    Scope,
+    With,
+    called_name,
+    last_name,
+    parts,
+    steps_in,
+)
 from racekit.scan.reading.values import OPEN_CALL, Arguments, Class, Function, Instance
 from racekit.scan.results import DatabaseLayer, Rule, Transaction
 
@@ -23,6 +32,9 @@ _SAVE_SIGNALS = {"pre_save", "post_save"}
 _NOT_ABOUT_A_WRITE = re.compile(r"celery|flask|django\.(core|test|db|contrib\.auth)|huey|request_")
 _VIEW_HOOKS = re.compile(r"form_valid|perform_(create|update|destroy|mutation)|mutate\w*|done")
 _HTTP_METHODS = {"get", "post", "put", "patch", "delete"}
+_RUNS_A_REQUEST = ("__call__", "middleware")
+_MARKS_A_VIEW = ("action", "api_view", "detail_route", "list_route", "mutation")
+_IMPORT_HOOKS = ("after_save_instance", "after_delete_instance", "after_import_row", "after_import")
 _OUTSIDE_THE_VIEW = re.compile(r"(?i)middleware|\.process_(request|view|response|exception)$")
 
 
@@ -64,7 +76,7 @@ class Entries:
 
     def _unconnected_receiver(self, scope: Scope) -> Iterator[Exposure]:
         """One that is connected in a way that the scan cannot follow shows by its parameters."""
-        names = {parameter.name for parameter in scope.parameters}
+        names = set(scope.parameter_names)
         fits = scope.other_keywords and "instance" in names and {"sender", "created"} & names
         if fits and scope not in self._connected and scope not in self._program.calls_to:
             why = f"{scope.name} has the parameters of a model signal's receiver"
@@ -75,15 +87,22 @@ class Entries:
         return {each.receiver.scope for each in self._program.signals.subscriptions}
 
     def _admin_hooks(self, scope: Scope) -> Iterator[Exposure]:
-        if not any(re.search(r"Admin\w*$", base) for base in self._classes.library_bases(scope)):
-            return
-        rows = tuple(Instance(model) for model in self._administered.get(scope, ()))
-        arguments = Arguments((), (("obj", rows),) if rows else (), complete=False)
-        for name in sorted(ADMIN_HOOKS):
+        bases = list(self._classes.library_bases(scope))
+        if any(re.search(r"Admin\w*$", base) for base in bases):
+            rows = tuple(Instance(model) for model in self._administered.get(scope, ()))
+            arguments = Arguments((), (("obj", rows),) if rows else (), complete=False)
+            yield from self._hooks(scope, sorted(ADMIN_HOOKS), arguments, ADMIN)
+        elif any(re.fullmatch(r"import_export\..*Resource", base) for base in bases):
+            yield from self._hooks(scope, _IMPORT_HOOKS, OPEN_CALL, "django-import-export")
+
+    def _hooks(
+        self, scope: Scope, names: Sequence[str], arguments: Arguments, caller: str
+    ) -> Iterator[Exposure]:
+        for name in names:
             for hook in self._resolver.attribute(Instance(scope), name):
                 if type(hook) is Function:
                     state = self._program.of_call(hook, arguments).state
-                    yield from _inside(state, hook.scope, f"{ADMIN}'s own transaction", ADMIN)
+                    yield from _inside(state, hook.scope, f"{caller}'s own transaction", caller)
 
     @cached_property
     def _administered(self) -> dict[Scope, list[Scope]]:
@@ -154,11 +173,27 @@ class Entries:
             # A repository may hold several Django projects, each beside its own manage.py.
             homes = [f for f in folders if (codebase.root / f / "manage.py").exists()]
             several = sum(name.endswith("manage.py") for name in codebase.files) > 1
-            is_on = Constant(True) in (*values, *parts(value))
+            literals = (each for each in (*values, *parts(value)) if type(each) is Constant)
+            is_on = any(str(each.value).lower() == "true" for each in literals)
             doubt = "" if is_on else f"{file} sets ATOMIC_REQUESTS from the environment."
             folder = homes[0] if homes and several else PurePosixPath()
             found[folder] = min(doubt, found.get(folder, doubt))
+        if not found and (middleware := next(self._atomic_middleware(), None)):
+            doubt = f"{middleware.qualified_name} may not hold its transaction for this request."
+            found[PurePosixPath()] = doubt
         return found
+
+    def _atomic_middleware(self) -> Iterator[Scope]:
+        for scope in self._resolver.codebase.scopes():
+            if "request" not in scope.parameter_names or scope.name not in _RUNS_A_REQUEST:
+                continue
+            frame = self._resolver.frame_of(scope)
+            for block in (step for step in steps_in(scope.body) if type(step) is With):
+                calls = (step.name for step in steps_in(block.body) if type(step) is Invoke)
+                if "get_response" in calls and self._program.openers.of_block(
+                    block.manager, block.line, frame
+                ):
+                    yield scope
 
     @cached_property
     def _not_atomic(self) -> set[str]:
@@ -209,12 +244,15 @@ class Entries:
         is_hook = bool(owner and _VIEW_HOOKS.fullmatch(scope.name))
         if "View" in bases and (is_hook or scope.name in _HTTP_METHODS):
             return True
+        if scope.has_decorator(*_MARKS_A_VIEW):
+            return True
         # One that the project calls itself is a helper, and is judged through its callers.
         if scope in self._program.calls_to:
             return False
         if scope.name in ("create", "update", "save") and re.search(r"Serializer|Form\b", bases):
             return True
-        return is_hook or "request" in [parameter.name for parameter in scope.parameters[:2]]
+        # GraphQL's resolvers get the request inside `info`.
+        return is_hook or not {"request", "info"}.isdisjoint(scope.parameter_names[:2])
 
     def _model_method(self, scope: Scope) -> Iterator[Exposure]:
         owner = scope.owner

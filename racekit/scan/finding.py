@@ -83,7 +83,7 @@ def _position(call: Call) -> tuple[str, int, int, int]:
 
 
 def _of_race(race: Race) -> Exposure | None:
-    write, doubt = race.write, ""
+    write, doubt = race.write, race.doubt
     if race.in_a_block:
         return None
     if race.commit is None:
@@ -121,6 +121,11 @@ def _distinct(found: Sequence[ScanFinding]) -> Iterable[ScanFinding]:
         if called and _position(called.evidence.calls[0]) in map(_position, each.evidence.calls):
             each.evidence.rule, each.evidence.notes = called.evidence.rule, called.evidence.notes
             pairs.pop(called.evidence.calls[0], None)
+    if any(each.certainty is Certainty.LIKELY for each in placed):
+        # The commit that the scan did not find is most likely that other transaction's.
+        for each in placed:
+            if each.evidence.rule is Rule.BEFORE_COMMIT and not each.evidence.transaction.commit:
+                pairs.pop(each.opened_at, None)
     unplaced = pairs.get(None)
     if unplaced and any(rank(each.certainty) <= rank(unplaced.certainty) for each in placed):
         del pairs[None]

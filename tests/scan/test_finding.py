@@ -11,7 +11,7 @@ from racekit.rule.settings import Settings
 from racekit.scan.finding import scan
 
 PROJECTS = Path(__file__).parent / "projects"
-NAMES = ("atomic_requests", "blocks", "clients", "receivers", "sessions")
+NAMES = sorted(folder.name for folder in PROJECTS.iterdir())
 
 
 @cache

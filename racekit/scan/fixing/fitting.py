@@ -17,9 +17,9 @@ from racekit.scan.fixing.sites import (
     root,
 )
 from racekit.scan.fixing.writer import Edit
+from racekit.scan.reading.outline import STARTS_A_TASK
 from racekit.scan.results import Rule
 
-_STARTS_A_TASK = ("create_task", "ensure_future")
 _HANDS_OVER = (
     *("to_thread", "run_in_executor", "run_in_threadpool", "add_task"),
     *("Thread", "Timer", "submit", "spawn", "spawn_n"),
@@ -129,8 +129,13 @@ class Fitter:
 
     def _survivor_of_a_rollback(self, route: Route) -> Fit | None:
         # A receiver's job is about the row, and should go when the row does.
-        step = next((step for step in route.plain_steps if step.ends_in_a_rollback), None)
-        if step is None:
+        wrote = False
+        for step in route.plain_steps:
+            # A `finally` further out is there for those writes, and the job only follows them.
+            if step.ends_in_a_rollback and not (wrote and step.site.is_in_a_finally):
+                break
+            wrote = wrote or step.site.follows_a_save
+        else:
             return None
         return Fit(
             None,
@@ -228,11 +233,11 @@ class Fitter:
             return f"on_commit cannot await the call. {_COMMIT_FIRST}."
         if _blocks_a_coroutine(site) and layer.django:
             return f"Django refuses on_commit in a coroutine. {_COMMIT_FIRST}."
-        if callee_name(site.call) in _STARTS_A_TASK:
+        if callee_name(site.call) in STARTS_A_TASK:
             return f"A commit callback would wait for the task. {_COMMIT_FIRST}."
         for step in route.steps[1:]:
             name = callee_name(step.site.call)
-            in_a_task = {name, callee_name(step.site.parent)} & set(_STARTS_A_TASK)
+            in_a_task = {name, callee_name(step.site.parent)} & set(STARTS_A_TASK)
             if in_a_task or (step.through and name in _HANDS_OVER):
                 return (
                     f"The call at {self._where(step.site)} hands the work to another thread or "

@@ -38,6 +38,7 @@ _EXHAUSTS = (*_PURE, "set", "frozenset", "join", "sum", "min", "max", "any", "al
 _KEEPS_ITS_ARGUMENTS = ("dict", "s", "si", "signature", "set", "chain", "group", "chord")
 _CONTAINERS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
 JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
+_SAVES = ("save", "create", "bulk_create", "bulk_update")
 _BLOCKS = (ast.With, ast.AsyncWith)
 _SCOPES = (*FUNCTIONS, ast.Lambda)
 
@@ -200,11 +201,10 @@ class CallSite:
     @property
     def precedes_a_rollback(self) -> bool:
         """Then the job is there to tell of the failure, or must go out whatever happens."""
-        blocks = list(takewhile(lambda node: not opens_a_transaction(node), self.around[:-1]))
+        if self.is_in_a_finally:
+            return True
+        blocks = self._inside_the_transaction
         for node in blocks:
-            holder = self.source.parents[node]
-            if node in getattr(holder, "finalbody", ()):
-                return True
             if any(is_call_of(each, ["set_rollback"]) for each in self.source.block_of(node)):
                 return True
         for node in blocks:
@@ -216,6 +216,20 @@ class CallSite:
                 if any(isinstance(n, JUMPS) or callee_name(n) == "commit" for n in ast.walk(later)):
                     return False
         return False
+
+    @property
+    def _inside_the_transaction(self) -> list[ast.AST]:
+        return list(takewhile(lambda node: not opens_a_transaction(node), self.around[:-1]))
+
+    @property
+    def is_in_a_finally(self) -> bool:
+        parents = self.source.parents
+        return any(n in getattr(parents[n], "finalbody", ()) for n in self._inside_the_transaction)
+
+    @property
+    def follows_a_save(self) -> bool:
+        calls = (node for node in ast.walk(self.function) if isinstance(node, ast.Call))
+        return any(callee_name(c) in _SAVES and c.lineno < self.call.lineno for c in calls)
 
     @property
     def is_allowed(self) -> bool:

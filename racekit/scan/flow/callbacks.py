@@ -7,7 +7,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from racekit.scan.flow.state import CALLBACK, NOTHING, Enqueue, Exposure, Sent, State, only
-from racekit.scan.reading.outline import Constant, Invoke, Operation, Scope, called_name, last_name
+from racekit.scan.reading.outline import (
+    STARTS_A_TASK,
+    Constant,
+    Invoke,
+    Operation,
+    Scope,
+    called_name,
+    last_name,
+)
 from racekit.scan.reading.values import Function
 from racekit.scan.results import ANY, DatabaseLayer, Rule, Transaction
 
@@ -23,7 +31,10 @@ _RUNS_AND_WAITS = {
     "map": 0,
     "run_in_executor": 1,
 }
-_HANDS_OVER = {"Thread": 1, "Timer": 1, "submit": 0, "spawn": 0, "spawn_n": 0, "add_task": 0}
+_HANDS_OVER = {
+    **dict.fromkeys(("Thread", "Timer"), 1),
+    **dict.fromkeys(("submit", "spawn", "spawn_n", "add_task", *STARTS_A_TASK), 0),
+}
 _ANY_TRANSACTION = Transaction(None, "any transaction", "its caller", DatabaseLayer.DJANGO)
 _DEPENDS_ON_FASTAPI = "Only some versions of FastAPI run it before the dependency commits."
 _MAY_READ_OTHER_ROWS = "The work loads rows, and the scan cannot tell whether they are these."
@@ -42,7 +53,9 @@ class Callbacks:
         if "ommit" in name and _COMMIT_HOOK.fullmatch(name):
             return self._commit_hook(call)
         if name == "append":
-            return self._stash(call)
+            self._stash(call)
+            # To append to a row's collection is a write.
+            return None if self._program.writes.uses_sessions else NOTHING
         if name in _RUNS_AND_WAITS:
             return self._calls.run_given(call.argument(_RUNS_AND_WAITS[name]), call)
         if name == "listen" and call.argument(1) == Constant("after_commit"):
@@ -101,7 +114,7 @@ class Callbacks:
                 noted = sent._replace(enqueue=replace(sent.enqueue, note=note))
                 self._program.exposures.append(Exposure(rule, _ANY_TRANSACTION, noted))
 
-    def _stash(self, call: Invoke) -> State:
+    def _stash(self, call: Invoke) -> None:
         given = call.argument(0)
         is_pair = type(given) is Operation and given.operator == "[]" and given.operands
         first = given.operands[0] if type(given) is Operation and is_pair else given
@@ -112,7 +125,6 @@ class Callbacks:
                 later, _ = self._later(replace(call, arguments=(first,)), 0)
                 self.stashed += (sent.enqueue.job for sent in later.sent.values())
                 self._summary.defers |= bool(later.sent)
-        return NOTHING
 
     def _handed_over(self, call: Invoke) -> State | None:
         """A thread has a connection of its own, so its writes are not this transaction's."""
@@ -120,7 +132,9 @@ class Callbacks:
         work, reads = self._later(call, position, *names)
         found = [Sent(sent.enqueue, sent.calls) for sent in work.sent.values()]
         if reads and not found:
-            site, job = self._calls.site(call), last_name(call.argument(position, *names)) or ANY
+            given = call.argument(position, *names)
+            job = last_name(given.argument(0) if type(given) is Invoke else given) or ANY
+            site = self._calls.site(call)
             weight = self._calls.variables.weight(call)
             found = [
                 Sent(Enqueue(site, job, call.name, weight, doubt=_MAY_READ_OTHER_ROWS), (site,))

@@ -13,6 +13,7 @@ from racekit.scan.flow.guessing import (
     MOST_GUESSES,
     ONE_OF_MANY,
     UNSUPPORTED,
+    UNSURE_OVERRIDE,
     methods_by_name,
     row_by_name,
 )
@@ -95,6 +96,8 @@ class Calls:
 
     def run_given(self, given: Expression, call: Invoke) -> State:
         """The effect of a callable that `call` hands to something which calls it."""
+        if type(given) is Attribute and given.name == "commit":
+            return State(committed=Committed.YES)
         found = self._run_any(self._resolver.value(given, self.frame), call, call.name)
         method = given.argument(0) if type(given) is Invoke and given.name == "partial" else given
         if found is None and type(method) is Attribute:
@@ -152,6 +155,8 @@ class Calls:
             program.limits[self._scope.file] = f"a path from it has more than {MOST_CALLS} calls"
             short = (sent for sent in state.sent.values() if len(sent.calls) < MOST_CALLS)
             state = state._replace(sent=only(short).sent)
+        if function.unsure_override:
+            state = doubting(state, UNSURE_OVERRIDE)
         return state.inside(site)
 
     def _enqueue(self, publisher: Publisher, call: Invoke) -> State:
@@ -189,8 +194,13 @@ class Calls:
             return guessed
         if Special.UNKNOWN in owners and name in self._resolver.classes.methods:
             self.summary.calls_by_name |= {name}
-        self.summary.reads |= any(type(each) is Rows for each in owners)
+        self.summary.reads = self.summary.reads or self._loads_rows(call, owners)
         return self._of_orm(call, owners)
+
+    def _loads_rows(self, call: Invoke, owners: Values) -> bool:
+        if call.name == "refresh_from_db" or any(type(each) is Rows for each in owners):
+            return True
+        return bool(self._resolver.orm.after_function(call, self.frame))
 
     def _signalled(self, signals: Iterable[Signal], call: Invoke) -> Iterator[State]:
         first = self._resolver.value(call.argument(0, "sender"), self.frame)[0]
@@ -240,13 +250,8 @@ class Calls:
         """A library's method calls the project's overrides, as `create` calls `perform_create`."""
         for owner in owners:
             if type(owner) is Instance and not self._resolver.orm.is_table(owner.scope):
-                hooks = (
-                    self._enter(hook, OPEN_CALL, call, call.name)
-                    for name in django.CALLS_BACK[call.name]
-                    for hook in self._resolver.attribute(owner, name)
-                    if type(hook) is Function and hook.scope is not self._scope
-                )
-                yield any_of(hooks) or NOTHING
+                hooks = django.hooks_called(owner, call.name, self._scope, self._resolver)
+                yield any_of(self._enter(h, OPEN_CALL, call, call.name) for h in hooks) or NOTHING
 
     def _model_write(self, owner: Value, call: Invoke, write: State) -> State:
         """The write, with the `save` and the receivers that Django runs for it."""

@@ -32,6 +32,13 @@ def truth(test: Expression, frame: Frame, resolver: Resolver) -> bool | None:
     return _Condition(frame, resolver).truth(test)
 
 
+def presumed_truth(test: Expression, frame: Frame, resolver: Resolver) -> bool | None:
+    """As `truth`, if the flags that the caller did not name have their defaults."""
+    if not any(Special.UNSAID in values for values in frame.bound.values()):
+        return None
+    return _Condition(frame, resolver, presuming=True).truth(test)
+
+
 def always_runs(wanted: Step, body: Sequence[Step], frame: Frame, resolver: Resolver) -> bool:
     for step in body:
         if type(step) is Branch:
@@ -57,8 +64,8 @@ def selects_rows(within: Sequence[Expression]) -> bool:
 
 
 class _Condition:
-    def __init__(self, frame: Frame, resolver: Resolver) -> None:
-        self._frame, self._resolver = frame, resolver
+    def __init__(self, frame: Frame, resolver: Resolver, *, presuming: bool = False) -> None:
+        self._frame, self._resolver, self._presuming = frame, resolver, presuming
         self._following: set[str] = set()
 
     def truth(self, test: Expression) -> bool | None:
@@ -75,14 +82,17 @@ class _Condition:
         if type(test) is Attribute:
             return self._is_new(test)
         values = self._resolver.value(test, self._frame)
-        truths = {bool(each.value) if type(each) is Constant else None for each in values}
+        truths = {
+            bool(each.value) if type(each) is Constant else None
+            for each in values
+            if not (self._presuming and each is Special.UNSAID)
+        }
         return truths.pop() if len(truths) == 1 else None
 
     def _assigned_once(self, name: str) -> Expression:
         scope = self._frame.scope
         values = scope.bindings.get(name, ())
-        is_parameter = any(parameter.name == name for parameter in scope.parameters)
-        if len(values) != 1 or is_parameter or name in self._following:
+        if len(values) != 1 or name in scope.parameter_names or name in self._following:
             return None
         return values[0]
 
@@ -132,6 +142,8 @@ class _Condition:
 
     def _call(self, test: Invoke) -> bool | None:
         first, root = test.argument(0), spelling(test).partition(".")[0]
+        if test.callee == "hasattr" and test.argument(1) == Constant("on_commit"):
+            return True
         if _ASKS_ABOUT_A_FIELD.fullmatch(test.name) and type(first) is Constant:
             row = self._row(root)
             if row is None or row.changed is None:

@@ -24,7 +24,7 @@ from racekit.scan.reading.values import (
 
 SIGNAL_PREFIXES = ("pre_", "post_", "m2m_", "the signal")
 
-CALLS_BACK = {
+CALLS_BACK: dict[str, tuple[str, ...]] = {
     "dispatch": ("get", "post", "put", "patch", "delete"),
     "post": ("form_valid",),
     "create": ("perform_create",),
@@ -32,8 +32,21 @@ CALLS_BACK = {
     "partial_update": ("perform_update",),
     "destroy": ("perform_destroy",),
     "save": ("create", "update"),
+    "perform_create": (),
+    "perform_update": (),
+    "form_valid": (),
+}
+# What the library's own hook saves, and which of that object's methods Django REST framework calls.
+_SAVES = {
+    "perform_create": ("serializer", "create"),
+    "perform_update": ("serializer", "update"),
+    "form_valid": ("form", "save"),
 }
 _M2M_ACTIONS = {"add": ["add"], "remove": ["remove"], "clear": ["clear"], "set": ["add", "remove"]}
+_SAVED_BY_DJANGO = Arguments(
+    (), tuple((name, UNKNOWN) for name in ("force_insert", "using", "update_fields"))
+)
+"""Django passes none of the parameters that a project has added to `save`."""
 
 Run = tuple[Function, Arguments, str]
 """A function, what it is given, and the name of what calls it."""
@@ -51,6 +64,25 @@ def fields_named(given: Expression, resolver: Resolver, frame: Frame) -> frozens
     names = [v for each in lists for v in (each.values if type(each) is Items else UNKNOWN)]
     fields = frozenset(str(name.value) for name in names if type(name) is Constant)
     return fields if all(type(name) is Constant for name in names) else None
+
+
+def hooks_called(owner: Instance, method: str, caller: Scope, resolver: Resolver) -> list[Function]:
+    """The project's overrides that a library's method calls."""
+
+    def own(holder: Value, name: str) -> list[Function]:
+        found = resolver.attribute(holder, name)
+        return [each for each in found if type(each) is Function and each.scope is not caller]
+
+    def saved_by(hook: str) -> list[Function]:
+        made, name = _SAVES.get(hook, ("", ""))
+        forms = resolver.orm.declared_by(owner.scope, made)
+        return [each for form in forms for each in own(form, "save") or own(form, name)]
+
+    names = CALLS_BACK[method]
+    if method == "save":
+        # A serializer either creates or updates, and the caller's name may say which.
+        names = tuple(name for name in names if name in caller.name) or names
+    return [*saved_by(method), *(f for name in names for f in own(owner, name) or saved_by(name))]
 
 
 def write_plan(
@@ -93,7 +125,7 @@ def _model_of_form(form: Instance, resolver: Resolver) -> Scope | None:
 
 def _saves(row: Instance, through: str, resolver: Resolver, signals: Signals) -> Iterator[Run]:
     own = [each for each in resolver.attribute(row, "save") if type(each) is Function]
-    yield from ((each, Arguments(complete=False), through) for each in own)
+    yield from ((each, _SAVED_BY_DJANGO, through) for each in own)
     if not own:
         yield from _save_signals(row, signals)
 

@@ -13,6 +13,7 @@ from racekit.scan.reading.values import Function, Instance
 
 UNSUPPORTED = "A step is guessed from a common word alone, and may be a library's method."
 ONE_OF_MANY = "A step picks one of several functions, and the scan cannot tell which."
+UNSURE_OVERRIDE = "A step goes into a subclass, and the scan cannot tell that the object is one."
 MOST_GUESSES = 2
 
 # Libraries have these on all sorts of objects.
@@ -72,11 +73,10 @@ def _methods(owner: Instance, call: Invoke, resolver: Resolver) -> list[Function
 
 def _takes(method: Scope, call: Invoke) -> bool:
     """Whether the call's keywords fit the method, and leave none of its parameters out."""
-    names = [parameter.name for parameter in method.parameters]
     given = [key for key, _ in call.keywords]
     if "*" in given or "**" in given:
         return True
-    if not (method.other_keywords or all(key in names for key in given)):
+    if not (method.other_keywords or all(key in method.parameter_names for key in given)):
         return False
     skipped = len(call.arguments) + (not method.has_decorator("staticmethod"))
     return all(p.default is not None or p.name in given for p in method.parameters[skipped:])

@@ -24,12 +24,14 @@ from racekit.scan.reading.resolver import CONTEXT_MANAGERS, Resolver
 from racekit.scan.reading.values import (
     OPEN_CALL,
     Arguments,
+    Class,
     Frame,
     Function,
     Instance,
     Route,
     Special,
     Value,
+    Values,
     literal,
 )
 from racekit.scan.results import DatabaseLayer, Transaction
@@ -40,7 +42,7 @@ _DJANGO_BLOCK = re.compile(
 )
 _OTHER_BLOCK = {"transaction", "atomic", "in_transaction", "db_session"}
 _CONNECTION = re.compile(
-    r"(psycopg2?|sqlite3)\.(\w+\.)*(connect|Connection)\(\)|pool.*\.connection\(\)"
+    r"((psycopg2?|sqlite3)\.(\w+\.)*(connect|Connection)|pool.*\.connection)\(\)$"
 )
 _CONNECTION_NAME = re.compile(r"(\w*_)?(conn|connection)")
 _NOT_A_DATABASE = re.compile(r"(redis|kombu|aiokafka|aio_pika|pika|smtplib|http|socket|ssl)\b")
@@ -178,16 +180,30 @@ class Openers:
 
     def _dependencies(self, scope: Scope) -> Iterator[tuple[Scope, Invoke]]:
         frame = self._resolver.frame_of(scope.parent or scope)
-        given = [each for p in scope.parameters for each in (p.default, p.annotation)]
+        given = [(p.default, p.annotation) for p in scope.parameters]
         given += (
-            part for each, _ in scope.decorators for part in parts(each) if type(part) is Invoke
+            (part, None)
+            for each, _ in scope.decorators
+            for part in parts(each)
+            if type(part) is Invoke
         )
-        for value in (v for each in given for v in self._resolver.value(each, frame)):
-            if type(value) is Route and value.text.endswith("Depends()"):
-                call, home = value.calls[-1]
-                for function in self._resolver.value(call.argument(0, "dependency"), home):
-                    if type(function) is Function:
-                        yield function.scope, call
+        for pair in given:
+            values = [v for each in pair for v in self._resolver.value(each, frame)]
+            for value in values:
+                if type(value) is Route and value.text.endswith("Depends()"):
+                    call, home = value.calls[-1]
+                    named = call.argument(0, "dependency")
+                    # A bare `Depends()` means the parameter's class.
+                    for each in self._resolver.value(named, home) if named else values:
+                        yield from ((found, call) for found in self._run_by_a_call_of(each))
+
+    def _run_by_a_call_of(self, value: Value) -> list[Scope]:
+        found: Values = (value,)
+        if type(value) is Class:
+            found = self._resolver.attribute(value, "__init__")
+        elif type(value) is Instance:
+            found = self._resolver.attribute(value, "__call__")
+        return [each.scope for each in found if type(each) is Function]
 
 
 def _opened(transaction: Transaction | None) -> Opened | None:

@@ -133,18 +133,23 @@ class Publishers:
             for library, source in self._in_use.items()
             if any(key in source.telltale_keywords.get(name, ()) for key, _ in call.keywords)
         )
+        unshown = f"The source does not show that {spelling(call.callee)} enqueues."
         if library := self._unmistakable.get(name) or next(by_keyword, None):
-            return Publisher(
-                library, self._job(route, call, frame), self._timing(library, route, call)
-            )
+            job, timing = self._job(route, call, frame), self._timing(library, route, call)
+            if library in self._in_use:
+                return Publisher(library, job, timing)
+            if call.arguments:
+                return Publisher(library, job, timing._replace(doubt=unshown), guessed=True)
         text = spelling(call.callee).lower()
         for library, source in self._in_use.items():
             if source.looks_like and re.search(source.looks_like, text):
                 timing = self._timing(library, route, call)
                 origins = " ".join(each.text for each in owners if type(each) is Route)
-                if not (function or _SOUNDS_LIKE_A_JOB.search(f"{text} {origins}")):
-                    doubt = f"The source does not show that {spelling(call.callee)} enqueues."
-                    timing = timing._replace(doubt=doubt)
+                is_plain = all(type(each) is Function for each in owners)
+                if not function and (
+                    is_plain or not _SOUNDS_LIKE_A_JOB.search(f"{text} {origins}")
+                ):
+                    timing = timing._replace(doubt=unshown)
                 return Publisher(
                     library, self._job(route, call, frame), timing, guessed=not function
                 )

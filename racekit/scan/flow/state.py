@@ -6,6 +6,7 @@ writes that would share a transaction with it, for whichever block or caller tur
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
@@ -18,6 +19,7 @@ from racekit.scan.results import Call, DatabaseLayer, Rule, Transaction
 MOST_CALLS = 50
 """The longest path from a transaction to an enqueue."""
 COMMITS_ON_SOME_PATHS = "A commit comes between the write and the enqueue, but not on every path."
+_A_REPLICA = re.compile(r"(?i)replica|read_?only|for_read")
 
 
 class WriteKind(Enum):
@@ -110,6 +112,7 @@ class Race:
     rolled_back: bool = False
     in_a_block: bool = False
     """A block around it reports it."""
+    doubt: str = ""
 
 
 class State(NamedTuple):
@@ -299,6 +302,10 @@ class Exposure(NamedTuple):
     doubt: str = ""
 
 
+def perhaps_a_write(write: Write) -> str:
+    return f"The scan cannot tell whether the call at {write.place} writes."
+
+
 def exposure(transaction: Transaction, sent: Sent, *, has_written: bool = False) -> Exposure | None:
     """The rule: a job must not be visible before the writes of the transaction around it."""
     is_django = transaction.layer is DatabaseLayer.DJANGO
@@ -316,9 +323,15 @@ def exposure(transaction: Transaction, sent: Sent, *, has_written: bool = False)
         if write is None:
             return None
         if write.kind is WriteKind.UNSURE:
-            doubt = f"The scan cannot tell whether the call at {write.place} writes."
+            # The code has committed on purpose, just before it enqueues.
+            if sent.commit_before is Committed.YES:
+                return None
+            doubt = perhaps_a_write(write)
         elif write.perhaps_committed:
             doubt = COMMITS_ON_SOME_PATHS
+    names_its_alias = bool(write and write.alias)
+    if _A_REPLICA.search(transaction.alias or transaction.alias_code) and not names_its_alias:
+        doubt = "The block seems to be on a replica, where it holds no write."
     if sent.waits_for is None:
         return Exposure(Rule.IN_TRANSACTION, transaction, sent, write, doubt)
     if not is_django or sent.waits_for in ("", transaction.alias):

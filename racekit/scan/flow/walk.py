@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from racekit.scan.flow.calls import Calls
-from racekit.scan.flow.conditions import selects_rows, truth
+from racekit.scan.flow.conditions import presumed_truth, selects_rows, truth
 from racekit.scan.flow.openers import Opened, allowance
 from racekit.scan.flow.state import (
     CALLBACK,
@@ -19,10 +19,12 @@ from racekit.scan.flow.state import (
     State,
     Summary,
     Write,
+    WriteKind,
     changing_sent,
     either,
     exposure,
     only,
+    perhaps_a_write,
     then,
 )
 from racekit.scan.reading.outline import (
@@ -45,6 +47,8 @@ if TYPE_CHECKING:
 
 Exits = dict[Jump, State | None]
 _COMMIT = State(committed=Committed.YES)
+_WRITES_LATER = "The write comes after the enqueue, and the job may not need it."
+_NEEDS_A_FLAG = "It needs a flag that no call on the path names, though a * or ** may hold it."
 
 
 class Walk:
@@ -55,6 +59,8 @@ class Walk:
         self._allowed_because: str | None = None
         self._doubt = ""
         """Why this point may not be reached, where a path should not count on it."""
+        self._doubtful_calls: dict[Expression, str] = {}
+        """A condition on the result of such a call is as doubtful as the call."""
 
     def run(self) -> Summary:
         calls, program = self._calls, self._program
@@ -125,6 +131,8 @@ class Walk:
     def _call(self, call: Invoke, state: State) -> State:
         if call.name == "set_rollback":
             return changing_sent(state, lambda sent: sent._replace(rolls_back=True))
+        if self._doubt:
+            self._doubtful_calls[call] = self._doubt
         effect = self._calls.effect(call)
         if effect is NOTHING:
             return state
@@ -142,6 +150,8 @@ class Walk:
         """The call ends the transaction, itself or somewhere below."""
         place, races = self._scope.place(call.line), self._program.races
         known = len(races)
+        if call.name == "commit":
+            races += filter(None, map(_suspected_at_a_commit, state.sent.values()))
         after = self._then(state, effect)
         for race in (*state.races, *races[known:]):
             if race.commit is None or (race.rolled_back and call.name != "rollback"):
@@ -162,10 +172,12 @@ class Walk:
             given = self._calls.variables.enqueues.get(sent.enqueue.call)
             if (
                 given
+                and kind is not WriteKind.UNSURE
                 and not (sent.raced or sent.ended or sent.waits_for)
                 and store.owner in parts(given)
             ):
-                self._program.races.append(race := Race(sent, write))
+                race = Race(sent, write, doubt=_WRITES_LATER if sent.commit_before else "")
+                self._program.races.append(race)
                 state = state._replace(races=(*state.races, race))
         return self._then(state, State(writes=(write,)))
 
@@ -179,9 +191,13 @@ class Walk:
         doubt = self._doubt
         self._doubt = doubt or self._doubt_about(branch.test)
         stashed = len(self._calls.callbacks.stashed)
-        one, other = self._steps(branch.body, state), self._steps(branch.otherwise, state)
+        presumed = presumed_truth(branch.test, self._frame, self._program.resolver)
+        one = self._arm(branch.body, state, needs_a_flag=presumed is False)
+        other = self._arm(branch.otherwise, state, needs_a_flag=presumed is True)
         if one and other:
             self._doubt = doubt
+        elif presumed is not None and (one if presumed else other) is None:
+            self._doubt = self._doubt or _NEEDS_A_FLAG
         after = either(one, other)
         # One arm keeps the job for later and the other sends it: a home-made commit hook.
         if after and (kept := self._calls.callbacks.stashed[stashed:]):
@@ -191,8 +207,20 @@ class Walk:
             after = after._replace(sent=sent)
         return after
 
+    def _arm(self, steps: Sequence[Step], state: State, *, needs_a_flag: bool) -> State | None:
+        doubt = self._doubt
+        if needs_a_flag:
+            self._doubt = doubt or _NEEDS_A_FLAG
+        end = self._steps(steps, state)
+        self._doubt = doubt
+        return end
+
     def _doubt_about(self, test: Expression) -> str:
         variables = self._calls.variables
+        if self._doubtful_calls:
+            inherited = (self._doubtful_calls.get(part) for part in variables.sources(test))
+            if doubt := next(filter(None, inherited), None):
+                return doubt
         if self._frame.reacts_to_a_write and selects_rows(list(variables.sources(test))):
             return (
                 f"{self._scope.qualified_name} acts only on some rows or changes, and the scan "
@@ -270,6 +298,17 @@ class Walk:
             own = (r for r in self._program.races[first_race:] if r.sent.key in inside.sent)
             for race in (*inside.races, *own):
                 race.in_a_block = True
+
+
+def _suspected_at_a_commit(sent: Sent) -> Race | None:
+    """A commit after an enqueue shows that something was pending, whatever the scan made of it."""
+    is_settled = sent.raced or sent.ended or sent.waits_for is not None or sent.commit_before
+    if is_settled or not (sent.writes and sent.enqueue.weight):
+        return None
+    write = sent.writes[0]
+    return Race(
+        sent, write, doubt=_WRITES_LATER if write.kind in PENDING else perhaps_a_write(write)
+    )
 
 
 def _with_raised(state: State | None, raised: State | None) -> State:

@@ -19,7 +19,7 @@ from racekit.scan.reading.outline import (
     spelling,
 )
 from racekit.scan.reading.resolver import Resolver
-from racekit.scan.reading.values import UNKNOWN, Class, Frame, Instance, Route, Rows, Values
+from racekit.scan.reading.values import UNKNOWN, Class, Frame, Instance, Items, Route, Rows, Values
 
 _MODEL_WRITE = re.compile(
     r"a?(save|save_base|save_m2m|save_model|save_related|save_formset|delete_model|form_valid"
@@ -37,6 +37,7 @@ _LIBRARY_MODEL = re.compile(r"\.objects\b|\.models\.[A-Z]|get_(user_)?model\(\)|
 _SESSION_NAME = re.compile(r"(?i)(\w*_)?(db_?session|session|sess|db)")
 _SESSION_WRITE = re.compile(r"add|add_all|merge|delete|flush|bulk_\w+")
 _RUNS_SQL = re.compile(r"execute\w*|exec|exec_driver_sql|scalars?|fetch(val|row)?")
+_CHANGES_A_ROW = {"add", "append", "extend", "remove", "populate_obj"}
 _BUILDS_A_WRITE = {"insert", "update", "delete", "pg_insert"}
 _HARMLESS_PACKAGES = {"django", "rest_framework", "sqlalchemy", "flask", "sentry_sdk", "structlog"}
 _SOUNDS_LIKE_A_WRITE = re.compile(
@@ -59,6 +60,8 @@ class Writes:
     def effect(self, call: Invoke, owners: Values, frame: Frame) -> WriteKind | Ending | None:
         name = call.name
         if type(call.callee) is not Attribute:
+            if self.uses_sessions and name == "setattr":
+                return self._of_change(call, owners, frame)
             return self._of_function(call, frame)
         if name in ("commit", "rollback") and not call.arguments:
             if any(type(each) is Route and "nested" in each.text for each in owners):
@@ -70,6 +73,8 @@ class Writes:
             return WriteKind.SESSION if in_session else effect
         if _SESSION_WRITE.fullmatch(name) and self._is_session(call.callee, owners):
             return WriteKind.SESSION
+        if self.uses_sessions and name in _CHANGES_A_ROW:
+            return self._of_change(call, owners, frame)
         if name in ("update", "aupdate") or _MODEL_WRITE.fullmatch(name):
             return self._of_model_method(call, call.callee.owner, owners)
         if _CHANGES_A_RELATION.fullmatch(name):
@@ -79,6 +84,28 @@ class Writes:
             related = type(owner) is Attribute and owner.owner != "self" and owners == UNKNOWN
             return WriteKind.MODEL if related and not self.uses_sessions else None
         return self._of_function(call, frame)
+
+    def _of_change(self, call: Invoke, owners: Values, frame: Frame) -> WriteKind | None:
+        """For a call that is given a session's row, or that fills one of its collections."""
+        if any(type(each) is Rows and not self._classes.is_mapped(each.model) for each in owners):
+            return WriteKind.MODEL
+        if any(type(each) is Items for each in owners):
+            return None
+        holder = getattr(getattr(call.callee, "owner", None), "owner", None)
+        if call.name in ("setattr", "populate_obj"):
+            holder = call.argument(0)
+        if self._is_loaded_row(holder, frame):
+            return WriteKind.ATTRIBUTE
+        given = self._resolver.value(call.argument(0), frame)
+        is_a_row = any(type(v) is Instance and self._classes.is_mapped(v.scope) for v in given)
+        return WriteKind.UNSURE if is_a_row and call.name == "add" else None
+
+    def _is_loaded_row(self, expression: Expression, frame: Frame) -> bool:
+        for owner in self._resolver.value(expression, frame):
+            if type(owner) is Instance and self._classes.is_mapped(owner.scope):
+                return not owner.new
+        model = self._classes.model_named(last_name(expression))
+        return bool(model and self._classes.is_mapped(model))
 
     def _of_function(self, call: Invoke, frame: Frame) -> WriteKind | None:
         if not _SOUNDS_LIKE_A_WRITE.fullmatch(call.name):
@@ -99,7 +126,9 @@ class Writes:
         if self.uses_sessions and re.search(r"\.query\b", text):
             return WriteKind.SESSION
         if all(type(each) is Route and not _LIBRARY_MODEL.search(each.text) for each in owners):
-            return None
+            # Another package's class may add its rows to the project's session.
+            is_a_class = self.uses_sessions and last_name(owner)[:1].isupper()
+            return WriteKind.UNSURE if is_a_class and call.name == "create" else None
         if call.name in ("update", "aupdate") and not _LOOKS_LIKE_ROWS.search(text):
             # A dictionary has this method too, and is seldom given only keywords.
             is_object = any(type(each) in (Instance, Class) for each in owners)
@@ -141,8 +170,8 @@ class Writes:
             return None
         if spelling(store.value) == f"{spelling(store.owner)}.{store.name}":
             return None
-        for owner in self._resolver.value(store.owner, frame):
-            if type(owner) is Instance and self._classes.is_mapped(owner.scope):
-                return None if owner.new else WriteKind.ATTRIBUTE
-        model = self._classes.model_named(last_name(store.owner))
-        return WriteKind.ATTRIBUTE if model and self._classes.is_mapped(model) else None
+        if self._is_loaded_row(store.owner, frame):
+            return WriteKind.ATTRIBUTE
+        is_given = store.owner in frame.scope.parameter_names[bool(frame.scope.owner) :]
+        is_unknown = is_given and self._resolver.value(store.owner, frame) == UNKNOWN
+        return WriteKind.UNSURE if is_unknown else None

@@ -85,6 +85,11 @@ class Classes:
         """Of Django's, or of an ORM that saves in the same way."""
         return self._kind(scope)[0]
 
+    def has_own_rows(self, scope: Scope) -> bool:
+        """Whether it is a model of Django's that is not abstract."""
+        metas = [each for each in scope.bindings.get("Meta", ()) if type(each) is Scope]
+        return self.is_model(scope) and not any("abstract" in meta.bindings for meta in metas)
+
     def is_mapped(self, scope: Scope) -> bool:
         """By SQLAlchemy, so that to set an attribute is to write."""
         return self._kind(scope)[1]

@@ -23,6 +23,7 @@ QUEUE_PACKAGES = "|".join(each.packages or each.word for each in SOURCES.values(
 _NEVER_THE_PROJECTS = re.compile(f"{QUEUE_PACKAGES}|django|sqlalchemy")
 _SETTING_KEYS = {"ATOMIC_REQUESTS", *(key for each in SOURCES.values() for key in each.settings)}
 _CODE = re.compile(rb"^\s*(async )?(def|class) |\blambda\b", re.MULTILINE)
+_FOR_TESTS = re.compile(r"(^|[/_])test(s|ing)?(_settings)?\.py$")
 _PINS = ("*.lock", "requirements*.txt", "requirements/*.txt", "pyproject.toml")
 
 ModulePath = tuple[str, ...]
@@ -104,9 +105,10 @@ class Codebase:
         return best if best is not None and any(likelihood(best)[:2]) else None
 
     def settings(self, key: str) -> Iterator[tuple[str, Expression]]:
-        """Each value that a key is given, with its file."""
+        """Each value that a key is given, with its file. The tests' settings are left out."""
         for file, each in self.outlines.items():
-            yield from ((file, value) for name, value in each.settings if name == key)
+            if each.settings and not _FOR_TESTS.search(file):
+                yield from ((file, value) for name, value in each.settings if name == key)
 
     def setting(self, key: str) -> list[object]:
         """The key's values. Of `env("NAME", default)`, the last literal is taken."""

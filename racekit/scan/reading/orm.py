@@ -38,6 +38,12 @@ _TAKES_A_MODEL_FOR_A_ROW = {
 }
 _TAKES_A_MODEL_FOR_ROWS = {"get_list_or_404", "query", "select"}
 _RUNS_A_QUERY = {"execute", "exec", "scalars"}
+# By the name of a hook's parameter, or of the method that makes the object.
+_DECLARED_BY = {
+    **dict.fromkeys(("serializer", "get_serializer"), ("serializer_class",)),
+    **dict.fromkeys(("form", "get_form"), ("form_class", "form")),
+    "get_object": ("queryset", "model"),
+}
 _LOADS_A_MODEL = {"get_model", "load_model"}
 
 
@@ -80,7 +86,7 @@ class Orm:
             map(_MANAGER.search, classes.library_bases(declared.scope))
         ):
             return (Rows(owner.scope, (declared.scope,)),)
-        if type(declared) is not Route:
+        if type(declared) is not Route or declared.text.endswith("Signal()"):
             return (declared,)
         if _MANAGER.search(declared.text):
             return (Rows(owner.scope, (declared.job,) if declared.job else ()),)
@@ -91,6 +97,16 @@ class Orm:
                     return (Instance(model, new=False),)
                 return (Rows(model, many_to_many=name),)
         return UNKNOWN
+
+    def declared_by(self, view: Scope, name: str) -> Values:
+        """A view's serializer, form or row, which the framework makes from a class attribute."""
+        for attribute in _DECLARED_BY.get(name, ()):
+            for value in self._resolver.attribute(Class(view), attribute):
+                if type(value) is Rows:
+                    return (Instance(value.model, new=False),)
+                if type(value) is Class:
+                    return (Instance(value.scope, new=False),)
+        return ()
 
     def after_method(self, rows: Rows, call: Invoke, frame: Frame) -> Values:
         """The result of one of the ORM's own methods."""

@@ -13,6 +13,8 @@ from typing import NamedTuple, final
 
 from racekit.rule.project import Place
 
+STARTS_A_TASK = ("create_task", "ensure_future")
+
 
 @final
 @dataclass(slots=True, eq=False)
@@ -160,6 +162,7 @@ class Scope:
     is_class: bool = False
     is_async: bool = False
     parameters: Sequence[Parameter] = ()
+    parameter_names: Sequence[str] = ()
     other_keywords: str = ""
     """The name of its `**` parameter."""
     decorators: Sequence[tuple[Expression, int]] = ()

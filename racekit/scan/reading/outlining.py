@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from racekit.scan.reading.outline import (
+    STARTS_A_TASK,
     Attribute,
     Branch,
     Constant,
@@ -188,9 +190,16 @@ class _Outliner:
             keywords.append((keyword.arg or "**", value := self._visit(keyword.value)))
             self._note_setting(keyword.arg, value)
         end = node.end_lineno or node.lineno, node.end_col_offset or 0
+        name = last_name(callee)
+        if name in STARTS_A_TASK and self._steps and arguments[:1] == self._steps[-1:]:
+            # The coroutine runs in the task and not here, as a callable that is handed over does.
+            work = self._steps.pop()
+            assert type(work) is Invoke
+            arguments[0] = replace(work, callee="partial", arguments=(work.callee, *work.arguments))
+        elif name == "setdefault" and len(arguments) == 2 and type(arguments[0]) is Constant:
+            self._note_setting(arguments[0].value, arguments[1])
         call = Invoke(callee, tuple(arguments), tuple(keywords), node.lineno, *end)
         self._steps.append(call)
-        name = last_name(callee)
         if name in _WIRING_CALLS:
             self._file.wiring.append((call, self._scope))
         elif type(callee) is Attribute and (name in _ADDS_ONE or name in _ADDS_MANY):
@@ -295,6 +304,7 @@ class _Outliner:
             )
             for arg, default in zip(args, values, strict=True)
         )
+        scope.parameter_names = tuple(parameter.name for parameter in scope.parameters)
         scope.other_keywords = given.kwarg.arg if given.kwarg else ""
         if given.vararg:
             scope.bindings[given.vararg.arg] = [None]
@@ -305,7 +315,7 @@ class _Outliner:
             self._define(scope, node)
             inner.fill(node.body, self._annotation(node.returns))
         if self._loops:
-            own = {*scope.bindings, *(parameter.name for parameter in scope.parameters)}
+            own = {*scope.bindings, *scope.parameter_names}
             body = node.body if isinstance(node.body, list) else [node.body]
             scope.loop_variables = sorted(_names(*body) - own & _changing(self._loops[0]))
             self._closures.append(scope)
@@ -427,6 +437,10 @@ class _Outliner:
 
     def _on_Try(self, node: ast.Try | ast.TryStar) -> None:
         body = self._block(node.body)
+        # The handler is a stand-in for an older Django, and does not run.
+        if all(map(_imports_from_django, node.body)):
+            self._steps += self._block([*node.orelse, *node.finalbody])
+            return
         handlers = [self._block(handler.body) for handler in node.handlers]
         for handler in node.handlers:
             if handler.name:
@@ -443,6 +457,10 @@ _HANDLERS: dict[type, Callable[[_Outliner, Any], Expression]] = {
     for name, method in vars(_Outliner).items()
     if name.startswith("_on_") and name != "_on_other"
 }
+
+
+def _imports_from_django(statement: ast.stmt) -> bool:
+    return type(statement) is ast.ImportFrom and (statement.module or "").startswith("django.db")
 
 
 def _names(*nodes: ast.AST) -> set[str]:

@@ -24,13 +24,13 @@ from racekit.scan.reading.outline import (
     Invoke,
     Item,
     Operation,
-    Parameter,
     Scope,
     Typed,
     called_name,
     last_name,
 )
 from racekit.scan.reading.values import (
+    OPEN_CALL,
     UNKNOWN,
     Arguments,
     Class,
@@ -54,6 +54,7 @@ _FOLLOWED = re.compile(
     r"|sqlite3|asyncpg|threading|multiprocessing|racekit|reversion)\b"
 )
 _MAKES_A_JOB = re.compile(r"(task|job|actor|\.background)(\(\))+$")
+_SIGNATURE = re.compile(r"celery\..*\.(s|si|signature|set)\(\)|celery\.(chain|group)\(\)")
 _SAME_CALLABLE = {"sync_to_async", "async_to_sync", "database_sync_to_async", "staticmethod"}
 _SAME_ITEMS = {"list", "set", "tuple", "sorted", "reversed", "iter", "values", "copy", "deepcopy"}
 _READS_A_KEY = {"get", "pop", "setdefault"}
@@ -62,6 +63,7 @@ _PROPERTIES = ("property", "cached_property", "classproperty")
 CONTEXT_MANAGERS = ("contextmanager", "asynccontextmanager")
 
 _MOST_VALUES, _MOST_KEYS, _DEEPEST, _DEEPEST_CLOSURE = 24, 50, 60, 4
+_MOST_OVERRIDES = 4
 # Past these many readings of one function, such arguments count as unknown.
 _READINGS_WITH_OBJECTS, _READINGS_WITH_FLAGS, _READINGS_WITH_CALLABLES = 40, 400, 2000
 
@@ -75,12 +77,14 @@ class Resolver:
         self._readings: Counter[Scope] = Counter()
         self._members: dict[tuple[Scope, str, bool], Sequence[tuple[Scope, Scope]]] = {}
         self._attributes: dict[object, Values] = {}
+        self._declarations: dict[tuple[str, Scope], Values] = {}
         self._depth = 0
         self.classes = Classes(codebase.scopes(), self._bases)
         self.classes.link()
         # What was worked out for the bases did not know of subclasses.
         self._members.clear()
         self._attributes.clear()
+        self._declarations.clear()
 
     def frame_of(self, scope: Scope) -> Frame:
         """The scope as any caller may run it."""
@@ -90,7 +94,10 @@ class Resolver:
         return frame
 
     def value(self, expression: Expression, frame: Frame) -> Values:
-        if type(expression) is Constant:
+        if type(expression) is str or type(expression) is Invoke:
+            if (known := frame.variables.get(expression)) is not None:
+                return known
+        elif type(expression) is Constant:
             return (expression,)
         if expression is None or self._depth > _DEEPEST:
             return UNKNOWN
@@ -106,9 +113,8 @@ class Resolver:
         if type(expression) is Attribute:
             return self.attributes(self.owners(expression, frame), expression, frame)
         if type(expression) is Invoke:
-            if (known := frame.variables.get(expression)) is None:
-                known = frame.variables[expression] = self._result(expression, frame)
-            return known
+            found = frame.variables[expression] = self._result(expression, frame)
+            return found
         match expression:
             case Imported():
                 return self._imported(expression, frame.scope.file)
@@ -132,6 +138,8 @@ class Resolver:
             case Operation("+"):
                 # `first | second` is a chain of Celery's, and `[a] + more` a list.
                 values = _union(self.value(each, frame) for each in expression.operands[:2])
+                if len(values) > 1 and all(map(_is_signature, values)):
+                    return (Route("celery.chain()", getattr(values[0], "job", None)),)
                 return (*(each for each in values if type(each) in (Route, Items)), *UNKNOWN)
         return UNKNOWN
 
@@ -141,7 +149,11 @@ class Resolver:
             if (known := holder.variables.get(name)) is not None:
                 return known
             scope = holder.scope
-            if name in scope.bindings or name == scope.other_keywords or _parameter(scope, name):
+            if (
+                name in scope.bindings
+                or name in scope.parameter_names
+                or name == scope.other_keywords
+            ):
                 return self._bound(name, holder)
             if holder.outer is None:
                 return self._from_star(name, holder) or (Route(name),)
@@ -155,26 +167,35 @@ class Resolver:
         frame.variables[name] = UNKNOWN
         scope = frame.scope
         found = [self.value(each, frame) for each in scope.bindings.get(name, ())[:_MOST_VALUES]]
-        if parameter := _parameter(scope, name):
-            found.insert(0, frame.bound.get(name) or self._declared(parameter, frame))
+        if name in scope.parameter_names:
+            found.insert(0, frame.bound.get(name) or self._declared(name, scope))
         elif name == scope.other_keywords:
             found.insert(0, frame.bound.get(name, UNKNOWN))
         elif not scope.is_function:
             found.append(self._stashed(name, frame))
-        values = _union(found)
+        values = found[0] if len(found) == 1 and len(found[0]) == 1 else _union(found)
         if not scope.is_function and not isinstance(getattr(values[0], "value", ""), str):
             # A flag of a module or a class is a setting, which something else may change.
             values = _union((values, UNKNOWN))
         frame.variables[name] = values
         return values
 
-    def _declared(self, parameter: Parameter, frame: Frame) -> Values:
-        scope, outer = frame.scope, self.frame_of(frame.scope.parent or frame.scope)
+    def _declared(self, name: str, scope: Scope) -> Values:
+        """What a parameter may be for any caller."""
+        if (known := self._declarations.get((name, scope))) is None:
+            known = self._declarations[name, scope] = self._from_signature(name, scope)
+        return known
+
+    def _from_signature(self, name: str, scope: Scope) -> Values:
+        parameter = next(each for each in scope.parameters if each.name == name)
+        outer = self.frame_of(scope.parent or scope)
         if (owner := scope.owner) and parameter is scope.parameters[0]:
             if scope.has_decorator("classmethod"):
                 return (Class(owner, exact=False),)
             if not scope.has_decorator("staticmethod"):
                 return (Instance(owner, exact=False),)
+        if owner and (declared := self.orm.declared_by(owner, name)):
+            return declared
         default = self.value(parameter.default, outer)
         return _union((self._typed(parameter.annotation, outer), default, UNKNOWN))
 
@@ -193,7 +214,7 @@ class Resolver:
         found: list[Value] = []
         for value in self.value(annotation, frame):
             if type(value) is Class:
-                found.append(Instance(value.scope, exact=False))
+                found.append(Instance(value.scope, exact=False, declared=True))
             elif type(value) is Route and _FOLLOWED.match(value.text):
                 found.append(value if value.text.endswith(")") else value.step("()"))
         return tuple(found) or UNKNOWN
@@ -276,10 +297,14 @@ class Resolver:
         if len(owners) == 1 and not method:
             values = self.attribute(owners[0], name)
         else:
-            after = method and method.owner
+            after = method and self._skipped_by_super(attribute.owner, method, frame)
             values = _union(self.attribute(each, name, after) for each in owners)
         stashed = self._stashed(name, frame)
         return (*values, *stashed) if stashed else values
+
+    def _skipped_by_super(self, call: Expression, method: Scope, frame: Frame) -> Scope | None:
+        named = self.value(call.argument(0) if type(call) is Invoke else None, frame)[0]
+        return named.scope if type(named) is Class and named.exact else method.owner
 
     def attribute(self, owner: Value, name: str, after: Scope | None = None) -> Values:
         if type(owner) is Route:
@@ -321,12 +346,26 @@ class Resolver:
             homes = list(self._homes(owner.scope, name, owner.exact))
         found: list[Value] = []
         for scope, home in homes:
+            if scope is owner.scope:
+                found += self._read_member(home, name, owner)
+                continue
             # From here on the path belongs to the subclass, and never strays into its sibling.
-            narrowed = owner if scope is owner.scope else replace(owner, scope=scope)
-            found += self._read_member(home, name, narrowed)
+            members = self._read_member(home, name, _narrowed(owner, scope))
+            if type(owner) is Instance and self._may_be_no_subclass(owner, len(homes)):
+                members = tuple(
+                    replace(each, unsure_override=True) if type(each) is Function else each
+                    for each in members
+                )
+            found += members
         if homes and homes[0][0] is owner.scope:
             return tuple(found)
         return (*found, *self._inherited(owner, name))
+
+    def _may_be_no_subclass(self, owner: Instance, overrides: int) -> bool:
+        """A table's rows load as its own class, and an annotation allows more than is passed."""
+        if self.classes.has_own_rows(owner.scope):
+            return True
+        return owner.declared and overrides > _MOST_OVERRIDES
 
     def _homes(self, scope: Scope, name: str, exact: bool) -> Sequence[tuple[Scope, Scope]]:
         """Each class that defines the attribute, after the first class that gets it from there."""
@@ -414,7 +453,7 @@ class Resolver:
     def _result(self, call: Invoke, frame: Frame) -> Values:
         callee = call.callee
         if type(callee) is not Attribute:
-            return _union(self._call(each, call, frame) for each in self.value(callee, frame))
+            return _union([self._call(each, call, frame) for each in self.value(callee, frame)])
         owners, key = self.owners(callee, frame), call.argument(0)
         reads = callee.name in _READS_A_KEY
         if reads and type(key) is Constant and (found := self._by_key(owners, key, frame)):
@@ -428,6 +467,9 @@ class Resolver:
             methods = self.attributes((owner,), callee, frame)
             if type(owner) is Rows and methods == UNKNOWN:
                 results.append(self.orm.after_method(owner, call, frame))
+            elif type(owner) is Instance and methods == UNKNOWN:
+                made = self.orm.declared_by(owner.scope, callee.name)
+                results.append(made or self._call(Special.UNKNOWN, call, frame))
             elif type(owner) is Items and owner.keys and reads:
                 results += (
                     _looked_up(owner, self.value(key, frame)),
@@ -449,6 +491,11 @@ class Resolver:
             return found
         if type(callee) is Class:
             return (self.instance_of(callee),)
+        if (
+            type(callee) is Instance
+            and type(own := self.attribute(callee, "__call__")[0]) is Function
+        ):
+            return self._call(own, call, frame)
         if found := self._passed_through(call, frame) or self.orm.after_function(call, frame):
             return found
         if type(callee) is not Route:
@@ -538,7 +585,7 @@ class Resolver:
                 complete &= spread.complete
             else:
                 complete = False
-        positional = tuple(self.value(each, frame) for each in call.arguments)
+        positional = tuple([self.value(each, frame) for each in call.arguments])
         return Arguments(positional, tuple(keywords), complete)
 
     def enter(
@@ -559,8 +606,11 @@ class Resolver:
             values = keywords.pop(parameter.name, None)
             if parameter.positional and index < len(positional):
                 values = positional[index]
-            elif values is None and complete and type(parameter.default) is Constant:
-                values = (parameter.default,)
+            elif values is None and type(default := parameter.default) is Constant:
+                if complete:
+                    values = (default,)
+                elif type(default.value) is bool and arguments is not OPEN_CALL:
+                    values = (default, Special.UNSAID)
             if values and (kept := self._telling(values, readings)):
                 bound[parameter.name] = kept
         if scope.other_keywords:
@@ -579,12 +629,16 @@ class Resolver:
 
     def _telling(self, values: Values, readings: int) -> Values:
         """The values, if they can decide a condition or a call. Otherwise nothing."""
+        if values is UNKNOWN:
+            return ()
         if readings < _READINGS_WITH_CALLABLES and self.names_a_method(values[0]):
             return values
+        if len(values) == 1:
+            return values if _tells(values[0], readings) else ()
         kept = tuple(each if _tells(each, readings) else Special.UNKNOWN for each in values)
         if all(each is Special.UNKNOWN for each in kept):
             return ()
-        return kept if len(kept) == 1 else _union((kept,))
+        return _union((kept,))
 
     def names_a_method(self, value: Value) -> bool:
         """Such a string may be on its way to `getattr`."""
@@ -609,7 +663,7 @@ def _tells(value: Value, readings: int) -> bool:
         return any(type(each) is not Items and _tells(each, readings) for each in items)
     if type(value) is Instance or type(value) is Class or type(value) is Rows:
         return readings < _READINGS_WITH_OBJECTS
-    return value is Special.PLACEHOLDER
+    return value is Special.PLACEHOLDER or value is Special.UNSAID
 
 
 def _depth(value: Value) -> int:
@@ -644,7 +698,9 @@ def _items(container: Value) -> Values:
     if type(container) is Route and container.text.endswith(".tasks"):
         return (container.step("[]"),)
     # The first of a pair such as `order, created`, or a generic class with its arguments.
-    return (container, *UNKNOWN) if type(container) in (Instance, Class) else UNKNOWN
+    if type(container) is Instance:
+        return (replace(container, guessed=True), *UNKNOWN)
+    return (container, *UNKNOWN) if type(container) is Class else UNKNOWN
 
 
 def _looked_up(container: Value, key: Values) -> Values:
@@ -657,19 +713,22 @@ def _looked_up(container: Value, key: Values) -> Values:
     return tuple(replace(v, guessed=True) if type(v) is Function else v for v in found)
 
 
+def _narrowed(owner: Class | Instance, subclass: Scope) -> Class | Instance:
+    if type(owner) is Instance:
+        return replace(owner, scope=subclass, declared=False)
+    return replace(owner, scope=subclass)
+
+
 def _is_job(route: str) -> bool:
     return bool(_QUEUE.match(route) and _MAKES_A_JOB.search(route))
 
 
+def _is_signature(value: Value) -> bool:
+    return type(value) is Route and bool(_SIGNATURE.fullmatch(value.text))
+
+
 def _is_super(expression: Expression) -> bool:
     return type(expression) is Invoke and expression.callee == "super"
-
-
-def _parameter(scope: Scope, name: str) -> Parameter | None:
-    for parameter in scope.parameters:
-        if parameter.name == name:
-            return parameter
-    return None
 
 
 def _outwards(scope: Scope | None) -> Iterator[Scope]:

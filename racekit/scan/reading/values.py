@@ -1,4 +1,7 @@
-"""What an expression may stand for. Each has a tuple of these, one for each possibility."""
+"""What an expression may stand for. Each has a tuple of these, one for each possibility.
+
+Values are never changed. They are not frozen only because that doubles the cost of making one.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,21 @@ class Special(Enum):
     UNKNOWN = auto()
     PLACEHOLDER = auto()
     """A callable that is handed to a decorator or a wrapper, to see where that runs it."""
+    UNSAID = auto()
+    """Beside a flag's default: a `*` or `**` may hide another value, and most likely does not."""
+
+    # An enum's own hash is written in Python, and this one is taken millions of times.
+    __hash__ = object.__hash__
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Module:
     path: ModulePath
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Route:
     """Something of a library's, by the way from its import: `celery.Celery().task()().delay`."""
 
@@ -43,7 +51,7 @@ class Route:
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Class:
     scope: Scope
     exact: bool = True
@@ -51,7 +59,7 @@ class Class:
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Instance:
     scope: Scope
     exact: bool = True
@@ -61,10 +69,12 @@ class Instance:
     """Whether a model's `save` would insert it."""
     changed: frozenset[str] | None = None
     """The fields that are being saved."""
+    declared: bool = False
+    """An annotation gives its class, which says nothing of the subclasses that get here."""
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Rows:
     """A manager, a queryset or a query."""
 
@@ -77,7 +87,7 @@ class Rows:
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Function:
     scope: Scope
     outer: Frame | None = None
@@ -86,10 +96,12 @@ class Function:
     guessed: bool = False
     given: Arguments | None = None
     """What `partial` has bound."""
+    unsure_override: bool = False
+    """It is a subclass's, and nothing shows that the object is of that subclass."""
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Items:
     """A collection, by what its items may be."""
 
@@ -99,7 +111,7 @@ class Items:
 
 
 @final
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Arguments:
     """Those of a call, and also the value of a `**` parameter."""
 

@@ -39,3 +39,6 @@ class Note(models.Model):
             sync.delay(self.pk)  # likely
         else:
             sync.delay(self.pk)  # suspect
+
+
+class Label(models.Model): ...

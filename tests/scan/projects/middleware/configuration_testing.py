@@ -1,0 +1,1 @@
+RQ = {"COMMIT_MODE": "auto"}

@@ -1,0 +1,56 @@
+"""Calls that a library makes for the project."""
+
+import importlib
+
+from django import forms
+from django.db import transaction
+from django.views.generic import CreateView
+from import_export import resources
+from rest_framework import serializers, viewsets
+
+from shop.models import Label
+from shop.tasks import sync
+
+
+class LabelSerializer(serializers.ModelSerializer):
+    def create(self, data):
+        label = super().create(data)
+        sync.delay(label.pk)  # likely
+
+    def update(self, label, data):
+        sync.delay(super().update(label, data).pk)
+
+
+class Labels(viewsets.ModelViewSet):
+    serializer_class = LabelSerializer
+
+    @transaction.atomic
+    def perform_create(self, serializer):
+        serializer.save()
+
+
+class LabelForm(forms.ModelForm):
+    def save(self):
+        sync.delay(super().save().pk)  # likely
+
+
+class NewLabel(CreateView):
+    form_class = LabelForm
+
+    @transaction.atomic
+    def form_valid(self, form):
+        return super().form_valid(form)
+
+
+class LabelImport(resources.ModelResource):
+    def after_save_instance(self, instance, row):
+        sync.delay(instance.pk)  # likely
+
+
+@transaction.atomic
+def chained():
+    label = Label.objects.create()
+    sync.s(label.pk)()
+    (sync.s(label.pk) | sync.s())()  # likely
+    importlib.import_module("shop.tasks").sync(label.pk)
+    importlib.import_module("shop.tasks").sync.s(label.pk).delay()  # likely
