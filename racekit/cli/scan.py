@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import linecache
 import sys
@@ -18,7 +19,7 @@ from racekit.rule.baseline import Baseline, Tool
 from racekit.rule.project import Project
 from racekit.rule.settings import Settings
 from racekit.scan import fixing
-from racekit.scan.finding import scan
+from racekit.scan.finding import room_to_work, scan
 from racekit.scan.scope import Scope, scope_of
 from racekit.scan.summary import ScanSummary, summarise, update_baseline
 
@@ -56,6 +57,7 @@ def add_options(parser: ArgumentParser) -> None:
     )
 
 
+@room_to_work()
 def run(options: Namespace) -> int:
     scope = scope_of(options.path)
     settings = settings_module.load(scope.root)
@@ -91,7 +93,10 @@ def _baseline(options: Namespace, usual: Path) -> Baseline:
 
 def _scan(scope: Scope, settings: Settings, known: Baseline) -> ScanSummary:
     project = Project(scope.root)
-    return summarise(project, scope, scan(project, settings), settings.allow, known)
+    found = scan(project, settings)
+    # The outlines are garbage now, and the fixes' syntax trees need their room.
+    gc.collect()
+    return summarise(project, scope, found, settings.allow, known)
 
 
 def _publish(report: ScanReport, options: Namespace) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -164,7 +164,10 @@ def _fix(fix: Fix) -> Iterator[str]:
         return
     yield wrapped(f"{NO_REWRITE}: {fix.words}")
     if fix.suggestion:
-        yield from text.edit(BY_HAND, fix.suggestion)
+        is_said = fix.suggestion.words in fix.words
+        yield from text.edit(
+            BY_HAND, replace(fix.suggestion, words="") if is_said else fix.suggestion
+        )
 
 
 def _caveats(findings: Sequence[ScanFinding], report: ScanReport) -> Iterator[str]:

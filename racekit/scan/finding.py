@@ -41,7 +41,7 @@ _RAISES = "A raise follows it, so it may be meant to go out although the transac
 
 
 def scan(project: Project, settings: Settings) -> Scan:
-    with _room_to_work():
+    with room_to_work():
         codebase = Codebase(project.root, project.application_files())
         program = Program(Resolver(codebase), settings)
         program.read_all()
@@ -66,8 +66,8 @@ def scan(project: Project, settings: Settings) -> Scan:
 
 
 @contextmanager
-def _room_to_work() -> Iterator[None]:
-    """Full collections would walk millions of outlines again and again, to free nothing."""
+def room_to_work() -> Iterator[None]:
+    """Full collections would walk millions of nodes again and again, to free nothing."""
     thresholds, limit = gc.get_threshold(), sys.getrecursionlimit()
     gc.set_threshold(50_000, 1_000_000)
     sys.setrecursionlimit(max(limit, _STACK_FRAMES))

@@ -6,7 +6,16 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from racekit.scan.flow.state import CALLBACK, NOTHING, Enqueue, Exposure, Sent, State, only
+from racekit.scan.flow.state import (
+    CALLBACK,
+    NOTHING,
+    Enqueue,
+    Exposure,
+    Sent,
+    State,
+    doubting,
+    only,
+)
 from racekit.scan.reading.outline import (
     STARTS_A_TASK,
     Constant,
@@ -16,7 +25,7 @@ from racekit.scan.reading.outline import (
     called_name,
     last_name,
 )
-from racekit.scan.reading.values import Function
+from racekit.scan.reading.values import Function, Route
 from racekit.scan.results import ANY, DatabaseLayer, Rule, Transaction
 
 if TYPE_CHECKING:
@@ -37,6 +46,7 @@ _HANDS_OVER = {
 }
 _ANY_TRANSACTION = Transaction(None, "any transaction", "its caller", DatabaseLayer.DJANGO)
 _DEPENDS_ON_FASTAPI = "Only some versions of FastAPI run it before the dependency commits."
+_RUNS_AT_ONCE = "This job opens no transaction, so today each callback runs at once."
 _MAY_READ_OTHER_ROWS = "The work loads rows, and the scan cannot tell whether they are these."
 
 
@@ -89,12 +99,19 @@ class Callbacks:
             if type(value) is Function and value.scope.parent is self._frame.scope:
                 names = " and ".join(value.scope.loop_variables)
                 note = f"Each callback will see the last value of {names}."
+                if names and self._is_a_job_with_no_block():
+                    later = doubting(later, _RUNS_AT_ONCE)
                 self._faulty(Rule.LOOP_VARIABLE, later if names else NOTHING, note)
         if call.name != "on_commit":
             return self.deferred(later, "")
         return self.deferred(
             later, self._program.openers.alias(call.argument(1, "using"), self._frame)
         )
+
+    def _is_a_job_with_no_block(self) -> bool:
+        scope, resolver = self._frame.scope, self._program.resolver
+        made = resolver.value(scope, resolver.frame_of(scope.parent or scope))[0]
+        return type(made) is Route and not self._calls.blocks
 
     def check_argument(self, hook: Invoke) -> None:
         """For `on_commit(task.delay(pk))`. A call that makes a callback is no such mistake."""

@@ -1,5 +1,6 @@
 """Paths that the source rules out, or makes doubtful."""
 
+from celery import shared_task
 from django.conf import settings
 from django.db import models, transaction
 from django.db.models.signals import post_save
@@ -88,3 +89,9 @@ def for_an_older_django():
         transaction.on_commit(lambda: sync.delay(label.pk))
     else:
         sync.delay(label.pk)
+
+
+@shared_task
+def every_night():
+    for label in Label.objects.all():
+        transaction.on_commit(lambda: sync.delay(label.pk))  # noqa: B023  # suspect
