@@ -89,6 +89,7 @@ AFTER_COMMIT_EXAMPLES = {
     AppStack.RAILS: (
         "# in ApplicationJob:",
         RAILS_DEFERS,
+        "ActiveRecord.after_all_transactions_commit { ... }  # or this, from 7.2",
         "after_commit { SomeJob.perform_later(id) }  # any Rails, in the model",
     ),
     AppStack.PYTHON: (

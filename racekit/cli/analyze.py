@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,14 @@ from racekit.cli.options import AsJson, Html, output_file, print_json
 from racekit.errors import RacekitError
 from racekit.output import create_text, write_text
 
+if TYPE_CHECKING:
+    from racekit.guard.suite_log import SuiteLog
+    from racekit.logs import Analysis
+
+_NO_TESTS = (
+    "a baseline is for the log of Rails tests, and these logs show no enqueue in a test. Run "
+    "`racekit init rails` and the tests, and then name log/test.log."
+)
 _NO_INPUT = "no input. Name the logs to read, as in `racekit analyze log/`, or pipe them in."
 
 
@@ -56,6 +64,19 @@ def analyze(
     init: Annotated[
         bool, typer.Option("--init", help="Show the fields and events found, and draft a mapping.")
     ] = False,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="For the log of Rails tests: known findings. By default racekit-baseline.json.",
+        ),
+    ] = None,
+    update_baseline: Annotated[
+        bool,
+        typer.Option(
+            "--update-baseline", help="Record that log's findings, so only new ones fail."
+        ),
+    ] = False,
     json: AsJson = False,
 ) -> None:
     """Find jobs that ran before their commit, from logs alone."""
@@ -65,6 +86,7 @@ def analyze(
     from racekit.logs.files import DEFAULT_MAPPING
     from racekit.logs.options import Selection, parse_period
     from racekit.reports import analysis as report
+    from racekit.reports import suite_log as suite_report
     from racekit.reports.console import reading
     from racekit.reports.html.analysis import as_html
 
@@ -78,6 +100,8 @@ def analyze(
     if csv:
         _refuse_to_replace_a_log(csv)
     selection = Selection(*parse_period(since, until, timezone), job or (), entity or ())
+    if update_baseline and (job or entity):
+        raise RacekitError("--update-baseline needs every finding. Leave out --job and --entity.")
     found_mapping = DEFAULT_MAPPING if mapping is None and DEFAULT_MAPPING.is_file() else None
     with reading() as progress:
         options = logs.AnalysisOptions(
@@ -94,16 +118,36 @@ def analyze(
     if found_mapping:
         notice = f"Using the mapping in ./{found_mapping}."
         analysis = replace(analysis, notices=[notice, *analysis.notices])
+    suite = _as_a_guard(analysis, baseline, update=update_baseline)
+    analysis = suite.analysis if suite else analysis
     if csv:
         write_text(csv, report.as_csv(analysis.findings, analysis.undecided_jobs))
     if html:
         write_text(html, as_html(analysis))
     if json:
         report.show_notices(analysis)
-        print_json(report.as_json(analysis))
+        print_json(suite_report.as_json(suite) if suite else report.as_json(analysis))
+    elif suite and not suite.others:
+        print(*suite_report.lines(suite), sep="\n")
     else:
         report.show(analysis, csv)
     raise typer.Exit(analysis.exit_status)
+
+
+def _as_a_guard(analysis: Analysis, baseline: Path | None, *, update: bool) -> SuiteLog | None:
+    from racekit.guard.suite_log import review
+    from racekit.rule.baseline import Baseline, Tool
+    from racekit.rule.settings import Settings
+
+    if not analysis.of_tests:
+        if baseline or update:
+            raise RacekitError(_NO_TESTS)
+        return None
+    if baseline:
+        known = Baseline.named(baseline, Tool.ANALYZE, "--update-baseline", updating=update)
+    else:
+        known = Baseline(Path(Settings.baseline), Tool.ANALYZE)
+    return review(analysis, known, update=update)
 
 
 def _refuse_to_replace_a_log(csv: Path) -> None:

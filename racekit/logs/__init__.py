@@ -12,6 +12,7 @@ from racekit.logs.engine import connect
 from racekit.logs.files import expand
 from racekit.logs.loading import Loader
 from racekit.logs.options import AnalysisOptions
+from racekit.logs.recorded import prefer_the_recorder, suite_enqueues
 
 __all__ = ["Analysis", "AnalysisOptions", "analyze"]
 
@@ -22,7 +23,14 @@ def analyze(paths: Sequence[Path], options: AnalysisOptions | None = None) -> An
     with connect() as database:
         loader = Loader(database, expand(paths), options)
         coverage = loader.load()
-        analysis = check(database, coverage, options, loader.notices, loader.undecided)
+        notices = [*loader.notices, *prefer_the_recorder(database)]
+        analysis = check(database, coverage, options, notices, loader.undecided)
+        if enqueues := suite_enqueues(database, [file.file for file in coverage]):
+            analysis = replace(analysis, of_tests=True)
+            for finding in analysis.findings:
+                if path := next(filter(None, map(enqueues.get, finding.evidence.lines)), None):
+                    # No log can tell more, since no worker races a test.
+                    finding.evidence = replace(finding.evidence, in_a_test=path, needs=None)
     if loader.safe_jobs:
         return replace(analysis, jobs=analysis.jobs + loader.safe_jobs, selection_matches=True)
     return analysis

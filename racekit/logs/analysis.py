@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from racekit.events import Site
 from racekit.findings import Certainty, ExitStatus, Finding, Kind, Moment
@@ -57,6 +58,8 @@ class Seen(StrEnum):
     SQL = "sql"
     REQUEST_IDS = "request-ids"
     RECORDER = "recorder"
+    RAILS_RECORDER = "rails-recorder"
+    SIDEKIQ_IDS = "sidekiq-ids"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,14 @@ class FileCoverage:
     """Lines that were too long to be read to their end."""
 
 
+class SuiteEnqueue(NamedTuple):
+    """The functions that led to an enqueue in a test, as a baseline names them."""
+
+    function: str | None
+    caller: str | None
+    opened_by: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class LogEvidence:
     lines: tuple[Site, ...] = ()
@@ -81,6 +92,7 @@ class LogEvidence:
     """When the job first shows in the logs."""
     needs: Signal | None = None
     """What would settle it, for a job that is at risk and not hit for certain."""
+    in_a_test: SuiteEnqueue | None = field(default=None, kw_only=True)
 
 
 LogFinding = Finding[LogEvidence]
@@ -147,6 +159,8 @@ class Analysis:
     undecided_jobs: Sequence[UndecidedJob] = ()
     """Those at risk. Listed only on request, since they may be all the jobs in a log."""
     seen: frozenset[Seen] = frozenset()
+    of_tests: bool = False
+    """Whether the recorder wrote some of the logs while tests ran."""
 
     @property
     def lines(self) -> int:

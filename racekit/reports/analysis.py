@@ -57,27 +57,35 @@ class _Setting(NamedTuple):
 
     stack: AppStack
     line: str
-    unless: Seen | None = None
+    unless: Sequence[Seen] = ()
 
 
 _RECORD = _Setting(
     AppStack.PYTHON,
     "racekit.record()  # Python: in the settings and in the worker; it logs at INFO",
-    Seen.RECORDER,
+    (Seen.RECORDER,),
 )
 _OBSERVE = _Setting(AppStack.PYTHON, 'racekit.observe(state=f"status={row.status}")  # in the job')
-_DEBUG = _Setting(AppStack.RAILS, "config.log_level = :debug  # Rails", Seen.SQL)
-_WORKER_DEBUG = _Setting(AppStack.RAILS, "config.log_level = :debug  # Rails, in the worker")
-_TAGS = _Setting(AppStack.RAILS, "config.log_tags = [:request_id]  # Rails", Seen.REQUEST_IDS)
+_INIT = _Setting(
+    AppStack.RAILS,
+    "racekit init rails  # adds an initializer, which logs at INFO",
+    (Seen.RECORDER,),
+)
+_DEBUG = _Setting(AppStack.RAILS, "config.log_level = :debug  # Rails", (Seen.SQL, Seen.RECORDER))
+_WORKER_DEBUG = _Setting(
+    AppStack.RAILS, "config.log_level = :debug  # Rails, in the worker", (Seen.RECORDER,)
+)
+_TAGS = _Setting(
+    AppStack.RAILS, "config.log_tags = [:request_id]  # Rails", (Seen.REQUEST_IDS, Seen.RECORDER)
+)
 _SIDEKIQ_DEFERS = "Sidekiq.transactional_push!  # any Rails"
+_FOR_PLAIN_SIDEKIQ = "Sidekiq.transactional_push!  # for jobs that do not use Active Job"
 _PLAIN_SIDEKIQ_FIX = (
     "Sidekiq.transactional_push!  # in an initializer",
+    "ActiveRecord.after_all_transactions_commit { ... }  # or this, from 7.2",
     "after_commit { SomeJob.perform_async(id) }  # or this, in the model",
 )
-_PLAIN_SIDEKIQ = (
-    "Sidekiq logs no enqueue without Active Job. Log each push from a client middleware, as a "
-    "`published` line of the recorder's format."
-)
+_PLAIN_SIDEKIQ = "Sidekiq logs no enqueue without Active Job. The recorder logs each push."
 _RECORDER_UNHEARD = (
     "the enqueue is not in these logs. Add the log of the process that enqueues. If it has none of "
     "the recorder's lines, see that it records too, and that its handler passes INFO."
@@ -101,22 +109,24 @@ _DOUBTS = {
     Doubt.UNKNOWN_EVENTS: "events that were not understood may be their writes or their runs. "
     "Name them in a mapping: racekit analyze --init.",
     Doubt.RATE_LIMITED: "the recorder saw them published inside a transaction, but its rate limit "
-    "left them out. To name them all, raise per_minute in racekit.record().",
+    "left them out. To name them all, raise its limit for each minute.",
     Doubt.TEST_LOG: "each went to Active Job's test adapter, where no worker races it and the test "
-    "may roll everything back. Give the logs of production or staging.",
+    "may roll everything back. The recorder sees through both.",
 }
 # The settings that would settle a doubt, each with the stack that it is for.
 _SETTINGS = {
-    Doubt.NO_ENQUEUE: [_DEBUG, _RECORD],
-    Doubt.NO_WRITE: [_DEBUG, _RECORD],
+    Doubt.NO_ENQUEUE: [_INIT, _DEBUG, _RECORD],
+    Doubt.NO_WRITE: [_INIT, _DEBUG, _RECORD],
     Doubt.OVERLAPPING_JOBS: [_RECORD],
-    Doubt.NO_TRANSACTIONS: [_DEBUG, _RECORD],
-    Doubt.NO_REQUEST_ID: [_TAGS, _RECORD],
+    Doubt.NO_TRANSACTIONS: [_INIT, _DEBUG, _RECORD],
+    Doubt.NO_REQUEST_ID: [_INIT, _TAGS, _RECORD],
     Doubt.MAYBE_DEFERRED: [
         _Setting(AppStack.RAILS, RAILS_DEFERS),
         _Setting(AppStack.RAILS, _SIDEKIQ_DEFERS),
     ],
-    Doubt.LATE_COMMIT_LINE: [_DEBUG, _RECORD],
+    Doubt.TEST_LOG: [_INIT],
+    Doubt.BEFORE_NEXT_WRITE: [_INIT],
+    Doubt.LATE_COMMIT_LINE: [_INIT, _DEBUG, _RECORD],
 }
 _SIGNALS = {
     Signal.WORKER_LOG: "these logs do not show the job run. Add the worker's log.",
@@ -130,10 +140,10 @@ _SIGNALS = {
     "Log the state that the job saw, or check the row.",
 }
 _SIGNAL_SETTINGS = {
-    Signal.TRANSACTIONS: [_DEBUG, _TAGS, _RECORD],
-    Signal.ENQUEUE: [_DEBUG, _TAGS, _RECORD],
-    Signal.READS: [_WORKER_DEBUG, _RECORD, _OBSERVE],
-    Signal.STATE_SEEN: [_RECORD, _OBSERVE],
+    Signal.TRANSACTIONS: [_INIT, _DEBUG, _TAGS, _RECORD],
+    Signal.ENQUEUE: [_INIT, _DEBUG, _TAGS, _RECORD],
+    Signal.READS: [_INIT, _WORKER_DEBUG, _RECORD, _OBSERVE],
+    Signal.STATE_SEEN: [_INIT, _RECORD, _OBSERVE],
 }
 
 # What every version's CSV begins with.
@@ -193,17 +203,36 @@ def _parts(analysis: Analysis, csv: Path | None) -> Iterator[RenderableType]:
 
 
 def remarks(analysis: Analysis) -> Iterator[Remark]:
-    """The fixes, and what the logs left open."""
-    stacks = _stacks_of(analysis.files)
+    yield from fixes(analysis, [example.finding.kind for example in analysis.examples])
+    yield from open_questions(analysis)
 
-    on_sidekiq = any("Sidekiq" in file.formats for file in analysis.files)
-    plain_sidekiq = on_sidekiq and Seen.ACTIVE_JOB not in analysis.seen
+
+def _uses_plain_sidekiq(analysis: Analysis) -> bool:
+    in_formats = any("Sidekiq" in file.formats for file in analysis.files)
+    recorded = {Seen.RAILS_RECORDER, Seen.SIDEKIQ_IDS} <= analysis.seen
+    return (in_formats or recorded) and Seen.ACTIVE_JOB not in analysis.seen
+
+
+def fixes(analysis: Analysis, kinds: Iterable[Kind | None]) -> Iterator[Remark]:
+    examples: dict[AppStack, Sequence[str]] = dict(AFTER_COMMIT_EXAMPLES)
+    if _uses_plain_sidekiq(analysis):
+        examples[AppStack.RAILS] = _PLAIN_SIDEKIQ_FIX
+    elif {Seen.RAILS_RECORDER, Seen.SIDEKIQ_IDS} <= analysis.seen:
+        examples[AppStack.RAILS] = [*examples[AppStack.RAILS], _FOR_PLAIN_SIDEKIQ]
+    code = [line for stack in _stacks_of(analysis) for line in examples[stack]]
+    for fix in dict.fromkeys(KINDS[kind].fix for kind in kinds):
+        yield Remark("Fix", fix, code if fix == AFTER_COMMIT else (), style="bold")
+
+
+def open_questions(analysis: Analysis) -> Iterator[Remark]:
+    """What the logs left open, and what would settle it."""
+    stacks, plain_sidekiq = _stacks_of(analysis), _uses_plain_sidekiq(analysis)
 
     def missing(settings: Iterable[_Setting]) -> list[str]:
         return [
             line
             for stack, line, unless in settings
-            if stack in stacks and unless not in analysis.seen
+            if stack in stacks and analysis.seen.isdisjoint(unless)
         ]
 
     def advice(label: str, sentence: str, settings: Iterable[_Setting]) -> Remark:
@@ -214,12 +243,6 @@ def remarks(analysis: Analysis) -> Iterator[Remark]:
                 sentence = _PLAIN_SIDEKIQ
         return Remark(label, sentence, missing(settings))
 
-    examples: dict[AppStack, Sequence[str]] = dict(AFTER_COMMIT_EXAMPLES)
-    if plain_sidekiq:
-        examples[AppStack.RAILS] = _PLAIN_SIDEKIQ_FIX
-    code = [line for stack in stacks for line in examples[stack]]
-    for fix in dict.fromkeys(KINDS[example.finding.kind].fix for example in analysis.examples):
-        yield Remark("Fix", fix, code if fix == AFTER_COMMIT else (), style="bold")
     if suspects := sum(one.certainty is Certainty.SUSPECT for one in analysis.findings):
         yield Remark(count(suspects, "suspect"), _SUSPECTS)
     needed = Counter(one.evidence.needs for one in analysis.findings)
@@ -364,14 +387,26 @@ def coverage(file: FileCoverage) -> Text:
     return plain(f"{text} Same as {file.same_as}; counted once." if file.same_as else text)
 
 
-def _stacks_of(files: Iterable[FileCoverage]) -> list[AppStack]:
+def _stacks_of(analysis: Analysis) -> list[AppStack]:
     """The stacks that the formats of the logs point to, or all of them if none does."""
-    formats = " ".join(name for file in files for name in file.formats).lower()
+    formats = " ".join(name for file in analysis.files for name in file.formats).lower()
     words = formats.replace("-", " ").replace("_", " ").split()
+    if Seen.RAILS_RECORDER in analysis.seen:
+        words.append("rails")
     if set(AppStack.RAILS.value) & set(words):
         # A Ruby application can write the recorder's lines too.
         words = [word for word in words if word != "racekit"]
     return [stack for stack in AppStack if set(stack.value) & set(words)] or list(AppStack)
+
+
+def finding_as_json(finding: LogFinding) -> dict[str, object]:
+    return finding.as_json() | {
+        "at_risk": finding.at_risk,
+        "needs": finding.evidence.needs,
+        "rescued": finding.evidence.rescued,
+        "time": finding.evidence.time and finding.evidence.time.isoformat(),
+        "evidence": [line.as_json() for line in finding.evidence.lines],
+    }
 
 
 def as_json(analysis: Analysis) -> dict[str, object]:
@@ -389,17 +424,7 @@ def as_json(analysis: Analysis) -> dict[str, object]:
         },
         "notices": analysis.notices,
         "files": [asdict(file) for file in analysis.files],
-        "findings": [
-            finding.as_json()
-            | {
-                "at_risk": finding.at_risk,
-                "needs": finding.evidence.needs,
-                "rescued": finding.evidence.rescued,
-                "time": finding.evidence.time and finding.evidence.time.isoformat(),
-                "evidence": [line.as_json() for line in finding.evidence.lines],
-            }
-            for finding in analysis.findings
-        ],
+        "findings": [finding_as_json(finding) for finding in analysis.findings],
         "undecided_jobs": [
             {
                 "job": one.job,

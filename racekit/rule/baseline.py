@@ -19,10 +19,11 @@ _REWRITE = "Restore it from version control, or delete it and write a new one."
 class Tool(StrEnum):
     GUARD = "guard"
     SCAN = "scan"
+    ANALYZE = "analyze"
 
 
 class Baseline:
-    """The file as one tool sees it. Each honours the other's entries, and replaces only its own."""
+    """The file as one tool sees it. Each honours the others' entries, and replaces only its own."""
 
     def __init__(self, file: Path, tool: Tool) -> None:
         self.file, self._tool = file, tool

@@ -52,13 +52,19 @@ def read_findings(database: Database, names: Sequence[str]) -> dict[int, LogFind
     findings = {}
     for row in database.execute(sql("checker/results:findings")).fetchall():
         number, kind, certainty, job, job_id, entity, lost, rescued, stamp, *rest = row
-        at_risk, needs, files, lines = rest
+        at_risk, needs, site, opened_at, files, lines = rest
         cited = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
         evidence = LogEvidence(cited, rescued, _time(stamp), needs and Signal(needs))
+        source = _source_line(site), _source_line(opened_at)
         findings[number] = Finding(
-            Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost, at_risk=at_risk
+            Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost, *source, at_risk
         )
     return findings
+
+
+def _source_line(text: str | None) -> Site | None:
+    file, _, line = (text or "").rpartition(":")
+    return Site(file, int(line)) if file and line.isdecimal() else None
 
 
 def undecided_jobs(database: Database, doubts: str, names: Sequence[str]) -> list[UndecidedJob]:

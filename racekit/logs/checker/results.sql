@@ -13,10 +13,17 @@ cited AS (
 SELECT number, culprit_id, candidate_events.* FROM cited JOIN candidate_events USING (id);
 
 SELECT number, kind, certainty, job, job_id, entity, effect_lost, rescued, stamp, at_risk, needs,
-    files, lines
+    site, opened_at, files, lines
 FROM verdicts
 JOIN (
-    SELECT number, list(file ORDER BY id) AS files, list(line ORDER BY id) AS lines
+    SELECT
+        number,
+        -- Only the recorder names lines of source.
+        arg_min(label, id) FILTER (kind = 'published' AND seq IS NOT NULL) AS site,
+        arg_min(regexp_extract(label, '^at (.*?:\d+)(?:,|$)', 1), id)
+            FILTER (kind = 'begin' AND seq IS NOT NULL) AS opened_at,
+        list(file ORDER BY id) AS files,
+        list(line ORDER BY id) AS lines
     FROM evidence GROUP BY number
 ) USING (number)
 ORDER BY number;
@@ -91,7 +98,9 @@ SELECT
     bool_or(deferrable_enqueue OR length(job_id) = 36),
     bool_or(complete AND seq IS NULL AND job_key IS NULL AND kind IN ('begin', 'commit')),
     bool_or(kind = 'responded' AND actor_guess IS NULL),
-    bool_or(seq IS NOT NULL AND NOT exact)
+    bool_or(seq IS NOT NULL AND NOT exact),
+    bool_or(seq IS NOT NULL AND kind = 'published' AND regexp_matches(label, '\.(e?rb|rake):\d+$')),
+    bool_or(length(job_id) = 24)
 FROM events;
 
 -- name: durations

@@ -22,6 +22,8 @@ class TraceReader(Reader):
         super().__init__(options, names)
         self._own_lines: list[tuple[str, int | None, list[str] | None]] = []
         self._safe_counts: set[tuple[str, int, int | None, int]] = set()
+        self._processes: list[tuple[object, ...]] = []
+        self._tests: list[tuple[object, ...]] = []
 
     def recognises(self, block: Block) -> bool:
         return any('"racekit"' in line for line in block.sample)
@@ -38,6 +40,9 @@ class TraceReader(Reader):
             )
         self._own_lines += block.database.execute(sql("readers/trace:notices")).fetchall()
         self._safe_counts.update(block.database.execute(sql("readers/trace:safe_jobs")).fetchall())
+        for rows, query in (self._processes, "processes"), (self._tests, "tests"):
+            found = block.database.execute(sql(f"readers/trace:{query}")).fetchall()
+            rows += [(block.file, *row) for row in found]
         return sql("readers/trace:events", file=block.file)
 
     def finish(self, database: Database) -> None:
@@ -49,6 +54,10 @@ class TraceReader(Reader):
         problems = {problem for _, _, said in self._own_lines for problem in said or () if problem}
         self.notices += [f"The recorder had a blind spot: {one}" for one in sorted(problems)]
         self._count_safe_jobs()
+        if self._processes:
+            database.execute(sql("readers/trace:tables"))
+            _fill(database, "recorded_processes", self._processes)
+            _fill(database, "recorded_tests", self._tests)
 
     def _count_safe_jobs(self) -> None:
         """The counts name no job or row, so only a time can select among them."""
@@ -73,3 +82,9 @@ class TraceReader(Reader):
                 f"{first} and {second} are different events with the same process and seq. "
                 "Analyze each run by itself, or give each its own process name."
             )
+
+
+def _fill(database: Database, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+    if columns := [list(column) for column in zip(*rows, strict=True)]:
+        unnested = ", ".join("unnest(?)" for _ in columns)
+        database.execute(f"INSERT INTO {table} SELECT {unnested}", columns)

@@ -51,7 +51,7 @@ SELECT
     try_cast(r.outcome AS outcome) AS outcome,
     coalesce(r.savepoint, r.effect, CASE
         WHEN exact THEN NULL
-        WHEN r.event = 'begin' THEN coalesce('at ' || r.site || ', by ' || r.detail, r.detail)
+        WHEN r.event = 'begin' THEN coalesce('at ' || r.site || coalesce(', by ' || r.detail, ''), r.detail)
         ELSE coalesce(r.site, r.detail)
     END) AS label,
     array_to_string(r.expects, chr(10)) AS expects,
@@ -98,3 +98,31 @@ WHERE seq IS NOT NULL AND kind IS NOT NULL
 GROUP BY process, seq
 HAVING count(DISTINCT hash(kind, actor, job_key, entity, state, label)) > 1
 LIMIT 1
+
+-- name: processes
+-- Each process as Rails' reader knows it, since the recorder writes through Rails' logger.
+SELECT
+    hash(host, source, nullif(regexp_extract(text, '^\w, \[[^\]#]*#([^\]]*)\]', 1), '')),
+    min(line),
+    bool_or(contains(text, '"dropped"') OR regexp_matches(text, '"problems":\s*\[\s*"'))
+FROM block
+WHERE contains(text, '"racekit":') AND contains(text, '"time":')
+GROUP BY 1;
+
+-- name: tests
+SELECT line, r.function, r.caller, r.opened_by
+FROM (
+    SELECT line, try(json_transform(
+        regexp_extract(text, '\{[^{]*"racekit":.*\}'),
+        '{"test": "BOOLEAN", "function": "VARCHAR", "caller": "VARCHAR", "opened_by": "VARCHAR"}'
+    )) AS r
+    FROM block
+    WHERE contains(text, '"test":')
+)
+WHERE r.test;
+
+-- name: tables
+CREATE TABLE recorded_processes (file INTEGER, process UBIGINT, line BIGINT, incomplete BOOLEAN);
+CREATE TABLE recorded_tests (
+    file INTEGER, line BIGINT, function VARCHAR, caller VARCHAR, opened_by VARCHAR
+);
