@@ -14,6 +14,7 @@ from racekit.scan.flow.guessing import (
     ONE_OF_MANY,
     UNSUPPORTED,
     UNSURE_OVERRIDE,
+    may_change_a_row,
     methods_by_name,
     row_by_name,
 )
@@ -234,6 +235,8 @@ class Calls:
         if isinstance(kind, Ending):
             return State(committed=Committed.YES)
         hooks = list(self._hooks_of_library(call, owners)) if call.name in django.CALLS_BACK else []
+        if kind is None and may_change_a_row(call, owners, self._resolver):
+            kind = WriteKind.UNSURE
         if kind is None or self.variables.only_stores_a_job_id(call):
             return self._in_turn(hooks)
         if owners == UNKNOWN and (row := row_by_name(call, self._resolver)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from racekit.scan.reading.outline import Invoke, Scope, last_name, steps_in
 from racekit.scan.reading.resolver import Resolver
-from racekit.scan.reading.values import Function, Instance
+from racekit.scan.reading.values import UNKNOWN, Function, Instance, Values
 
 UNSUPPORTED = "A step is guessed from a common word alone, and may be a library's method."
 ONE_OF_MANY = "A step picks one of several functions, and the scan cannot tell which."
@@ -40,6 +40,15 @@ def row_by_name(call: Invoke, resolver: Resolver) -> Instance | None:
     """`order.save()` is taken for the model `Order`."""
     model = resolver.classes.model_named(last_name(getattr(call.callee, "owner", None)))
     return Instance(model, guessed=True, new=False) if model else None
+
+
+def may_change_a_row(call: Invoke, owners: Values, resolver: Resolver) -> bool:
+    """For `order.approve()`, where the method is a library's and its result is not used."""
+    if not call.stands_alone or call.name in _COMMON or call.name.endswith("clean"):
+        return False
+    if owners == UNKNOWN:
+        return row_by_name(call, resolver) is not None
+    return any(type(each) is Instance and resolver.orm.is_table(each.scope) for each in owners)
 
 
 def methods_by_name(call: Invoke, caller: Scope, resolver: Resolver) -> Guess:

@@ -34,6 +34,8 @@ class Invoke:
     line: int
     end_line: int
     end_column: int
+    stands_alone: bool = False
+    """Its result is not used, so it is there for what it does."""
     name: str = field(init=False)
     """The last name of what it calls."""
 

@@ -338,7 +338,8 @@ class _Outliner:
             self._bind(node.name, scope)
 
     def _on_Expr(self, node: ast.Expr) -> None:
-        self._visit(node.value)
+        if type(call := self._visit(node.value)) is Invoke:
+            call.stands_alone = True
 
     def _on_Assign(self, node: ast.Assign) -> None:
         value = self._visit(node.value)

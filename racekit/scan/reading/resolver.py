@@ -527,6 +527,8 @@ class Resolver:
         if name in ("import_module", "import_string") and (path := self._text(first, frame)):
             is_module = name == "import_module"
             return self._imported(Imported(path), "") if is_module else self.dotted(path)
+        if name == "import_string" and type(first) is Attribute and first.owner == "settings":
+            return self._named_by_setting(first.name)
         if call.callee == "getattr":
             key = literal(self.value(call.argument(1), frame))
             return self._by_name(first, str(key.value), frame) if key else UNKNOWN
@@ -536,6 +538,14 @@ class Resolver:
                 (Class(v.scope, v.exact),) if type(v) is Instance else UNKNOWN for v in found
             )
         return UNKNOWN if call.callee in ("next", "enumerate", "zip") else ()
+
+    def _named_by_setting(self, key: str) -> Values:
+        """Each deployment chooses its own, so the project's choice is a guess."""
+        modules = (each.module for each in self.codebase.outlines.values())
+        names = (value for module in modules for value in module.bindings.get(key, ()))
+        paths = {each.value for each in names if type(each) is Constant}
+        found = (v for path in sorted(map(str, paths)) if "." in path for v in self.dotted(path))
+        return _union([[replace(v, guessed=True) if type(v) is Function else v for v in found]])
 
     def _text(self, expression: Expression, frame: Frame) -> str:
         """An absolute dotted name, if that is the only thing that the expression can be."""

@@ -3,7 +3,9 @@
 import importlib
 
 from django import forms
+from django.conf import settings
 from django.db import transaction
+from django.utils.module_loading import import_string
 from django.views.generic import CreateView
 from import_export import resources
 from rest_framework import serializers, viewsets
@@ -54,3 +56,22 @@ def chained():
     (sync.s(label.pk) | sync.s())()  # likely
     importlib.import_module("shop.tasks").sync(label.pk)
     importlib.import_module("shop.tasks").sync.s(label.pk).delay()  # likely
+
+
+@transaction.atomic
+def through_a_librarys_method(pk):
+    label = Label.objects.get(pk=pk)
+    label.publish_revision()
+    sync.delay(label.pk)  # suspect
+
+
+ON_LABEL = "shop.frameworks.announce"
+
+
+def announce(label):
+    sync.delay(label.pk)  # likely
+
+
+@transaction.atomic
+def through_a_setting():
+    import_string(settings.ON_LABEL)(Label.objects.create())
