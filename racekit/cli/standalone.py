@@ -11,7 +11,10 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-COMMANDS = {"scan": "Find and fix early enqueues in the source, without running it."}
+COMMANDS = {
+    "scan": "Find and fix early enqueues in the source, without running it.",
+    "init": "Add the recorder to a Rails application.",
+}
 
 
 def parser_of(name: str) -> argparse.ArgumentParser:

@@ -1,0 +1,3 @@
+class Receipt < ActiveRecord::Base
+  belongs_to :order
+end

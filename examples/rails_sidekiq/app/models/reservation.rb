@@ -1,0 +1,3 @@
+class Reservation < ActiveRecord::Base
+  belongs_to :order
+end
