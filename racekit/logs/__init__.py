@@ -12,7 +12,7 @@ from racekit.logs.engine import connect
 from racekit.logs.files import expand
 from racekit.logs.loading import Loader
 from racekit.logs.options import AnalysisOptions
-from racekit.logs.recorded import prefer_the_recorder, suite_enqueues
+from racekit.logs.recorded import has_blind_spots, prefer_the_recorder, suite_enqueues
 
 __all__ = ["Analysis", "AnalysisOptions", "analyze"]
 
@@ -25,6 +25,7 @@ def analyze(paths: Sequence[Path], options: AnalysisOptions | None = None) -> An
         coverage = loader.load()
         notices = [*loader.notices, *prefer_the_recorder(database)]
         analysis = check(database, coverage, options, notices, loader.undecided)
+        analysis = replace(analysis, blind=has_blind_spots(database))
         if enqueues := suite_enqueues(database, [file.file for file in coverage]):
             analysis = replace(analysis, of_tests=True)
             for finding in analysis.findings:

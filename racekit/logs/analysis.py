@@ -159,6 +159,8 @@ class Analysis:
     undecided_jobs: Sequence[UndecidedJob] = ()
     """Those at risk. Listed only on request, since they may be all the jobs in a log."""
     seen: frozenset[Seen] = frozenset()
+    blind: bool = False
+    """Whether a recorder said that it missed something."""
     of_tests: bool = False
     """Whether the recorder wrote some of the logs while tests ran."""
 
@@ -186,6 +188,6 @@ class Analysis:
             return ExitStatus.FOUND
         unreadable = any(file.problem for file in self.files)
         observed = self.jobs and self.selection_matches
-        if self.findings or self.undecided or unreadable or not observed:
+        if self.findings or self.undecided or unreadable or self.blind or not observed:
             return ExitStatus.INCONCLUSIVE
         return ExitStatus.NOTHING_FOUND

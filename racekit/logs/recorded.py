@@ -20,14 +20,19 @@ def prefer_the_recorder(database: Database) -> list[str]:
         return []
     if exists(database, "recorded_tests"):
         database.execute(sql("recorded:test_logs"))
-    if not exists(database, "events WHERE deferrable_enqueue AND kind IS NOT NULL"):
+    if not exists(database, "events WHERE complete AND seq IS NULL AND job_key IS NOT NULL"):
         return []
+    database.execute(sql("recorded:repeated"))
     ((jobs,),) = database.execute(sql("recorded:passed_over")).fetchall()
     notice = (
         f"Rails logged {count(jobs, 'enqueue')} that the recorder, in the same process, passed "
         "over as safe or never saw go out."
     )
     return [notice] if jobs else []
+
+
+def has_blind_spots(database: Database) -> bool:
+    return _has_recorder(database) and exists(database, "recorded_processes WHERE incomplete")
 
 
 def suite_enqueues(database: Database, names: Sequence[str]) -> dict[Site, SuiteEnqueue]:

@@ -7,6 +7,16 @@ UPDATE events SET kind = NULL, job_key = NULL
 WHERE file IN (SELECT file FROM recorded_tests)
     AND (seq IS NULL OR (job_key IS NOT NULL AND kind NOT IN ('published', 'enqueue-requested')));
 
+-- name: repeated
+-- Rails' times are coarser, and its enqueue may be logged before a push that waits for the commit.
+UPDATE events SET kind = NULL, job_key = NULL
+FROM (
+    SELECT job_key, bool_or(kind = 'published') AS enqueued, bool_or(kind = 'start') AS ran
+    FROM events WHERE seq IS NOT NULL AND NOT exact GROUP BY job_key
+) AS recorded
+WHERE events.job_key = recorded.job_key AND complete AND seq IS NULL
+    AND if(kind = 'published', enqueued, ran);
+
 -- name: passed_over
 -- Rails logs every enqueue, also one that it holds back and then drops. If the recorder was running
 -- in that process and left nothing out, its silence says that the job was safe or never sent.

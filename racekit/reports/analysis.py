@@ -274,6 +274,8 @@ def headline(analysis: Analysis) -> Text:
         seen = f"the filters match none of {jobs}"
     elif analysis.undecided:
         seen = f"no finding in {jobs}, but not all could be judged: {_toll(analysis)}"
+    elif analysis.blind:
+        seen = f"no finding in {jobs}, but the recorder had a blind spot"
     else:
         seen = f"no finding in {jobs}, but not every file was understood"
     return plain(f"Inconclusive: {seen}.", "bold yellow")

@@ -146,3 +146,33 @@ def test_the_recorders_lines_alone_get_advice_for_rails():
     text = log.analyze().stdout
     assert "enqueue_after_transaction_commit" in text
     assert "Django" not in text
+
+
+@pytest.mark.parametrize("test", [False, True])
+def test_a_blind_spot_is_never_clean(test):
+    log = RailsLog(test=test)
+    log.enqueue(1, ending=None)
+    assert log.analyze().exit_code == 0
+    log.record("setup", problems=["Sequel is loaded"])
+    result = log.analyze()
+    assert result.exit_code == 3
+    assert "Sequel is loaded" in result.stdout
+
+
+def test_rails_coarse_lines_do_not_accuse_a_job_that_the_recorder_clears():
+    log, job = RailsLog(), {"job": "ReceiptJob", "job_id": job_id(1)}
+    row = {"entity": "order=1", "transaction": "t1"}
+    tags = f"[ActiveJob] [ReceiptJob] [{job_id(1)}]"
+    log.record("begin", transaction="t1")
+    log.record("write", table="orders", **row)
+    log.record("published", **job, **row)
+    log.rails_enqueues(1)
+    log.record("start", pid=8, **job)
+    log.say(f"{tags} Performing ReceiptJob (Job ID: {job_id(1)}) from Sidekiq(default)", 8)
+    log.record("commit", transaction="t1", took=10)
+    log.say(f'{tags}   Order Load (2.9ms)  SELECT * FROM "orders" WHERE "orders"."id" = 1', 8)
+    log.record("read", pid=8, entity="order=1", took=10, **job)
+    log.record("finish", pid=8, outcome="done", **job)
+    (finding,) = log.report()[1]["findings"]
+    assert (finding["kind"], finding["at_risk"]) == ("latent", False)
+    assert {line["line"] for line in finding["evidence"]}.isdisjoint({4, 6, 8})
