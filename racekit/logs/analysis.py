@@ -13,12 +13,18 @@ from racekit.findings import Certainty, ExitStatus, Finding, Kind, Moment
 
 DURATION_STEP = 1.15
 """Durations are counted in bins, each this much longer than the last."""
+TRACES = "OpenTelemetry"
+"""The name of the format of spans."""
 
 
 class FileProblem(StrEnum):
     EMPTY = "empty"
     BINARY = "binary"
     UNRECOGNISED = "unrecognised"
+    PROTOBUF = "protobuf"
+    PRINTED_SPANS = "printed-spans"
+    ZIPKIN = "zipkin"
+    BROKEN_SPANS = "broken-spans"
 
 
 class Doubt(StrEnum):
@@ -37,6 +43,12 @@ class Doubt(StrEnum):
     RATE_LIMITED = "rate-limited"
     UNKNOWN_EVENTS = "unknown-events"
     TEST_LOG = "test-log"
+    NO_COMMIT_SPANS = "no-commit-spans"
+    PARTIAL_TRACE = "partial-trace"
+    SAMPLED_TRACE = "sampled-trace"
+    OVERLAPPING_TRANSACTIONS = "overlapping-transactions"
+    COARSE_TIMES = "coarse-times"
+    RAN_INLINE = "ran-inline"
 
 
 class Signal(StrEnum):
@@ -49,6 +61,10 @@ class Signal(StrEnum):
     CALL_SITE = "call-site"
     READS = "reads"
     STATE_SEEN = "state-seen"
+    COMMIT_SPANS = "commit-spans"
+    ALL_SPANS = "all-spans"
+    PARAMETERS = "parameters"
+    ONE_CLOCK = "one-clock"
 
 
 class Seen(StrEnum):
@@ -92,6 +108,8 @@ class LogEvidence:
     """When the job first shows in the logs."""
     needs: Signal | None = None
     """What would settle it, for a job that is at risk and not hit for certain."""
+    trace_id: str | None = None
+    """The OpenTelemetry trace of its enqueue, or else of its run."""
     in_a_test: SuiteEnqueue | None = field(default=None, kw_only=True)
 
 
@@ -113,6 +131,7 @@ class UndecidedJob:
     doubt: Doubt
     time: datetime | None
     line: Site
+    trace_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +175,8 @@ class Analysis:
     """Microseconds from a finding's commit to its job's start. Negative is before the commit."""
     timelines: Sequence[Example] = ()
     """The findings that a page can open, the clearest first."""
+    languages: frozenset[str] = frozenset()
+    """Those of the services whose spans enqueue or run jobs."""
     undecided_jobs: Sequence[UndecidedJob] = ()
     """Those at risk. Listed only on request, since they may be all the jobs in a log."""
     seen: frozenset[Seen] = frozenset()

@@ -10,11 +10,12 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TextIO
 
 from racekit.errors import RacekitError
-from racekit.logs import archives
+from racekit.logs import archives, exports
 from racekit.logs.analysis import FileProblem
 
 STANDARD_INPUT = "-"
@@ -27,6 +28,7 @@ LINE_LIMIT = 4_000_000
 # DuckDB copies an insert a second time unless it has more than about 120,000 rows.
 _BLOCK_CHARACTERS = 32_000_000
 _HEAD_LINES = 20
+_HEAD_CHARACTERS = 100_000
 # What becomes of UTF-16's byte-order mark. Read on, its lines would be numbered wrongly.
 _NOT_UTF_8 = "\ufffd\ufffd"
 
@@ -114,18 +116,42 @@ class LogFile:
         """The end of the last line, if no line break follows it."""
         self.problem = FileProblem.EMPTY
         """What is wrong with it, if no reader understands any of it."""
+        self.unreadable_traces: FileProblem | None = None
+        self.is_export = False
+        """Whether it begins with a document of traces."""
+
+    def parts(self) -> Iterator[exports.Part]:
+        """Like `blocks`, but no document of traces is cut short, however long its line."""
+        with self._text() as (raw, stream):
+            head = stream.read(min(_HEAD_CHARACTERS, _BLOCK_CHARACTERS))
+            self.is_export = exports.is_export(head)
+            if not self.is_export:
+                yield from (exports.Part(*block) for block in self._read(raw, stream, head))
+                return
+            self._look_at_head(head)
+            export = exports.Export(head, stream)
+            for part in export.parts():
+                self._advance(raw, part.text)
+                yield part
+            self.lines = export.lines
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Each block, after the number of lines before it."""
         if self._streams is None:
             yield from self._find_and_read()
             return
+        with self._text() as (raw, stream):
+            yield from self._read(raw, stream)
+
+    @contextmanager
+    def _text(self) -> Iterator[tuple[IO[bytes], TextIO]]:
+        assert self._streams is not None
         raw, content = self._streams
         with (
             archives.explaining(self.name),
             io.TextIOWrapper(content, "utf-8-sig", "replace") as stream,
         ):
-            yield from self._read(raw, stream)
+            yield raw, stream
 
     def _find_and_read(self) -> Iterator[tuple[int, str]]:
         on_disk = next(filter(os.path.isfile, map(str, Path(self.name).parents)), self.name)
@@ -136,23 +162,28 @@ class LogFile:
                 self._streams = None
                 return
 
-    def _read(self, raw: IO[bytes], stream: TextIO) -> Iterator[tuple[int, str]]:
-        while block := stream.read(_BLOCK_CHARACTERS):
+    def _read(self, raw: IO[bytes], stream: TextIO, head: str = "") -> Iterator[tuple[int, str]]:
+        while block := head + stream.read(_BLOCK_CHARACTERS - len(head)):
+            head = ""
             block += self._rest_of_line(stream)
             self.unfinished_line = block[-200:].rpartition("\n")[2]
             block = block.removesuffix("\n")
-            self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(block)
             if self.problem is FileProblem.EMPTY and not block.isspace() and block:
-                self._look_at_head(block[:100_000])
+                self._look_at_head(block[:_HEAD_CHARACTERS])
                 if block.startswith(_NOT_UTF_8) and "\0" in block[:4]:
                     return
             before, self.lines = self.lines, self.lines + block.count("\n") + 1
-            self.fingerprint += (hash(block),)
+            self._advance(raw, block)
             yield before, block
+
+    def _advance(self, raw: IO[bytes], text: str) -> None:
+        self.bytes_read = raw.tell() if raw.seekable() else self.bytes_read + len(text)
+        self.fingerprint += (hash(text),)
 
     def _look_at_head(self, text: str) -> None:
         self.head = text.split("\n")[:_HEAD_LINES]
         self.problem = FileProblem.BINARY if "\0" in text else FileProblem.UNRECOGNISED
+        self.unreadable_traces = exports.unreadable_traces(text)
 
     def _rest_of_line(self, stream: TextIO) -> str:
         rest = skipped = stream.readline(LINE_LIMIT)

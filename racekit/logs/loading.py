@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from racekit.logs import files, wrappers
-from racekit.logs.analysis import Doubt, FileCoverage
+from racekit.logs.analysis import Doubt, FileCoverage, FileProblem
 from racekit.logs.engine import (
     Database,
     compress_later_events,
@@ -18,9 +18,11 @@ from racekit.logs.engine import (
     new_cursor,
     sql,
 )
+from racekit.logs.exports import Part
 from racekit.logs.options import AnalysisOptions
 from racekit.logs.readers import CLUES, READERS
 from racekit.logs.readers.base import Block, Clue, Reader
+from racekit.logs.readers.spans import SpanReader
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _SMALL_INPUT_CHARACTERS = 4_000_000
@@ -35,7 +37,8 @@ class Loader:
         self._progress = options.progress
         self._log_names: list[str] = []
         """By file number. It grows as archives are opened."""
-        self._readers = [reader(options, self._log_names) for reader in READERS]
+        self._spans = SpanReader(options, self._log_names)
+        self._readers = [self._spans, *(reader(options, self._log_names) for reader in READERS)]
         self.notices: list[str] = []
         self.undecided: Counter[Doubt] = Counter()
         self.safe_jobs = 0
@@ -56,7 +59,8 @@ class Loader:
                 opened.append(file)
                 understood.append(Counter())
                 self._log_names.append(file.name)
-                for before, text in blocks:
+                for part in blocks:
+                    text = part.text
                     if characters <= _SMALL_INPUT_CHARACTERS < characters + len(text):
                         wait(0)
                         self._database.execute("RESET threads")
@@ -64,24 +68,33 @@ class Loader:
                         compress_later_events(self._database)
                     characters += len(text)
                     wait(_THREADS if characters > _SMALL_INPUT_CHARACTERS else 1)
-                    pending.append((number, pool.submit(self._read, number, file, before, text)))
+                    pending.append((number, pool.submit(self._read, number, file, part)))
             wait(0)
         coverage = self._drop_copies(opened, understood)
         for reader in self._readers:
-            if any(reader in counts for counts in understood):
+            if reader is not self._spans and any(reader in counts for counts in understood):
                 reader.finish(self._database)
             self.notices += reader.notices
             self.undecided += reader.undecided
             self.safe_jobs += reader.safe_jobs
         self._drop_cut_last_lines(opened)
         wrappers.forget_lone_host(self._database)
+        if any(self._spans in counts for counts in understood):
+            self._finish_spans(coverage)
         return coverage
 
-    def _logs(self) -> Iterator[tuple[files.LogFile, Iterator[tuple[int, str]]]]:
+    def _finish_spans(self, coverage: list[FileCoverage]) -> None:
+        """Spans come last, since they give way to what the logs say of the same job."""
+        self._spans.finish(self._database)
+        self.notices += self._spans.notices
+        for number in self._spans.broken_files:
+            coverage[number] = replace(coverage[number], problem=FileProblem.BROKEN_SPANS)
+
+    def _logs(self) -> Iterator[tuple[files.LogFile, Iterator[Part]]]:
         total, earlier = files.total_bytes(self._names), 0
 
-        def blocks(file: files.LogFile) -> Iterator[tuple[int, str]]:
-            for block in file.blocks():
+        def blocks(file: files.LogFile) -> Iterator[Part]:
+            for block in file.parts():
                 yield block
                 self._progress(earlier + file.bytes_read, total)
 
@@ -90,10 +103,16 @@ class Loader:
                 yield file, blocks(file)
             earlier += file.bytes_read
 
-    def _read(self, number: int, file: files.LogFile, before: int, text: str) -> Counter[Reader]:
+    def _read(self, number: int, file: files.LogFile, part: Part) -> Counter[Reader]:
         understood: Counter[Reader] = Counter()
+        before, text, are_pieces = part
         with new_cursor(self._database) as database:
             left = create_block(database, before, text)
+            if are_pieces:
+                return Counter({self._spans: self._spans.read_pieces(database, number)})
+            # Sampling an export's long lines would cost more than reading them.
+            if file.is_export and self._spans.read_whole(database, number):
+                return Counter({self._spans: left})
             left -= wrappers.unwrap(database, text, file.name, file.head)
             if not left:
                 return understood
@@ -168,9 +187,10 @@ class Loader:
                 FileCoverage(
                     file.name,
                     file.lines,
-                    counts.total(),
+                    # An export's documents are read whole, and not line by line.
+                    file.lines if file.is_export and len(counts) == 1 else counts.total(),
                     formats=tuple(reader.name for reader, _ in counts.most_common()),
-                    problem=None if counts else file.problem,
+                    problem=file.unreadable_traces or (None if counts else file.problem),
                     same_as=None if original is file else original.name,
                     lines_cut=file.lines_cut,
                 )

@@ -45,6 +45,9 @@ CREATE TABLE store.events (
     exact BOOLEAN,
     -- The line's kind, row, state or request was inferred from values, so it proves nothing.
     inferred BOOLEAN,
+    -- It is a span. It took effect between `stamp` and `stamp + resolution`, and neither its file
+    -- nor its line says anything about order.
+    traced BOOLEAN,
 
     -- hash(job_id). On a job's line with no id, hash(entity), and the checker tells jobs apart.
     -- A job's own reads and writes carry it too, but its own enqueues carry the new job's.
@@ -78,4 +81,33 @@ CREATE TABLE store.events (
     expects VARCHAR,
     -- A name for the timeline's lane, where the log has a better one than request or worker.
     lane VARCHAR
+);
+
+-- What the tree of spans says about a job, and its events cannot.
+CREATE TABLE traced_jobs (
+    job_key UBIGINT,
+    trace_id VARCHAR,
+    language VARCHAR,
+    -- Logs tell more about this job, so its spans made no events, and the rest of this row is NULL.
+    logs_decide BOOLEAN,
+    -- The row to report. In `events` a key that no span shows is a `?` and a number.
+    entity VARCHAR,
+    -- Why the job is not known to be safe, and whether it may then have run ahead of a commit.
+    doubt VARCHAR,
+    at_risk BOOLEAN,
+    -- What it can be judged by. NULL if there is nothing to find, or its spans cannot be relied on.
+    judged_by ENUM ('transaction', 'symptoms'),
+    -- Its first attempt came to nothing, where a run of its class usually does something.
+    gave_up BOOLEAN,
+    -- Its request failed, or rolled back to a savepoint, after the write that the job needs.
+    maybe_undone BOOLEAN,
+    -- The surest that a finding can be.
+    ceiling VARCHAR,
+    -- Both the write and the job's read show their key. Otherwise they only share a table.
+    same_row BOOLEAN,
+    one_clock BOOLEAN,
+    -- How far ahead the worker's clock may be, in microseconds.
+    clock_lead BIGINT,
+    -- Spans are missing: its own, or enough of others' to put its own in doubt.
+    lossy BOOLEAN
 );

@@ -9,6 +9,7 @@
     readings       finds when each job started and what it saw, against that write's commit
     facts          gathers all this in one row for each job
     verdicts       picks a kind, from verdicts_exact or from exposure and verdicts_timed
+    traced         holds the verdicts on spans to what their traces can bear
 
 Times are in microseconds. A column named `something_id` holds the `id` of a candidate event.
 """
@@ -23,6 +24,7 @@ from racekit.logs.checker.results import (
     about_clocks,
     durations,
     examples,
+    languages,
     mark_selected,
     read_findings,
     seen,
@@ -66,6 +68,8 @@ def check(
     _place_events(database)
     notices = [*notices, *_attribute_statements(database)]
     examined = _judge(database)
+    if exists(database, "traced_jobs"):
+        _run(database, "traced:rows")
     found = read_findings(database, names) if examined else {}
     findings = {
         number: one for number, one in found.items() if not selection or selection.keeps(one)
@@ -90,6 +94,7 @@ def check(
         durations=durations(database) if options.measure else (),
         start_gaps=start_gaps(database, findings) if options.measure else (),
         timelines=timelines(database, findings, names) if options.measure else (),
+        languages=languages(database),
         undecided_jobs=undecided_jobs(database, doubts, names) if listed else (),
         seen=seen(database) if findings or undecided else frozenset(),
     )
@@ -120,13 +125,22 @@ def _judge(database: Database) -> bool:
     _run(database, "candidates:events", "transactions:steps")
     if exists(database, "steps WHERE kind = 'rollback-to'"):
         _run(database, "transactions:savepoints")
+    traced = exists(database, "traced_jobs")
+    if traced:
+        _run(database, "traced:symptoms")
     _run(database, "transactions:commit_outcomes", "jobs", "links", "clocks", "readings", "facts")
+    if traced:
+        _run(database, "traced:facts")
     _run(database, "verdicts:grades")
     if exists(database, "jobs WHERE exact"):
         _run(database, "verdicts_exact")
     if exists(database, "jobs WHERE NOT exact"):
         _run(database, "exposure", "verdicts_timed")
+    if traced:
+        _run(database, "traced:grades")
     _run(database, "verdicts:verdicts")
+    if traced:
+        _run(database, "traced:verdicts")
     return True
 
 
@@ -134,7 +148,9 @@ def _doubts(*, examined: bool, filtered: bool) -> str:
     """A query for the undecided jobs."""
     doubts = (
         f"SELECT job_key, '{Doubt.NO_ENQUEUE}' AS doubt, true AS at_risk FROM overview "
-        "WHERE NOT published AND job_key NOT IN (FROM candidate_jobs)"
+        "WHERE NOT published AND job_key NOT IN (FROM candidate_jobs) "
+        "UNION ALL SELECT job_key, doubt, at_risk FROM traced_jobs "
+        f"WHERE doubt <> '{Doubt.NO_ENQUEUE}' AND job_key NOT IN (FROM candidate_jobs)"
     )
     if examined:
         doubts += " UNION ALL SELECT job_key, doubt, at_risk FROM verdicts WHERE doubt IS NOT NULL"

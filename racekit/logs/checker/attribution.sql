@@ -8,6 +8,7 @@ CREATE TABLE statements AS
 WITH once AS (
     FROM events
     WHERE complete AND job_key IS NULL AND exact IS NOT true AND seq IS NULL AND zoned IS NOT NULL
+        AND traced IS NULL
         AND kind IN ('begin', 'savepoint', 'release', 'rollback-to', 'commit', 'rollback', 'write', 'read')
     QUALIFY file = min(file) OVER (PARTITION BY actor, kind, stamp, entity, label)
 )

@@ -84,6 +84,10 @@ WHERE job_key IN (SELECT job_key FROM overview WHERE NOT published)
         WHERE kind = 'write' AND EXISTS (FROM overview WHERE NOT published)
     );
 
+-- A job's spans have already shown whether there is anything to judge.
+DELETE FROM candidate_jobs WHERE job_key IN (SELECT job_key FROM traced_jobs WHERE NOT logs_decide);
+INSERT INTO candidate_jobs SELECT job_key FROM traced_jobs WHERE judged_by IS NOT NULL;
+
 -- A safe job can be the only sign of a clock that is behind.
 INSERT INTO candidate_jobs
 SELECT job_key FROM overview
@@ -111,7 +115,7 @@ actors AS (
 ),
 -- Sorting is most of the cost, so only the columns that it needs go through it.
 chosen AS (
-    SELECT events.rowid AS place, file, line, actor, stamp, seq, exact, direction, first_stamp
+    SELECT events.rowid AS place, file, line, actor, stamp, seq, exact, traced, direction, first_stamp
     FROM events JOIN files USING (file)
     WHERE kind IS NOT NULL AND (exact OR job_key IN (FROM candidate_jobs) OR actor IN (FROM actors))
     -- Rotated files overlap, and a server can write one log in several formats.
@@ -123,7 +127,7 @@ ticked AS (
         *,
         -- Within an actor the order of lines outranks the clock, which can step backwards.
         CASE
-            WHEN exact OR direction <= 0.5 THEN stamp
+            WHEN exact OR traced OR direction <= 0.5 THEN stamp
             ELSE max(stamp) OVER (PARTITION BY actor, file ORDER BY line)
         END AS tick
     FROM chosen

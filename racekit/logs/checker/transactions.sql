@@ -49,7 +49,8 @@ SELECT
     coalesce(bool_or(kind = 'commit'), false) AS commits,
     -- The commit cannot have come before the last thing that is known to be inside it.
     -- The recorder, which numbers its lines, takes the time itself just before it sends the COMMIT.
-    greatest(min(since) FILTER (kind = 'commit' AND seq IS NOT NULL), max(stamp) FILTER (
+    -- So does a span.
+    greatest(min(since) FILTER (kind = 'commit' AND (seq IS NOT NULL OR traced)), max(stamp) FILTER (
         kind IN ('begin', 'savepoint', 'release', 'rollback-to') OR (kind = 'commit' AND ahead)
         OR (inside AND kind IN ('write', 'read'))
         OR (kind = 'published' AND (in_transaction OR (inside AND complete)))
@@ -149,7 +150,7 @@ SELECT
     -- A COMMIT follows whose BEGIN is not in the log, so this may well have been inside.
     NOT inside AND in_transaction IS NULL AND begin_id IS NULL AND ending_id IS NOT NULL
         AND (complete OR writes = 0) AS before_orphan_ending,
-    coalesce(one_file, true) OR seq IS NOT NULL AS one_file,
+    coalesce(one_file, true) OR seq IS NOT NULL OR traced IS true AS one_file,
     writes,
     first_seq,
     last_seq

@@ -1,4 +1,6 @@
 -- Turns `records`, each one logged query or mishap of a connection, into events.
+
+-- name: parse
 CREATE OR REPLACE TEMP MACRO bare(statement) AS
     regexp_replace(statement, '(?s)^(?:\s|/\*.*?\*/|--[^\n]*|\()+', '');
 CREATE OR REPLACE TEMP MACRO table_after(words, statement) AS regexp_extract(
@@ -93,7 +95,7 @@ keyed AS (
 )
 SELECT
     * EXCLUDE (
-        statement, masked, target, condition, new_row, token, parameters, mishap, failed
+        statement, masked, target, condition, new_row, parameters, mishap, failed
     ),
     if(verb IN ('read', 'write'), nullif(target.name, ''), NULL) AS table_name,
     target.quote <> '' AS quoted,
@@ -106,6 +108,7 @@ SELECT
     END AS label
 FROM keyed;
 
+-- name: events
 INSERT INTO events BY NAME
 WITH tables AS (
     SELECT
