@@ -17,6 +17,7 @@ from rich.text import Text
 from racekit.events import Site
 from racekit.findings import JSON_SCHEMA, Certainty, ExitStatus, Kind, Moment, rank
 from racekit.logs.analysis import (
+    TRACES,
     Analysis,
     Doubt,
     Example,
@@ -28,6 +29,7 @@ from racekit.logs.analysis import (
     UndecidedJob,
 )
 from racekit.logs.files import LINE_LIMIT
+from racekit.reports import trace_advice
 from racekit.reports.console import console, plain, timeline
 from racekit.text import count
 from racekit.wording import AFTER_COMMIT, AFTER_COMMIT_EXAMPLES, KINDS, RAILS_DEFERS, AppStack
@@ -42,6 +44,7 @@ _PROBLEMS = {
     "Save a UTF-16 log as UTF-8.",
     FileProblem.UNRECOGNISED: "The format is unrecognised. If it is your application's own JSON "
     "Lines, logfmt or CSV, map its names with --init.",
+    **trace_advice.PROBLEMS,
 }
 
 _SUSPECTS = "only symptoms, which a legitimate skip has too. Check each row."
@@ -50,6 +53,7 @@ _UNREAD = (
     "log, name the others, or give a pattern such as 'log/production*'."
 )
 _MOST_NAMES = 3
+_LANGUAGES = {"ruby": AppStack.RAILS, "python": AppStack.PYTHON}
 
 
 class _Setting(NamedTuple):
@@ -148,7 +152,7 @@ _SIGNAL_SETTINGS = {
 
 # What every version's CSV begins with.
 _HEADER = "job,job_id,entity,kind,certainty,effect_lost,rescued,time,evidence"
-_COLUMNS = (*_HEADER.split(","), "at_risk", "needs")
+_COLUMNS = (*_HEADER.split(","), "at_risk", "needs", "trace_id")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _TRUTHS = {True: "true", False: "false", None: ""}
 
@@ -207,6 +211,10 @@ def remarks(analysis: Analysis) -> Iterator[Remark]:
     yield from open_questions(analysis)
 
 
+def _has_only_traces(analysis: Analysis) -> bool:
+    return {name for file in analysis.files for name in file.formats} == {TRACES}
+
+
 def _uses_plain_sidekiq(analysis: Analysis) -> bool:
     in_formats = any("Sidekiq" in file.formats for file in analysis.files)
     recorded = {Seen.RAILS_RECORDER, Seen.SIDEKIQ_IDS} <= analysis.seen
@@ -227,6 +235,9 @@ def fixes(analysis: Analysis, kinds: Iterable[Kind | None]) -> Iterator[Remark]:
 def open_questions(analysis: Analysis) -> Iterator[Remark]:
     """What the logs left open, and what would settle it."""
     stacks, plain_sidekiq = _stacks_of(analysis), _uses_plain_sidekiq(analysis)
+    of_traces = dict(trace_advice.SENTENCES)
+    if _has_only_traces(analysis):
+        of_traces.update(trace_advice.IN_PLACE_OF_LOGS)
 
     def missing(settings: Iterable[_Setting]) -> list[str]:
         return [
@@ -235,7 +246,13 @@ def open_questions(analysis: Analysis) -> Iterator[Remark]:
             if stack in stacks and analysis.seen.isdisjoint(unless)
         ]
 
-    def advice(label: str, sentence: str, settings: Iterable[_Setting]) -> Remark:
+    def advice(label: str, reason: Doubt | Signal) -> Remark:
+        if sentence := of_traces.get(reason):
+            return Remark(label, sentence, trace_advice.settings(reason, analysis.languages))
+        if isinstance(reason, Signal):
+            sentence, settings = _SIGNALS[reason], _SIGNAL_SETTINGS.get(reason, ())
+        else:
+            sentence, settings = _DOUBTS[reason], _SETTINGS.get(reason, ())
         if sentence == _DOUBTS[Doubt.NO_ENQUEUE]:
             if Seen.RECORDER in analysis.seen:
                 sentence = _RECORDER_UNHEARD
@@ -248,9 +265,9 @@ def open_questions(analysis: Analysis) -> Iterator[Remark]:
     needed = Counter(one.evidence.needs for one in analysis.findings)
     for signal in filter(needed.get, Signal):
         label = f"To settle {count(needed[signal], 'job')}"
-        yield advice(label, _SIGNALS[signal], _SIGNAL_SETTINGS.get(signal, ()))
+        yield advice(label, signal)
     for doubt, jobs in analysis.undecided.items():
-        yield advice(f"{count(jobs, 'job')} undecided", _DOUBTS[doubt], _SETTINGS.get(doubt, ()))
+        yield advice(f"{count(jobs, 'job')} undecided", doubt)
     if unread := [file.file for file in analysis.files if file.problem]:
         listed = ", ".join(unread[:_MOST_NAMES]) + (" and others" if unread[_MOST_NAMES:] else "")
         yield Remark(f"{count(len(unread), 'file')} not read", f"{listed}. {_UNREAD}")
@@ -347,7 +364,8 @@ def title(finding: LogFinding) -> str:
 
 def details(finding: LogFinding) -> str:
     time = f"at {finding.evidence.time:%Y-%m-%d %H:%M:%S} UTC" if finding.evidence.time else None
-    return " ".join(filter(None, (finding.job_id and f"job {finding.job_id}", time)))
+    trace = finding.evidence.trace_id and f"in trace {finding.evidence.trace_id}"
+    return " ".join(filter(None, (finding.job_id and f"job {finding.job_id}", time, trace)))
 
 
 def meaning(finding: LogFinding) -> str:
@@ -391,6 +409,8 @@ def coverage(file: FileCoverage) -> Text:
 
 def _stacks_of(analysis: Analysis) -> list[AppStack]:
     """The stacks that the formats of the logs point to, or all of them if none does."""
+    if _has_only_traces(analysis):
+        return [stack for language, stack in _LANGUAGES.items() if language in analysis.languages]
     formats = " ".join(name for file in analysis.files for name in file.formats).lower()
     words = formats.replace("-", " ").replace("_", " ").split()
     if Seen.RAILS_RECORDER in analysis.seen:
@@ -405,6 +425,7 @@ def finding_as_json(finding: LogFinding) -> dict[str, object]:
     return finding.as_json() | {
         "at_risk": finding.at_risk,
         "needs": finding.evidence.needs,
+        "trace_id": finding.evidence.trace_id,
         "rescued": finding.evidence.rescued,
         "time": finding.evidence.time and finding.evidence.time.isoformat(),
         "evidence": [line.as_json() for line in finding.evidence.lines],
@@ -435,6 +456,7 @@ def as_json(analysis: Analysis) -> dict[str, object]:
                 "at_risk": True,
                 "needs": one.doubt,
                 "time": one.time and one.time.isoformat(),
+                "trace_id": one.trace_id,
                 "evidence": [one.line.as_json()],
             }
             for one in analysis.undecided_jobs
@@ -469,13 +491,15 @@ def _row(finding: LogFinding) -> tuple[str, ...]:
         _inert(" ".join(map(str, finding.evidence.lines))),
         _TRUTHS[finding.at_risk],
         finding.evidence.needs or "",
+        _inert(finding.evidence.trace_id or ""),
     )
 
 
 def _open_row(job: UndecidedJob) -> tuple[str, ...]:
     names = (_inert(name or "") for name in (job.job, job.job_id, job.entity))
     time = job.time.isoformat() if job.time else ""
-    return *names, "undecided", "", "", "", time, _inert(str(job.line)), _TRUTHS[True], job.doubt
+    risk = _TRUTHS[True], job.doubt, _inert(job.trace_id or "")
+    return *names, "undecided", "", "", "", time, _inert(str(job.line)), *risk
 
 
 def _inert(text: str) -> str:

@@ -52,9 +52,9 @@ def read_findings(database: Database, names: Sequence[str]) -> dict[int, LogFind
     findings = {}
     for row in database.execute(sql("checker/results:findings")).fetchall():
         number, kind, certainty, job, job_id, entity, lost, rescued, stamp, *rest = row
-        at_risk, needs, site, opened_at, files, lines = rest
+        at_risk, needs, site, opened_at, files, lines, trace_id = rest
         cited = tuple(Site(names[file], line) for file, line in zip(files, lines, strict=True))
-        evidence = LogEvidence(cited, rescued, _time(stamp), needs and Signal(needs))
+        evidence = LogEvidence(cited, rescued, _time(stamp), needs and Signal(needs), trace_id)
         source = _source_line(site), _source_line(opened_at)
         findings[number] = Finding(
             Kind(kind), Certainty(certainty), job, evidence, job_id, entity, lost, *source, at_risk
@@ -71,14 +71,21 @@ def undecided_jobs(database: Database, doubts: str, names: Sequence[str]) -> lis
     """`doubts` is a query for each undecided job's `job_key`, `doubt` and `at_risk`."""
     rows = database.execute(sql("checker/results:undecided", doubts=doubts)).fetchall()
     return [
-        UndecidedJob(job, job_id, entity, Doubt(doubt), _time(stamp), Site(names[file], line))
-        for job, job_id, entity, doubt, stamp, (file, line) in rows
+        UndecidedJob(
+            job, job_id, entity, Doubt(doubt), _time(stamp), Site(names[file], line), trace
+        )
+        for job, job_id, entity, doubt, stamp, (file, line), trace in rows
     ]
 
 
 def seen(database: Database) -> frozenset[Seen]:
     (row,) = database.execute(sql("checker/results:seen")).fetchall()
     return frozenset(what for what, there in zip(Seen, row, strict=True) if there)
+
+
+def languages(database: Database) -> frozenset[str]:
+    rows = database.execute("SELECT DISTINCT language FROM traced_jobs").fetchall()
+    return frozenset(language for (language,) in rows if language)
 
 
 def _time(stamp: int | None) -> datetime | None:

@@ -13,8 +13,9 @@ cited AS (
 SELECT number, culprit_id, candidate_events.* FROM cited JOIN candidate_events USING (id);
 
 SELECT number, kind, certainty, job, job_id, entity, effect_lost, rescued, stamp, at_risk, needs,
-    site, opened_at, files, lines
+    site, opened_at, files, lines, trace_id
 FROM verdicts
+LEFT JOIN (SELECT job_key, trace_id FROM traced_jobs) USING (job_key)
 JOIN (
     SELECT
         number,
@@ -86,8 +87,10 @@ SELECT
     ),
     any_value(doubt),
     min(stamp) FILTER (zoned IS NOT NULL AND exact IS NOT true) AS first_stamp,
-    arg_min([file, line], [stamp, file, line]) AS place
+    arg_min([file, line], [stamp, file, line]) AS place,
+    any_value(trace_id)
 FROM open JOIN events USING (job_key)
+LEFT JOIN (SELECT job_key, trace_id FROM traced_jobs) USING (job_key)
 WHERE kind IS NOT NULL
 GROUP BY job_key
 ORDER BY first_stamp, place;

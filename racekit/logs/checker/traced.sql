@@ -34,7 +34,8 @@ UPDATE grades SET
     END,
     duplicate = NULL,
     latent = if(by_symptoms, NULL, at_most(ceiling, latent)),
-    doubt = coalesce(traced.doubt, if(judged_by IS NULL, NULL, grades.doubt))
+    -- An enqueue inside a transaction is never safe for want of a span.
+    doubt = coalesce(traced.doubt, if(judged_by IS NULL, NULL, grades.doubt), if(said_inside, 'no-write', NULL))
 FROM (SELECT *, judged_by = 'symptoms' AS by_symptoms FROM traced_jobs WHERE NOT logs_decide) AS traced
 JOIN facts USING (job_key)
 WHERE grades.job_key = traced.job_key;

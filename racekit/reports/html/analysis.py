@@ -37,6 +37,7 @@ _FIELDS = (
     "risk",
     "needs",
     "effect_lost",
+    "trace_id",
     "lines",
 )
 _EFFECTS = {True: "missing", False: "not missing", None: "unknown"}
@@ -170,6 +171,7 @@ def _row(finding: LogFinding, file_numbers: dict[str, int]) -> tuple[object, ...
         _HIT if surely_hit(finding) else _MAYBE if finding.at_risk else _CLEARED,
         seen.needs or "",
         finding.effect_lost,
+        seen.trace_id or "",
         [(file_numbers[site.file], site.line) for site in seen.lines],
     )
 
@@ -187,6 +189,7 @@ def _undecided_row(job: UndecidedJob, file_numbers: dict[str, int]) -> tuple[obj
         _UNDECIDED,
         job.doubt,
         None,
+        job.trace_id or "",
         [(file_numbers[job.line.file], job.line.line)],
     )
 

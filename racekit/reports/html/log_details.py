@@ -9,7 +9,7 @@ from pathlib import Path
 
 from racekit.errors import RacekitError
 from racekit.events import Site
-from racekit.logs.analysis import Analysis, Example, surely_hit
+from racekit.logs.analysis import TRACES, Analysis, Example, surely_hit
 from racekit.logs.files import STANDARD_INPUT, LogFile
 from racekit.reports import analysis as terminal
 from racekit.reports.html.markup import Content, Markup, Tone, banner, tag
@@ -21,6 +21,7 @@ BUDGET = 10_000_000
 _LONGEST_LINE = 1_000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 _UNREAD = "(not quoted, since this log could not be read a second time)"
+_WITHHELD = "(not quoted, since spans may hold the values of parameters)"
 
 
 def story(example: Example, files: list[str]) -> Content:
@@ -38,7 +39,10 @@ def templates(analysis: Analysis) -> list[Markup]:
     places = {id(finding): place for place, finding in enumerate(analysis.findings)}
     files = [file.file for file in analysis.files]
     names = terminal.short_names(files)
-    texts = _read(site for one in analysis.timelines for site in one.finding.evidence.lines)
+    cited = [site for one in analysis.timelines for site in one.finding.evidence.lines]
+    with_spans = {file.file for file in analysis.files if TRACES in file.formats}
+    texts = _read(site for site in cited if site.file not in with_spans)
+    texts.update({site: _WITHHELD for site in cited if site.file in with_spans})
     kept, left = [], BUDGET
     for example in analysis.timelines:
         lines = tag("pre", _quoted(example, names, texts), class_="quoted")

@@ -1,12 +1,12 @@
 """OpenTelemetry's spans, in every encoding. The .sql files beside this one run in this order:
 
-    documents    finds the JSON documents among a block's lines
-    encodings    turns each document into rows of the table `spans`
-    tree         finds the request or the run of a job that each span is part of
-    jobs         joins producers and consumers into jobs
-    steps        puts each request's statements and enqueues in order
-    evidence     sums up what each job's spans show, and what they lack
-    events       writes that down for the checker
+documents    finds the JSON documents among a block's lines
+encodings    turns each document into rows of the table `spans`
+tree         finds the request or the run of a job that each span is part of
+jobs         joins producers and consumers into jobs
+steps        puts each request's statements and enqueues in order
+evidence     sums up what each job's spans show, and what they lack
+events       writes that down for the checker
 """
 
 from __future__ import annotations
@@ -34,7 +34,9 @@ _LOSSY = (
 
 class SpanReader(Reader):
     name = TRACES
-    sign = re.compile(r'"(resource_?[sS]pans|startTimeUnixNano|spanID)"|"span_id": ?"0x')
+    sign = re.compile(
+        r'"(resource_?[sS]pans"|startTimeUnixNano"|refType"|processID": ?"p\d|span_id": ?"0x)'
+    )
 
     def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         super().__init__(options, names)

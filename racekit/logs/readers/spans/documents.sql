@@ -57,7 +57,12 @@ WHERE is_fragment OR span_encoding(whole) IS NOT NULL
 
 -- name: across_blocks
 CREATE OR REPLACE TEMP VIEW documents AS
-SELECT file, min(line) AS line, string_agg(part, '' ORDER BY line) AS text, span_encoding(text) AS encoding
+SELECT file, min(line) AS line, string_agg(part, '' ORDER BY line) AS text, CASE
+    -- The console's output may be cut before the span's ids.
+    WHEN regexp_matches(text, '^\{(\s*"name"|$)') AND NOT json_valid(text) AND file IN (SELECT file FROM spans)
+        THEN 'console'
+    ELSE span_encoding(text)
+END AS encoding
 FROM (
     SELECT *, count(*) FILTER (opens) OVER (PARTITION BY file, source ORDER BY line) AS document
     FROM span_fragments

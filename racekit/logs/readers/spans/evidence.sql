@@ -33,7 +33,7 @@ WITH damage AS (
 )
 SELECT count(*) FILTER (damaged) >= greatest(2, count(*) / 100) OR EXISTS (
     -- What an unfinished last line has lost is the end of its traces, which does show.
-    FROM spans GROUP BY file HAVING min(line) FILTER (id IS NULL) < max(line) FILTER (id IS NOT NULL)
+    SELECT file FROM spans GROUP BY file HAVING min(line) FILTER (id IS NULL) < max(line) FILTER (id IS NOT NULL)
 ) AS lossy
 FROM damage;
 

@@ -15,7 +15,7 @@ function matcher(word) {
     return ({ entity, job, job_id }) => whole.test(`${entity} ${job} ${job_id}`);
   }
   const part = new RegExp(literal, "i");
-  return ({ entity, job, job_id, time }) => part.test(`${entity} ${job} ${job_id} ${time}`);
+  return ({ entity, job, job_id, time, trace_id }) => part.test(`${entity} ${job} ${job_id} ${time} ${trace_id}`);
 }
 
 function csvCell(text) {
@@ -70,6 +70,7 @@ function addFindings(section) {
         : "Its timeline did not fit this page. Run racekit analyze again with --job, " +
           "--entity or --since to get it. Its log lines are:"),
       element("pre", {}, sites(finding, data.files).join("\n")),
+      ...(finding.trace_id ? [element("p", {}, `Its trace is ${finding.trace_id}.`)] : []),
     ]));
     opened.querySelectorAll(".timeline").forEach(addTimeline);
     back.focus({ preventScroll: true });
