@@ -114,15 +114,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--early", type=int, default=1, help="the percentage of jobs that are")
     options = parser.parse_args()
+    racekit = Path(sys.executable).with_name("racekit")
     jobs, costs = options.spans // SPANS_IN_A_TRACE, {"racekit": [], "loop": []}
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "traces.jsonl")
         write_traces(path, jobs, options.early)
         print(f"{options.spans:,} spans, {path.stat().st_size / 1e6:,.0f} MB")
         for _ in range(options.rounds):
-            found, cost = run(
-                [Path(sys.executable).with_name("racekit"), "analyze", path, "--json"]
-            )
+            found, cost = run([racekit, "analyze", path, "--json"])
             kinds = [finding["kind"] for finding in found["findings"]]
             assert kinds == ["early"] * (jobs * options.early // 100)
             assert (found["summary"]["jobs"], found["summary"]["undecided"]) == (jobs, {})

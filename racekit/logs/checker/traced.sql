@@ -30,6 +30,8 @@ UPDATE grades SET
         WHEN by_symptoms THEN 'suspect'
         -- It did its work before a new row was there, so it read some other row of that table.
         WHEN NOT same_row AND NOT row_existed AND worked AND NOT symptom THEN NULL
+        -- A job whose write's span is missing looks like one that gave up.
+        WHEN lossy AND NOT surely_read_before THEN at_most('suspect', early)
         ELSE at_most(ceiling, at_most(proven_if(same_row AND one_clock AND surely_read_before), early))
     END,
     duplicate = NULL,

@@ -13,6 +13,8 @@ WITH steps AS (
         coalesce(bool_or(shows_begin) FILTER (is_boundary) AND count(*) FILTER (kind = 'begin')
             NOT BETWEEN count(*) FILTER (kind = 'commit') AND count(*) FILTER (kind IN ('commit', 'rollback')), false)
             AS unbalanced,
+        count(*) FILTER (kind = 'savepoint') > count(*) FILTER (kind IN ('release', 'rollback-to'))
+            AS leaves_savepoint,
         max(step) FILTER (kind = 'rollback-to') AS last_undoing
     FROM span_steps GROUP BY unit
 ),
@@ -179,6 +181,7 @@ gathered AS (
         readers.job_key IS NOT NULL AS shows_reads,
         coalesce(reads.row, if(shows_reads, NULL, lone_writes.row)) AS row,
         request.path, request.host, request.tick, request.shows_transactions, request.begins_late,
+        request.leaves_savepoint,
         request.ended AS request_ended,
         request.writes AS request_writes,
         request.failure IS NOT NULL OR (request.last_undoing > enqueue.step) IS true AS maybe_undone,
@@ -245,7 +248,9 @@ SELECT
     CASE
         WHEN judged_by IS NULL THEN NULL
         WHEN may_be_two AND (lossy OR (guessed_inside AND NOT gave_up)) THEN 'suspect'
-        WHEN lossy OR guessed_inside OR is_blurred OR NOT ran THEN 'likely'
+        -- The missing span may be a rollback to that savepoint.
+        WHEN leaves_savepoint AND lossy THEN 'suspect'
+        WHEN lossy OR leaves_savepoint OR guessed_inside OR is_blurred OR NOT ran THEN 'likely'
         ELSE 'proven'
     END AS ceiling,
     -- Only the jobs that are reported need their row.
