@@ -66,6 +66,7 @@ def test_json_counts_a_repeated_file_once():
             "opened_at": None,
             "at_risk": True,
             "needs": None,
+            "trace_id": None,
             "rescued": False,
             "time": None,
             "evidence": [{"file": str(SAMPLE), "line": line} for line in range(1, 7)],
