@@ -62,14 +62,21 @@ module Racekit
       context = Context.current
       return if context.busy
 
-      Thread.handle_interrupt(INTERRUPTS) do
+      begin
         context.busy = true
-        yield context
-      rescue StandardError, ScriptError => error
-        Log.blind_spot("an event could not be recorded: #{error.class} in #{error.backtrace_locations&.first&.base_label}")
-        nil
+        safely { yield context }
       ensure
         context.busy = false
+      end
+    end
+
+    def safely
+      Thread.handle_interrupt(INTERRUPTS) do
+        yield
+      rescue StandardError, ScriptError => error
+        where = error.backtrace_locations&.first&.base_label
+        Log.blind_spot("an event could not be recorded: #{error.class} in #{where}")
+        nil
       end
     end
   end
@@ -188,6 +195,7 @@ module Racekit
   module Source
     FOREIGN = %r{\A(vendor/|bin/(rails|rake|rspec|bundle|spring|sidekiq|puma|jobs)\z)|/gems/[^/]+-\h[^/]*/}
     TESTS = %r{\A((engines|packs|components|gems)/.+?/)?(test|spec)/}
+    ENQUEUE = /\A(\S+#)?enqueue\z/
     Frame = Struct.new(:file, :line, :label) do
       def site
         "#{file}:#{line}"
@@ -222,7 +230,7 @@ module Racekit
       def of_enqueue(stack, active_job)
         # An inline job's enqueuer is not its caller, and an `around_enqueue` is not the site.
         stack = stack.take_while { |at| !(at.path == __FILE__ && at.base_label == "run_job") }
-        entry = active_job && stack.index { |at| at.base_label == "enqueue" && at.path&.end_with?("active_job/enqueuing.rb") }
+        entry = active_job && stack.index { |at| ENQUEUE.match?(at.label) && at.path&.end_with?("active_job/enqueuing.rb") }
         own, other = frames(stack.drop(entry || 0)).uniq(&:function).first(2)
         { site: own&.site, function: own&.function || name(nil), caller: name(other) }
       end
@@ -879,8 +887,8 @@ module Racekit
   module Hooks
     class << self
       def install
-        ActiveSupport.on_load(:active_record) { Racekit.quietly { Hooks.active_record } }
-        ActiveSupport.on_load(:active_job) { Racekit.quietly { Hooks.active_job } }
+        ActiveSupport.on_load(:active_record) { Racekit.safely { Hooks.active_record } }
+        ActiveSupport.on_load(:active_job) { Racekit.safely { Hooks.active_job } }
         ActiveSupport::Notifications.subscribe("deliver.action_mailer") do
           Racekit.quietly { |context| context.run&.worked("effect", detail: "mail") }
         end
@@ -941,7 +949,14 @@ module Racekit
           deferral[:enqueue_after_transaction_commit] = ActiveJob::Base.try(:enqueue_after_transaction_commit)
         end
         deferral[:transactional_push] = ::Sidekiq.try(:default_job_options)&.key?("client_class") if versions[:sidekiq]
-        { mode: Racekit.mode, versions: versions.compact, deferral: deferral.compact }
+        { mode: Racekit.mode, versions: versions.compact, deferral: deferral.compact, problems: problems.presence }
+      end
+
+      def problems
+        databases = %w[Sequel Mongoid].select { |name| Object.const_defined?(name) }
+        queues = %w[Resque Shoryuken Sneakers Que Faktory Karafka].select { |name| Object.const_defined?(name) }
+        databases.map { |name| "#{name}'s transactions are not seen" } +
+          queues.map { |name| "#{name}'s jobs are seen only when Active Job enqueues them" }
       end
 
       # Wraps an Active Job adapter's call. Sidekiq's push and the job tables' rows show by themselves.
@@ -1162,4 +1177,4 @@ module Racekit
   end
 end
 
-Racekit.quietly { Racekit.install }
+Racekit.safely { Racekit.install }
