@@ -18,7 +18,7 @@ from racekit.postgres.sources import open_server
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "rails_sidekiq"
 # The hooks cannot be taken out of a process, and no two processes are quite as fast as each other.
-PAIRS, ROUNDS, REQUESTS = 8, 40, 40
+PAIRS, ROUNDS, REQUESTS = 8, 25, 20
 PATHS = {"reads a row": "/read", "reads and updates it": "/update"}
 DRIVER = """
 require "./config/environment"

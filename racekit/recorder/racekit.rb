@@ -58,16 +58,16 @@ module Racekit
     INTERRUPTS = { StandardError => :never }.freeze
 
     # Keeps the recorder's errors from the application, and ignores what a logger itself does.
-    def quietly
-      context = Context.current
-      return if context.busy
+    def quietly(&block)
+      aside(&block) unless Context.current.busy
+    end
 
-      begin
-        context.busy = true
-        safely { yield context }
-      ensure
-        context.busy = false
-      end
+    def aside
+      context = Context.current
+      busy, context.busy = context.busy, true
+      safely { yield context }
+    ensure
+      context&.busy = busy
     end
 
     def safely
@@ -193,8 +193,11 @@ module Racekit
 
   # Names the application's own frames in a stack.
   module Source
-    FOREIGN = %r{\A(vendor/|bin/(rails|rake|rspec|bundle|spring|sidekiq|puma|jobs)\z)|/gems/[^/]+-\h[^/]*/}
-    TESTS = %r{\A((engines|packs|components|gems)/.+?/)?(test|spec)/}
+    FOREIGN = %r{\A(vendor/|bin/\w*(rails|rake|spec|tests?|bundle|spring|sidekiq|puma|jobs)\z)|/gems/[^/]+-\h[^/]*/}
+    TESTS = %r{\A((engines|packs|components|gems)/.+?/)?(test|spec|features)/}
+    # Every transaction pays for these frames, where only an unsafe one pays for the whole stack.
+    NEAREST = 24
+    RUNNERS = %r{/(rspec/core/example|minitest/test)\.rb\z}
     ENQUEUE = /\A(\S+#)?enqueue\z/
     Frame = Struct.new(:file, :line, :label) do
       def site
@@ -212,12 +215,12 @@ module Racekit
 
     class << self
       def frames(stack)
-        root = (@root ||= File.join(File.realpath(Rails.root), ""))
+        root = (@root ||= File.join(File.realpath(Rails.root), "").b)
         stack.lazy.filter_map do |location|
-          path = location.absolute_path || location.path
+          path = (location.absolute_path || location.path)&.b
           next if location.path == __FILE__ || !path&.start_with?(root)
 
-          file = path.delete_prefix(root)
+          file = path.delete_prefix(root).force_encoding("UTF-8").scrub
           # A template's method has a number in its name that differs from run to run.
           Frame.new(file, location.lineno, location.base_label.sub(/_+\d+_\d+\z/, "")) unless FOREIGN.match?(file)
         end
@@ -225,6 +228,30 @@ module Racekit
 
       def name(frame)
         frame.nil? ? "the framework" : frame.test? ? "a test" : frame.function
+      end
+
+      def of_transaction(nearest)
+        frames(nearest).first || begin
+          stack = caller_locations
+          block = stack.rindex { |at| at.base_label == "within_new_transaction" }
+          frames(stack.drop(block)).first if block
+        end
+      end
+
+      # Whether a test's setup, or a block around the whole test, opened the transaction.
+      def around_a_test?(opener)
+        return false unless opener&.test?
+
+        frames(caller_locations.take_while { |at| !RUNNERS.match?(at.path) }).none?(opener)
+      end
+
+      # A transactional test's own transaction is one that the application's cannot join.
+      def test_wrapper?(handle)
+        return false if handle.joinable?
+
+        stack = caller_locations
+        opener = frames(stack).first
+        opener.nil? || opener.test? || stack.first(NEAREST).none? { |at| at.base_label == "within_new_transaction" }
       end
 
       def of_enqueue(stack, active_job)
@@ -251,6 +278,7 @@ module Racekit
       (?:pg_\w+|\w*_lock|set_config|current_\w+|now|version|database|\w+val|count|sum|min|max|avg|exists|distinct|coalesce|
       cast|lower|upper|date\w*|extract|round|(?:array|jsonb?|string|to|st|last)_\w+|generate_series|unnest)\b)[\w."]+\s*\((?!.*\bfrom\b))/imx
     BEGINS = /\A\s*(?:begin|start\s+transaction)\b[^;]*;?\s*\z/i
+    BEGINNINGS = ["B", "b", "START", "start", " ", "\n"].freeze
     ENDS = /\A\s*(?:(commit|end)|rollback(?!\s+to\b)|abort)\b/i
     TEXT = %r{'(?:[^']|'')*+'|/\*.*?\*/|--[^\n]*}m
     VALUE = /\$\d+|\?|'[\w-]+'|\d+\b/
@@ -317,7 +345,14 @@ module Racekit
 
   # A job's name and id, and those of its arguments that could be a row's key.
   class Job
-    Key = Struct.new(:value, :name, :table)
+    Key = Struct.new(:value, :name, :table) do
+      def fits?(other)
+        return table == other if table
+
+        # A long key, such as a UUID, can be nothing else.
+        value.size > 15 || other.singularize.end_with?(name.to_s.sub(/_?(ids?|uuid|pk|key)\z/, ""))
+      end
+    end
     MOST_KEYS = 100
 
     attr_reader :name, :id, :active_job
@@ -348,14 +383,15 @@ module Racekit
       end
     end
 
-    # The row that it is about. `user_id` 5 does not name order 5, and a bare 5 must fit one table.
+    # The row that it is about.
     def entity(written = {})
-      keys.each do |key|
-        return Job.entity(key.table, key.value) if key.table
+      written_entity(written) || keys.find(&:table)&.then { |key| Job.entity(key.table, key.value) }
+    end
 
-        tables = written.fetch(key.value, []).map(&:table).uniq
-        stem = key.name.to_s.sub(/_?(ids?|uuid|pk|key)\z/, "")
-        tables.select! { |table| table.singularize.end_with?(stem) } if key.value.size < 16
+    # `user_id` 5 does not name order 5, and a bare 5 must fit only one of the tables.
+    def written_entity(written)
+      keys.each do |key|
+        tables = written.fetch(key.value, []).map(&:table).uniq.select { |table| key.fits?(table) }
         return Job.entity(tables.first, key.value) if tables.one?
       end
       nil
@@ -371,7 +407,7 @@ module Racekit
       when String then collect_text(value, name, keys)
       when Array then value.first(MOST_KEYS).each { |each| collect(each, name, keys, depth + 1) }
       when Hash then value.first(MOST_KEYS).each { |key, each| collect(each, (key unless key.to_s == "args"), keys, depth + 1) }
-      when ActiveRecord::Base then keys << Key.new(value.id.to_s, nil, value.class.table_name.split(".").last)
+      when ActiveRecord::Base then keys << Key.new(value.id.to_s, nil, value.class.table_name.split(".").last) if value.id
       end
     end
 
@@ -417,29 +453,40 @@ module Racekit
     end
   end
 
+  # `record` is the one being saved, if any. For an update, `stamp` is its attribute `updated_at`.
+  Statement = Struct.new(:sql, :binds, :level, :time, :record, :stamp)
+
+  # One statement's write to one table.
   class Write
     attr_reader :table, :state, :level, :time
-    attr_accessor :record, :versions, :told_in
+    attr_accessor :told_in
 
-    def initialize(table, state, level, sql, binds)
-      @table, @state, @level, @time = table, state, level, Racekit.now
-      @sql, @binds = sql, binds if table && state != "present" && sql.bytesize <= Sql::LONGEST
+    def initialize(table, state, statement)
+      @table, @state, @level, @time = table, state, statement.level, statement.time
+      record, stamp = statement.record, statement.stamp
+      # While a new record is saved, its callbacks may write other rows.
+      if table && record&.class&.table_name&.split(".")&.last == table && (state == "present") == stamp.nil?
+        @record, @stamp = record, stamp
+      elsif table && state != "present" && statement.sql.bytesize <= Sql::LONGEST
+        @sql, @binds = statement.sql, statement.binds
+      end
     end
 
     # An INSERT does not show its key, so the record is asked for it afterwards.
     def keys
-      record ? [record.id.to_s] : (@keys ||= @sql ? Sql.keys(@sql, @binds || [], table) : [])
+      @record ? [@record.id.to_s] : (@keys ||= @sql ? Sql.keys(@sql, @binds || [], table) : [])
     end
 
     # Each state names one `updated_at`. A job that sees the replaced one ran early, one that sees
     # the current one did not, and any other value, as from a trigger or a later write, shows nothing.
     def states
-      before, after = versions
+      before, after = @stamp.original_value, @stamp.value if @stamp
       return [state] unless before.acts_like?(:time) && after.acts_like?(:time)
 
-      replaced, current = Write.version(before, "replaced"), Write.version(after, "current")
-      # With whole seconds, two writes can leave the same value.
-      Write.version(before, "current") == current ? [state] : [replaced, (current unless after.usec.zero?)].compact
+      # In a column of whole seconds, two writes can leave the same value.
+      return [state] if (after - before).abs < (before.usec.zero? ? 1 : 0.001)
+
+      [Write.version(before, "replaced"), (Write.version(after, "current") unless after.usec.zero?)].compact
     end
 
     def self.version(time, standing)
@@ -452,8 +499,28 @@ module Racekit
     attr_reader :time, :actor
     attr_accessor :jobs, :source, :error, :levels, :inserts, :ran, :settled, :unlogged
 
-    def initialize(jobs, actor)
-      @jobs, @actor, @time, @inserts, @unlogged = jobs, actor, Racekit.now, [], 0
+    # `kind` has the names of the adapter's class and its ancestors.
+    def initialize(jobs, actor, kind, doubt)
+      @jobs, @actor, @kind, @doubt = jobs, actor, kind, doubt
+      @time, @inserts, @unlogged = Racekit.now, [], 0
+    end
+
+    # The connection that has the job's row, if it is one.
+    def stored_on
+      inserts.find { |_, table| JOB_TABLES.match?(table) || @kind.include?("::DelayedJobAdapter") }&.first
+    end
+
+    # These adapters may keep a job for a later bulk insert, or decline it.
+    def withheld?
+      /SolidQueueAdapter|GoodJob::Adapter/.match?(@kind) && inserts.empty? && !ran && !error
+    end
+
+    def doubt(exposed)
+      _, table = inserts.find { |connection, _| exposed.any? { |each| each.connection.equal?(connection) } }
+      return "an adapter wrote to #{table}. If that row is the job, add the table to JOB_TABLES" if table && !stored_on
+      return @doubt unless Racekit.test? && exposed.any?(&:around_a_test?)
+
+      "a test runs inside a transaction that hides the application's. Open it with joinable: false"
     end
 
     def tell(job, fields)
@@ -484,13 +551,13 @@ module Racekit
     MOST_WANTED = 10_000
 
     attr_reader :connection, :level
-    attr_accessor :doubt, :failed
+    attr_accessor :failed
 
     # `handle` is Active Record's object. There is none if the application sent BEGIN itself.
     def initialize(connection, handle, stack)
       @connection, @manager, @handle, @stack = connection, connection.transaction_manager, handle, stack
       @root = @level = Level.new(self, nil)
-      @first_writes, @recent, @waiting = {}, [], []
+      @unread = []
     end
 
     def ended?
@@ -506,7 +573,7 @@ module Racekit
     end
 
     def wrote_for?(jobs)
-      rows.then { |written| jobs.any? { |job| job.entity(written) && job.keys.any? { |key| written.key?(key.value) } } }
+      rows.then { |written| jobs.any? { |job| job.written_entity(written) } }
     end
 
     # Active Record forgets its transactions without a word when it loses their connection.
@@ -525,23 +592,41 @@ module Racekit
       driver.is_a?(PG::Connection) && !driver.finished? && driver.transaction_status == PG::PQTRANS_INERROR
     end
 
+    def around_a_test?
+      Source.around_a_test?(Source.frames(@stack).first)
+    end
+
     def savepoint
       @level = Level.new(self, @level)
     end
 
-    def write(write)
-      first = @first_writes[write.table]
-      @first_writes[write.table] = write if first.nil? || first.level.undone?
-      @recent.shift if @recent.push(write).size > MOST_RECENT
-      release_waiting
-      return unless @name
+    # Most transactions enqueue nothing, so their statements are kept and never read.
+    def note(statement)
+      @unread << statement
+    end
 
-      tell_table(write) if @first_writes[write.table].equal?(write)
-      tell_rows(write) if write.keys.any? { |key| @wanted.include?(key) }
+    def behind?
+      followed? || @unread.size >= MOST_RECENT
+    end
+
+    def followed?
+      @name || @waiting
+    end
+
+    def catch_up
+      @first_writes ||= {}
+      @recent ||= []
+      while (statement = @unread.shift)
+        sql = statement.sql = statement.sql.scrub
+        writes = Sql.writes(sql).each { |table, state| write(Write.new(table, state, statement)) }
+        @doubt = "a transaction called a database function, which may have written" if writes.empty? && Sql::CALL.match?(sql)
+      end
+      self
     end
 
     # Only a later write will show whether a job that precedes the first one is unsafe.
     def hold(enqueue)
+      @waiting ||= []
       @waiting.reject!(&:settled) if @waiting.first&.settled
       return @waiting << enqueue if @waiting.size < MOST_WAITING
       return if enqueue.settled
@@ -569,13 +654,16 @@ module Racekit
     def close(level, ending, since = nil)
       return if level.ending || ended?
 
-      now = Racekit.now
       level.ending, @level = ending, level.parent
-      return finish(ending, now, since) if level.equal?(@root)
-      return unless level.name
+      return unless followed?
 
-      tell("rollback-to", now, savepoint: level.name) if ending == :rollback
-      tell("release", now, savepoint: level.name)
+      now = Racekit.now
+      Racekit.aside do
+        next finish(ending, now, since) if level.equal?(@root)
+
+        tell("rollback-to", now, savepoint: level.name) if level.name && ending == :rollback
+        tell("release", now, savepoint: level.name) if level.name
+      end
     end
 
     def abandon
@@ -592,7 +680,7 @@ module Racekit
       Log.blind_spot(why)
       apart = Transaction.new(connection, @handle, @stack)
       enqueue.levels = [apart.level]
-      apart.began_at(@root.time).publish(enqueue)
+      apart.began_at(@root.time).catch_up.publish(enqueue)
       apart.abandon
     end
 
@@ -604,10 +692,21 @@ module Racekit
 
     private
 
+    def write(write)
+      first = @first_writes[write.table]
+      @first_writes[write.table] = write if first.nil? || first.level.undone?
+      @recent.shift if @recent.push(write).size > MOST_RECENT
+      release_waiting
+      return unless @name
+
+      tell_table(write) if @first_writes[write.table].equal?(write)
+      tell_rows(write) if write.keys.any? { |key| @wanted.include?(key) }
+    end
+
     def finish(ending, now, since)
-      @waiting.each do |enqueue|
+      @waiting&.each do |enqueue|
         next if enqueue.settled
-        next undecided(enqueue, doubt) if doubt
+        next undecided(enqueue, @doubt) if @doubt
 
         enqueue.safe if enqueue.levels.all? { |level| level.transaction.ended? }
       end
@@ -615,14 +714,12 @@ module Racekit
         event = ending == :unknown ? "outcome-unknown" : ending.to_s
         tell(event, now, took: (now - since if ending == :commit && since))
       end
-      @stack = @recent = @waiting = nil
+      @stack = @recent = @waiting = @unread = nil
     end
 
     def release_waiting
-      return if @waiting.empty?
-
-      waiting, @waiting = @waiting, []
-      waiting.each { |enqueue| publish(enqueue, earlier: false) unless enqueue.settled }
+      waiting, @waiting = @waiting, nil
+      waiting&.each { |enqueue| publish(enqueue, earlier: false) unless enqueue.settled }
     end
 
     def rows
@@ -635,7 +732,7 @@ module Racekit
       return if @name
 
       @name, @actor, @wanted, @tables_told = "t#{Log.current.number}", actor, Set.new, {}
-      frame = Source.frames(@stack).first
+      frame = Source.of_transaction(@stack)
       @opener = { opened_at: frame&.site, opened_by: Source.name(frame) }
       tell("begin", @began || @root.time, site: frame&.site, detail: @opener[:opened_by])
     end
@@ -711,8 +808,10 @@ module Racekit
       @worked = true
     end
 
-    def read(sql, binds, since)
+    def statement(sql, binds, since)
       now, @answer = Racekit.now, nil
+      write = Sql.writes(sql).first
+      return worked("write", table: write.first) if write
       return if (@statements += 1) > MOST_STATEMENTS || !(table = Sql.table_read(sql))
 
       keys = Sql.keys(sql, binds || [], table)
@@ -764,10 +863,14 @@ module Racekit
 
   # What one thread is doing, or one fiber where Rails gives each its own connection.
   class Context
-    attr_accessor :busy, :owner, :transactions, :enqueue, :run, :saving, :versions, :beginning, :since, :inline
+    ISOLATION = (ActiveSupport::IsolatedExecutionState if defined?(ActiveSupport::IsolatedExecutionState))
+
+    attr_accessor :busy, :owner, :transactions, :enqueue, :run, :saving, :stamp, :beginning, :since, :inline
+    # Set once the application has sent a BEGIN of its own, whose end shows only in the SQL.
+    attr_accessor :by_hand
 
     def self.current
-      if defined?(ActiveSupport::IsolatedExecutionState) && ActiveSupport::IsolatedExecutionState.isolation_level == :fiber
+      if ISOLATION&.isolation_level == :fiber
         # ActionController::Live copies these variables to another thread.
         context = Thread.current[:racekit]
         context&.owner.equal?(Fiber.current) ? context : Thread.current[:racekit] = new(Fiber.current)
@@ -802,51 +905,52 @@ module Racekit
       transactions.find { |each| each.connection.equal?(connection) && !each.ended? }
     end
 
-    def began(connection, handle, wrapper: false)
+    def began(connection, handle)
       open_transactions
       outer = transaction_on(connection)
       return outer.savepoint if outer
+      return if Racekit.test? && handle && Source.test_wrapper?(handle)
 
-      stack = caller_locations(3)
-      # A transactional test's own transaction is one that the application's cannot join.
-      return if wrapper && Source.frames(stack).first.then { |frame| frame.nil? || frame.test? }
-
-      Hooks.sidekiq
-      transactions.push(Transaction.new(connection, handle, stack)).last.level
+      Hooks.sidekiq unless Hooks.sidekiq?
+      transactions.push(Transaction.new(connection, handle, caller_locations(8, Source::NEAREST))).last.level
     end
 
+    def watching?
+      !busy && (run || by_hand)
+    end
+
+    # This runs for every statement, so it does next to nothing until there is a job.
     def statement(payload)
-      sql, connection = payload[:sql], payload[:connection]
-      return if payload[:cached] || payload[:name] == "SCHEMA" || !sql.is_a?(String)
+      sql, name, connection = payload[:sql], payload[:name], payload[:connection]
+      return if busy || payload[:cached] || name == "SCHEMA" || !sql.is_a?(String) || !connection
 
-      sql = sql.scrub unless sql.valid_encoding?
       transaction = transaction_on(connection)
-      if transaction&.raw? && (ending = Sql::ENDS.match(sql))
-        transaction.end_raw(ending[1] ? :commit : :rollback, since, payload[:exception])
-      elsif payload[:exception]
-        transaction&.failed = true
-      elsif Sql::BEGINS.match?(sql)
-        began(connection, nil) unless transaction || beginning || connection.transaction_open?
-      elsif payload[:name] != "TRANSACTION" && (transaction || enqueue || run&.watching?)
-        query(sql, payload[:binds], connection, transaction)
+      if transaction ? transaction.raw? : !beginning && sql.start_with?(*Sql::BEGINNINGS)
+        return if Racekit.quietly { controls_by_hand?(sql.scrub, payload, transaction) }
       end
+      return if name == "TRANSACTION" || payload[:exception]
+      return Racekit.quietly { stored(sql.scrub, connection) } if enqueue
+
+      Racekit.quietly { run.statement(sql.scrub, payload[:binds], since) } if run&.watching?
+      return unless transaction
+
+      transaction.note(Statement.new(sql.dup, payload[:binds], transaction.level, Racekit.now, saving, stamp))
+      Racekit.quietly { transaction.catch_up } if transaction.behind?
     end
 
-    # `hidden` is true for an adapter that may send the jobs by a way that the recorder cannot see.
-    def published(enqueue, hidden)
-      jobs = enqueue.jobs
+    def published(enqueue)
+      jobs, stored_on = enqueue.jobs, enqueue.stored_on
       run.retried = true if run && jobs.reject! { |job| job.id == run.job.id }
-      stored_on, = enqueue.inserts.find { |_, table| JOB_TABLES.match?(table) }
-      return if jobs.empty? || !(hidden || stored_on || enqueue.ran || enqueue.error)
+      return if jobs.empty? || enqueue.withheld?
 
       run&.worked("effect", detail: "job") unless enqueue.error
       # A job's row shows at its own commit, which follows those of the transactions inside it.
-      exposed = open_transactions.take_while { |each| !each.connection.equal?(stored_on) }
+      exposed = open_transactions.take_while { |each| !each.connection.equal?(stored_on) }.each(&:catch_up)
       enqueue.levels = exposed.map(&:level)
       enqueue.source = Source.of_enqueue(caller_locations(1), jobs.first.active_job) unless exposed.empty? && Racekit.limited?
       return enqueue.safe if exposed.empty?
 
-      doubt = hidden.is_a?(String) ? hidden : doubt_of_storage(enqueue, exposed, stored_on)
+      doubt = enqueue.doubt(exposed)
       writing = exposed.select(&:wrote?)
       return (writing.first || exposed.first).undecided(enqueue, doubt) if doubt
       return exposed.each { |each| each.hold(enqueue) } if writing.empty?
@@ -856,29 +960,21 @@ module Racekit
 
     private
 
-    def doubt_of_storage(enqueue, exposed, stored_on)
-      _, table = enqueue.inserts.find { |connection, _| exposed.any? { |each| each.connection.equal?(connection) } }
-      "an adapter wrote to #{table}. If that row is the job, add the table to JOB_TABLES" if table && !stored_on
+    # What an enqueue call writes is the job's own row.
+    def stored(sql, connection)
+      Sql.writes(sql).each { |table, state| enqueue.inserts << [connection, table] if state == "present" }
     end
 
-    def query(sql, binds, connection, transaction)
-      writes = Sql.writes(sql)
-      # What an enqueue call writes is the job's own row.
-      return writes.each { |table, state| enqueue.inserts << [connection, table] if state == "present" } if enqueue
-
-      if writes.empty?
-        run.read(sql, binds, since) if run&.watching?
-        transaction.doubt = "a transaction called a database function, which may have written" if transaction && Sql::CALL.match?(sql)
-      end
-      writes.each do |table, state|
-        run&.worked("write", table: table)
-        next unless transaction
-
-        write = Write.new(table, state, transaction.level, sql, binds)
-        if table && saving&.class&.table_name&.end_with?(table) && (state == "present") == saving.new_record?
-          write.record, write.versions = saving, versions if state == "present" || versions
-        end
-        transaction.write(write)
+    # Active Record does not know of a transaction that the application begins and ends in SQL.
+    def controls_by_hand?(sql, payload, transaction)
+      connection, error = payload[:connection], payload[:exception]
+      if !transaction
+        self.by_hand = began(connection, nil) if !error && Sql::BEGINS.match?(sql) && !connection.transaction_open?
+      elsif (ending = Sql::ENDS.match(sql))
+        transaction.end_raw(ending[1] ? :commit : :rollback, since, error)
+        true
+      elsif error
+        transaction.failed = true
       end
     end
   end
@@ -913,14 +1009,19 @@ module Racekit
 
       def active_job
         ActiveJob::Base.prepend(Jobs)
-        ActiveJob::Base.singleton_class.prepend(Executions)
+        ActiveJob::Base.extend(Executions)
+      end
+
+      def sidekiq?
+        @sidekiq
       end
 
       # Sidekiq may be loaded late, and its test modes later still, so this is asked again and again.
       def sidekiq
         return unless defined?(::Sidekiq::Client)
 
-        unless ::Sidekiq::Client < SidekiqClient
+        unless @sidekiq
+          @sidekiq = true
           ::Sidekiq::Client.prepend(SidekiqClient, SidekiqPush)
           ::Sidekiq.configure_server { |config| config.server_middleware { |chain| chain.prepend(SidekiqRuns) } }
         end
@@ -938,8 +1039,9 @@ module Racekit
         sidekiq
         return if adapter.is_a?(Adapter)
 
-        adapter.singleton_class.prepend(Adapter)
-        adapter.singleton_class.prepend(BulkAdapter) if adapter.respond_to?(:enqueue_all)
+        # A test's stub must stay in front, and an adapter that is a module has its methods there too.
+        hooks = [Adapter, (BulkAdapter if adapter.respond_to?(:enqueue_all))].compact
+        adapter.is_a?(Module) ? adapter.singleton_class.prepend(*hooks) : adapter.extend(*hooks)
       end
 
       def setup
@@ -959,29 +1061,28 @@ module Racekit
           queues.map { |name| "#{name}'s jobs are seen only when Active Job enqueues them" }
       end
 
-      # Wraps an Active Job adapter's call. Sidekiq's push and the job tables' rows show by themselves.
+      # Wraps an Active Job adapter's call. Sidekiq's may defer the push, which shows by itself.
       def enqueue_through(adapter, jobs, &call)
         kind = (adapter.is_a?(Module) ? adapter : adapter.class).ancestors.map(&:name).join(" ")
-        return yield if kind.include?("Sidekiq") || (kind.include?("InlineAdapter") && !Racekit.test?)
+        return yield if kind.include?("::SidekiqAdapter") || (kind.include?("InlineAdapter") && !Racekit.test?)
 
-        hidden = Racekit.quietly do
-          case kind
-          when /SolidQueue|GoodJob|Delayed(Job)?Adapter/ then false
-          when /::(Que|QueueClassic)Adapter/ then "Que and queue_classic do not show which connection stores a job"
-          when /InlineAdapter/
-            jobs.none? { |job| job.class.try(:enqueue_after_transaction_commit) == :default } ||
-              "the inline adapter never defers a job, where the real one may. Use the test adapter"
-          else true
-          end
-        end
-        enqueue(hidden, -> { jobs.map { |job| Job.new(job.class.name, job.job_id, job.arguments, true) } }, &call)
+        jobs_of = -> { jobs.map { |job| Job.new(job.class.name, job.job_id, job.arguments, true) } }
+        enqueue(jobs_of, kind, Racekit.quietly { doubt_of(kind, jobs) }, &call)
       end
 
-      def enqueue(hidden, jobs)
+      def doubt_of(kind, jobs)
+        if /::(Que|QueueClassic)Adapter/.match?(kind)
+          "Que and queue_classic do not show which connection stores a job"
+        elsif kind.include?("InlineAdapter") && jobs.any? { |job| job.class.try(:enqueue_after_transaction_commit) == :default }
+          "the inline adapter never defers a job, where the real one may. Use the test adapter"
+        end
+      end
+
+      def enqueue(jobs, kind = "", doubt = nil)
         context = Context.current
         return yield if context.enqueue
 
-        enqueue = Racekit.quietly { context.enqueue = Enqueue.new(jobs.call, context.actor) }
+        enqueue = Racekit.quietly { context.enqueue = Enqueue.new(jobs.call, context.actor, kind, doubt) }
         return yield unless enqueue
 
         begin
@@ -991,12 +1092,15 @@ module Racekit
           raise
         ensure
           context.enqueue = nil
-          Racekit.quietly { context.published(enqueue, hidden) }
+          Racekit.quietly { context.published(enqueue) }
         end
       end
 
       def run_job(job, attempt)
         context = Context.current
+        # `perform_inline` is no job of its own, though it goes through Sidekiq's middleware.
+        return yield if context.run && !context.enqueue
+
         outer = [context.enqueue, context.transactions, context.run, context.inline]
         run = Racekit.quietly do
           # A job that runs inside its own enqueue stands for separate work, on another connection.
@@ -1014,24 +1118,24 @@ module Racekit
         context.enqueue, context.transactions, context.run, context.inline = outer if outer
       end
 
-      def saving(record, versions)
+      def saving(record, stamp)
         context = Context.current
-        outer = [context.saving, context.versions]
-        context.saving, context.versions = record, versions
+        outer_record, outer_stamp = context.saving, context.stamp
+        context.saving, context.stamp = record, stamp
         yield
       ensure
-        context.saving, context.versions = outer if outer
+        context.saving, context.stamp = outer_record, outer_stamp if context
       end
     end
 
     module Statements
       def self.start(_name, _id, _payload)
         context = Context.current
-        context.since = Racekit.now unless context.busy
+        context.since = Racekit.now if context.watching?
       end
 
       def self.finish(_name, _id, payload)
-        Racekit.quietly { |context| context.statement(payload) }
+        Context.current.statement(payload)
       end
     end
 
@@ -1041,7 +1145,7 @@ module Racekit
         context = Context.current
         context.beginning = true
         super.tap do |handle|
-          Racekit.quietly { handle.racekit_level = context.began(@connection, handle, wrapper: Racekit.test? && !handle.joinable?) }
+          Racekit.quietly { handle.racekit_level = context.began(@connection, handle) }
         end
       ensure
         context&.beginning = false
@@ -1056,9 +1160,11 @@ module Racekit
 
       def commit
         level = racekit_level or return super
-        aborted = Racekit.quietly { level.transaction.aborted? }
+        aborted = level.transaction.followed? && Racekit.quietly { level.transaction.aborted? }
         since = Racekit.now
-        super.tap { Racekit.quietly { level.transaction.close(level, aborted ? :rollback : :commit, since) } }
+        result = super
+        level.transaction.close(level, aborted ? :rollback : :commit, since)
+        result
       rescue Exception => error
         # A COMMIT that was cut off may have gone through, whatever Active Record does next.
         Racekit.quietly do
@@ -1069,7 +1175,7 @@ module Racekit
       end
 
       def rollback_records
-        Racekit.quietly { racekit_level&.transaction&.close(racekit_level, :rollback) }
+        racekit_level&.transaction&.close(racekit_level, :rollback)
         super
       end
     end
@@ -1108,8 +1214,7 @@ module Racekit
       end
 
       ruby2_keywords def _update_row(names, *)
-        versions = Racekit.quietly { names.include?("updated_at") ? [attribute_in_database("updated_at"), _read_attribute("updated_at")] : [] }
-        Hooks.saving(self, versions) { super }
+        Hooks.saving(self, names.include?("updated_at") && @attributes["updated_at"]) { super }
       end
     end
 
@@ -1163,7 +1268,7 @@ module Racekit
         # Sidekiq's own moving of a scheduled or failed job to its queue is no new enqueue.
         return super if caller_locations(1, 12).any? { |at| at.path&.end_with?("sidekiq/scheduled.rb", "sidekiq/api.rb") }
 
-        Hooks.enqueue(true, -> { payloads.map { |payload| Job.from_sidekiq(payload) } }) { super }
+        Hooks.enqueue(-> { payloads.map { |payload| Job.from_sidekiq(payload) } }) { super }
       end
     end
 

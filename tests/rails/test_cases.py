@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -16,9 +17,10 @@ POSTGRESQL, SQLITE = {"adapter": "postgresql"}, {"adapter": "sqlite3", "database
 
 
 class Run(NamedTuple):
-    folder: object
-    log: object
+    folder: Path
+    log: Path
     reports: dict[str, dict]
+    warnings: str
 
     def lines(self):
         """The recorder's, for each case."""
@@ -50,9 +52,10 @@ def only(event, lines):
 def run(folder, environment, database, script="lib/cases.rb", env="production", **settings):
     with_recorder(SHOP, folder)
     settings |= {"PRIMARY": json.dumps(database), "RAILS_ENV": env}
-    output = ruby(folder, environment | settings, script).stdout
-    reports = map(json.loads, re.findall(r"^report: (.*)", output, re.M))
-    return Run(folder, folder / "log" / f"{env}.log", {each["name"]: each for each in reports})
+    done = ruby(folder, environment | settings, script)
+    reports = map(json.loads, re.findall(r"^report: (.*)", done.stdout, re.M))
+    by_name = {each["name"]: each for each in reports}
+    return Run(folder, folder / "log" / f"{env}.log", by_name, done.stderr)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +106,7 @@ def test_the_application_sends_the_same_statements_without_it(production, on_pos
     assert without.reports == production.reports
 
 
-def test_the_mode_unsafe_logs_the_same_unsafe_jobs_and_counts_the_rest(production, on_postgres):
+def test_the_mode_unsafe_logs_the_same_unsafe_jobs_and_counts_the_rest(on_postgres):
     done = on_postgres(RACEKIT_MODE="unsafe", RACEKIT_PER_MINUTE="1000")
     unsafe = {name: [v for v in all_ if v != "safe"] for name, all_ in done.expected().items()}
     lines = recorded(done.log.read_text())
@@ -174,3 +177,26 @@ def test_a_suite_fails_until_its_findings_are_in_the_baseline(suite):
     assert len(sites) == len(set(sites))
     assert analyze("log/test.log", "--update-baseline", folder=suite.folder)[0] == 0
     assert analyze("log/test.log", folder=suite.folder)[0] == 0
+
+
+def test_a_suite_whose_own_transaction_hides_the_applications_is_inconclusive(on_postgres):
+    done = on_postgres(script="test/wrapped_test.rb", env="test")
+    assert done.verdicts() == done.expected()
+    status, found = analyze("log/test.log", folder=done.folder)
+    assert status == 3
+    assert "joinable: false" in " ".join(found["notices"])
+
+
+def test_the_rate_limit_is_for_each_line_and_every_job_is_counted(on_postgres):
+    done = on_postgres(script="lib/limits.rb", RACEKIT_MODE="unsafe", RACEKIT_PER_MINUTE="3")
+    assert [len(verdicts) for verdicts in done.verdicts().values()] == [3, 1, 3, 0]
+    lines = recorded(done.log.read_text())
+    assert only("dropped", lines)[-1]["total"] == (20 - 3) + (1200 - 3)
+    assert sum(line["jobs"] for line in only("safe", lines)) == 1200
+
+
+def test_bad_settings_and_bad_loggers_are_warnings(on_postgres):
+    done = on_postgres(script="lib/loggers.rb", RACEKIT_MODE="most", RACEKIT_PER_MINUTE="many")
+    assert done.verdicts() == done.expected()
+    for words in "mode must be", "positive number", "the level INFO", "cannot write to Rails.logger":
+        assert done.warnings.count(words) == 1

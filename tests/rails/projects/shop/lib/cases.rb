@@ -105,6 +105,31 @@ end
 example("UUID given before the insert", "early token") do
   transaction { FindJob.perform_later("Token", id = SecureRandom.uuid); work; Token.create!(id: id) }
 end
+example("the second record is the one written", "early order") do |order|
+  user = User.create!
+  transaction { pay(order); SharingJob.perform_later(user, order); work }
+end
+example("one row read before the commit, and one after", "early user") do |order|
+  user = User.create!
+  worker = transaction do
+    user.update!(name: "a")
+    pay(order)
+    PairJob.perform_later(user.id, order.id)
+    start_work.tap { LateReadingJob::STARTED.pop }
+  end
+  LateReadingJob.go_on
+  worker.join
+end
+example("no prepared statements", "early order") do |order|
+  Order.connection.unprepared_statement { transaction { Order.where(id: [0, order.id]).update_all(note: "it's; id = 1"); OrderJob.perform_later(order.id); work } }
+end
+example("a reused string of SQL", "latent order") do |order|
+  transaction { Order.connection.execute(sql = +"DELETE FROM orders WHERE id = #{order.id}"); sql.clear; OrderJob.perform_later(order.id) }
+end
+example("a write long before", "latent") { transaction { Coupon.create!; 250.times { User.exists? }; WritingJob.perform_later } }
+example("a path that is not ASCII", "latent order") do |order|
+  transaction { pay(order); eval("OrderWorker.perform_async(order.id)", binding, Rails.root.join("lib/caf\u00e9.rb").to_s.b) }
+end
 example("mail", "early order") { |order| transaction { pay(order); OrderMailer.with(order: order).receipt.deliver_later(queue: "default"); work } }
 example("odd arguments", "latent order") do |order|
   transaction { pay(order); RemoteJob.perform_later(order.id, "\xFF".b, nil, 1.5, { "a" => [[[[[[1]]]]]] }, "gid://x/no such/1", Order.new.id) }
@@ -125,6 +150,7 @@ example("halted by a callback") { |order| transaction { pay(order); HaltedJob.pe
 example("run at once") { |order| transaction { pay(order); OrderJob.perform_now(order.id); InlineJob.perform_later(order.id) } }
 example("enqueued by a job", "safe", "latent order") { |order| ParentJob.perform_later(order.id); work }
 example("another adapter", "latent order") { |order| transaction { pay(order); RemoteJob.perform_later(order.id) } }
+example("an adapter that is a module", "latent order") { |order| transaction { pay(order); ModuleJob.perform_later(order.id) } }
 example("the queue is down") do |order|
   RemoteAdapter.sending = ->(_) { raise RemoteAdapter::Outage, "hunter2" }
   raises(RemoteAdapter::Outage) { transaction { pay(order); RemoteJob.perform_later(order.id) } }
@@ -169,6 +195,13 @@ example("inside silence", "latent order") do |order|
     raise "the silence was ended" if Rails.logger.info?
   end
 end
+example("a fork", "latent order", "safe") do |order|
+  transaction do
+    pay(order)
+    OrderWorker.perform_async(order.id)
+    Process.wait(fork { RemoteJob.perform_later(0); exit! })
+  end
+end
 example("lost connection", "undecided", "safe") do |order|
   Order.connection.begin_transaction
   pay(order)
@@ -190,6 +223,11 @@ if postgres?
   example("a function that may write", "undecided") do |order|
     sql.("CREATE FUNCTION pay(key bigint) RETURNS void LANGUAGE sql AS $$ UPDATE orders SET status = 'paid' WHERE id = key $$")
     transaction { sql.("SELECT pay(#{order.id})::text"); OrderJob.perform_later(order.id) }
+  end
+  example("a table in a schema", "latent order") do |order|
+    schema = Order.connection.select_value("SELECT current_schema()")
+    model = Object.const_set(:TenantOrder, Class.new(ActiveRecord::Base) { self.table_name = "#{schema}.orders" })
+    transaction { RecordJob.perform_later(model.create!) }
   end
   example("advisory lock", "safe") { |order| transaction { sql.("SELECT pg_try_advisory_xact_lock(1)"); OrderJob.perform_later(order.id) } }
   example("COMMIT after a rescued error", "phantom order") do |order|

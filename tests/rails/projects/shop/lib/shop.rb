@@ -110,6 +110,17 @@ class LateReadingJob < ApplicationJob
   end
 end
 
+class PairJob < ApplicationJob
+  def perform(user_id, order_id)
+    User.find(user_id)
+    LateReadingJob.new.perform(order_id)
+  end
+end
+
+class SharingJob < ApplicationJob
+  def perform(user, order) = [user, order]
+end
+
 class ParentJob < ApplicationJob
   def perform(order_id)
     Order.transaction do
@@ -143,6 +154,15 @@ end
 
 class RemoteJob < OrderJob
   self.queue_adapter = RemoteAdapter.new
+end
+
+module ModuleAdapter
+  def self.enqueue(job) = nil
+  def self.enqueue_at(job, _time) = nil
+end
+
+class ModuleJob < OrderJob
+  self.queue_adapter = ModuleAdapter
 end
 
 class OrderWorker
@@ -190,5 +210,6 @@ module Checkout
     block_given? ? yield : OrderJob.perform_later(order.id)
   end
 
+  def self.connect_late = Order.connection.begin_transaction(joinable: false)
   def self.read_only(order) = Order.transaction { order.lock! && yield }
 end

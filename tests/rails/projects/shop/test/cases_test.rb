@@ -1,6 +1,7 @@
 # Cases in a test suite, whose every test is inside a transaction that is rolled back.
 require_relative "../lib/harness"
 require "minitest/autorun"
+require "minitest/mock"
 require "rails/test_help"
 require "sidekiq/testing"
 
@@ -50,6 +51,17 @@ class AdapterTest < CasesTest
     PatientOrder.create!
     Checkout.pay!(order)
     Order.connection.rollback_transaction
+  end
+  example("a wrapper opened below the application's code", "safe") do
+    Checkout.connect_late
+    PatientOrder.create!
+    Order.connection.rollback_transaction
+  end
+  example("the test's own transaction", "latent order") { |order| Order.transaction { pay(order); Checkout.schedule(order) } }
+  example("a stubbed adapter", "safe", "latent order") do |order|
+    Checkout.schedule(order)
+    queue_adapter.stub(:enqueue, nil) { Checkout.pay!(order) }
+    Checkout.pay!(order)
   end
   example("time stands still", "latent order") { |order| travel_to(Time.utc(2001)) { Checkout.pay!(order) } }
   example("many from one line", *["latent order"] * 12) { 12.times { Checkout.pay!(Order.create!) } }
