@@ -57,6 +57,10 @@ def test_an_install_outside_the_checkout_does_every_job(source, scratch, tmp_pat
     assert len(found["findings"]) == 4
     assert "send_receipt.delay(order.id)</mark>" in (work / "scan.html").read_text("utf-8")
 
+    shutil.copytree(PROJECT / "examples" / "rails_sidekiq" / "config", work / "rails" / "config")
+    run("racekit init rails rails", 0)
+    assert "module Racekit" in (work / "rails/config/initializers/racekit.rb").read_text("utf-8")
+
     for name in "run", "matrix", "analyze":
         assert "<mark>early read</mark>" in (work / f"{name}.html").read_text("utf-8")
     assert "enqueue(&quot;send_receipt&quot;)</mark>" in (work / "guard.html").read_text("utf-8")

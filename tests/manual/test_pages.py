@@ -9,6 +9,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from tests.manual.following import PAGES, PROJECT, name_of_test, program, runnable
+from tests.rails.ruby import EXAMPLE, require_rails
 from tests.redis_server import needs_redis_program
 
 SAMPLES = PROJECT / "tests" / "logs" / "samples"
@@ -63,6 +64,16 @@ def test_scan(manual):
     assert manual.block("repos:").splitlines()[-1].strip() in hook
     manual.write("shop/broken.py", "def pay(:\n    task.delay(")
     assert "Not observed" in manual.type(re.search("entry: (.*)", hook)[1], 0)
+
+
+def test_rails(manual, rails_logs):
+    require_rails()
+    shutil.copytree(EXAMPLE, manual.folder, dirs_exist_ok=True)
+    manual.follow("racekit init rails", 0)
+    manual.quotes("latent: SendReceiptJob", manual.follow("bin/rails test", 0, 0, 1)[-1])
+    manual.follow("--update-baseline", 0)
+    assert "No new finding" in manual.type("racekit analyze log/test.log")
+    manual.follow("log/production.log", 1)
 
 
 def test_run(manual, server):

@@ -9,9 +9,13 @@ from typing import NamedTuple
 import pytest
 
 from tests.manual.following import PROJECT, Manual
+from tests.rails.ruby import require_rails
 from tests.redis_server import needs_redis_program
 
 pytestmark = [pytest.mark.xdist_group("tutorial"), needs_redis_program]
+
+PAGE = PROJECT / "docs" / "tutorial.md"
+RAILS_PART = PAGE.read_text("utf-8").partition("## The Rails shop")[2]
 
 
 class Step(NamedTuple):
@@ -38,7 +42,7 @@ def tutorial(request, server, tmp_path_factory):
     """`server` is here to skip where there is no PostgreSQL."""
     folder = tmp_path_factory.mktemp("tutorial")
     shutil.copytree(PROJECT / "examples", folder / "examples")
-    manual = Manual(PROJECT / "docs" / "tutorial.md", folder)
+    manual = Manual(PAGE, folder)
     with_json = {"--racekit-prove": "--racekit-prove --racekit-json found.json"}
 
     def proved(output):
@@ -59,7 +63,7 @@ def tutorial(request, server, tmp_path_factory):
 
 
 def test_every_command_was_typed(tutorial):
-    assert tutorial.manual.unused == []
+    assert [block for block in tutorial.manual.unused if block not in RAILS_PART] == []
 
 
 def test_the_scan_finds_and_would_fix_each_enqueue(tutorial):
@@ -120,3 +124,21 @@ def test_the_quoted_output_is_real(tutorial):
     tutorial.manual.quotes("latent: shop.tasks", tutorial.detected)
     tutorial.manual.quotes("50 of 50", tutorial.raced)
     tutorial.manual.quotes("effect missing", tutorial.before)
+
+
+def test_the_rails_shop(server, tmp_path):
+    require_rails()
+    shutil.copytree(PROJECT / "examples", tmp_path / "examples")
+    manual = Manual(PAGE, tmp_path)
+    *_, passed, found = manual.follow("cd examples/rails_sidekiq", 0, 0, 0, 1)
+    assert "1 runs, 2 assertions, 0 failures, 0 errors" in passed
+    manual.quotes("latent: SendReceiptJob", found)
+
+    raced, analyzed = manual.follow("pytest\nracekit analyze log/production.log", 1, 1)
+    assert "50 of 50 receipts were lost" in raced
+    manual.quotes("SendReceiptJob  early", analyzed)
+
+    *_, guarded, confirmed = manual.follow("rm log/", 0, 0, 0, 0, 0)
+    assert "No new finding in 2 enqueues" in guarded
+    assert "Nothing found in 100 jobs." in confirmed
+    assert [block for block in manual.unused if block in RAILS_PART] == []

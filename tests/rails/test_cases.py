@@ -198,5 +198,10 @@ def test_the_rate_limit_is_for_each_line_and_every_job_is_counted(on_postgres):
 def test_bad_settings_and_bad_loggers_are_warnings(on_postgres):
     done = on_postgres(script="lib/loggers.rb", RACEKIT_MODE="most", RACEKIT_PER_MINUTE="many")
     assert done.verdicts() == done.expected()
-    for words in "mode must be", "positive number", "the level INFO", "cannot write to Rails.logger":
+    for words in (
+        "mode must be",
+        "positive number",
+        "the level INFO",
+        "cannot write to Rails.logger",
+    ):
         assert done.warnings.count(words) == 1

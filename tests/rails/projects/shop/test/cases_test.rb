@@ -60,7 +60,7 @@ class AdapterTest < CasesTest
   example("the test's own transaction", "latent order") { |order| Order.transaction { pay(order); Checkout.schedule(order) } }
   example("a stubbed adapter", "safe", "latent order") do |order|
     Checkout.schedule(order)
-    queue_adapter.stub(:enqueue, nil) { Checkout.pay!(order) }
+    queue_adapter.stub(:enqueue, nil) { Checkout.pay!(Order.create!) }
     Checkout.pay!(order)
   end
   example("time stands still", "latent order") { |order| travel_to(Time.utc(2001)) { Checkout.pay!(order) } }
