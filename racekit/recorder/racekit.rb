@@ -83,11 +83,13 @@ module Racekit
 
   # Numbers the lines of one process, and limits them in the mode "unsafe".
   class Log
-    def self.current
-      log = @current
-      log&.pid == Process.pid ? log : STARTING.synchronize { @current&.pid == Process.pid ? @current : @current = new }
-    end
     STARTING = Monitor.new
+
+    # A fork gets a new one.
+    def self.current
+      STARTING.synchronize { @current = new unless @current&.pid == Process.pid } unless @current&.pid == Process.pid
+      @current
+    end
 
     def self.write(event, time, fields)
       current.write(event, time, fields)
@@ -180,14 +182,21 @@ module Racekit
 
     def emit(event, seq, time, fields)
       time = Racekit.timestamp(Time.at(0, time, :microsecond))
-      line = JSON.generate({ racekit: 1, event: event, process: @name, seq: seq, time: time, host: @host, **fields }.compact)
-      logger = Rails.logger
-      return logger.info(line) if logger.info?
+      header = { racekit: 1, event: event, process: @name, seq: seq, time: time, host: @host }
+      line = JSON.generate(header.merge(fields).compact)
+      Rails.logger.info? ? Rails.logger.info(line) : insist(line)
+    end
 
-      # The level is higher, or the application is inside `silence`. Lower it for this line alone.
-      loggers = logger.respond_to?(:broadcasts) ? logger.broadcasts : [logger]
-      taken = loggers.count { |each| each.respond_to?(:silence) && each.silence(Logger::INFO) { each.info? && (each.info(line) || true) } }
-      Log.warn_once("racekit's lines are being dropped. Give Rails.logger the level INFO.") if taken.zero?
+    # The level is higher, or the application is inside `silence`. Lower it for this line alone.
+    def insist(line)
+      taken = false
+      (Rails.logger.try(:broadcasts) || [Rails.logger]).each do |logger|
+        logger.try(:silence, Logger::INFO) do
+          taken ||= logger.info?
+          logger.info(line)
+        end
+      end
+      Log.warn_once("racekit's lines are being dropped. Give Rails.logger the level INFO.") unless taken
     end
   end
 
@@ -198,7 +207,8 @@ module Racekit
     # Every transaction pays for these frames, where only an unsafe one pays for the whole stack.
     NEAREST = 24
     RUNNERS = %r{/(rspec/core/example|minitest/test)\.rb\z}
-    ENQUEUE = /\A(\S+#)?enqueue\z/
+    ENQUEUE = %r{/active_job/enqueuing\.rb (\S+#)?enqueue\z}
+    REQUEUE = %r{/sidekiq/(scheduled|api)\.rb\z}
     Frame = Struct.new(:file, :line, :label) do
       def site
         "#{file}:#{line}"
@@ -226,8 +236,10 @@ module Racekit
         end
       end
 
-      def name(frame)
-        frame.nil? ? "the framework" : frame.test? ? "a test" : frame.function
+      def name_of(frame)
+        return "the framework" unless frame
+
+        frame.test? ? "a test" : frame.function
       end
 
       def of_transaction(nearest)
@@ -242,7 +254,7 @@ module Racekit
       def around_a_test?(opener)
         return false unless opener&.test?
 
-        frames(caller_locations.take_while { |at| !RUNNERS.match?(at.path) }).none?(opener)
+        frames(caller_locations.take_while { |at| !RUNNERS.match?(at.path&.b) }).none?(opener)
       end
 
       # A transactional test's own transaction is one that the application's cannot join.
@@ -254,12 +266,18 @@ module Racekit
         opener.nil? || opener.test? || stack.first(NEAREST).none? { |at| at.base_label == "within_new_transaction" }
       end
 
+      # Sidekiq's own moving of a scheduled or failed job to its queue is no new enqueue.
+      def requeue?(stack)
+        mover = stack.index { |at| REQUEUE.match?(at.path&.b) }
+        mover && frames(stack.first(mover)).none?
+      end
+
       def of_enqueue(stack, active_job)
         # An inline job's enqueuer is not its caller, and an `around_enqueue` is not the site.
         stack = stack.take_while { |at| !(at.path == __FILE__ && at.base_label == "run_job") }
-        entry = active_job && stack.index { |at| ENQUEUE.match?(at.label) && at.path&.end_with?("active_job/enqueuing.rb") }
+        entry = active_job && stack.index { |at| ENQUEUE.match?("#{at.path} #{at.label}".b) }
         own, other = frames(stack.drop(entry || 0)).uniq(&:function).first(2)
-        { site: own&.site, function: own&.function || name(nil), caller: name(other) }
+        { site: own&.site, function: own&.function || name_of(nil), caller: name_of(other) }
       end
     end
   end
@@ -268,21 +286,27 @@ module Racekit
   module Sql
     NAME = /(?:(?:"[^"]+"|`[^`]+`|\w+)\.)*["`]?((?<=["`])[^"`]+|\w+)["`]?/
     LEAD = %r{\A(?:[\s(]|/\*.*?\*/|--[^\n]*\n)*+}m
-    VERB = /(insert|replace|merge)\s+(?:\w+\s+){0,2}?into|(update)(?:\s+(?:only|ignore|or\s+\w+))?|(delete)\s+(?:\S+\s+)?from(?:\s+only)?/i
+    VERB = /(insert|replace|merge)\s+(?:\w+\s+){0,2}?into
+      |(update)(?:\s+(?:only|ignore|or\s+\w+))?
+      |(delete)\s+(?:\S+\s+)?from(?:\s+only)?/ix
     WRITE = /#{LEAD}(?:#{VERB})\s+#{NAME}/
     INNER_WRITE = /(?:\A|[;()])\s*(?:#{VERB})\s+#{NAME}/
-    OTHER_WRITE = /(?:\A|;)\s*(?:truncate|alter|(?:create|drop)\b(?!\s+temp)|refresh|load\s+data|copy\s+[^\s(]+\s*(?:\([^)]*\)\s*)?from)/i
+    OTHER_WRITE = /(?:\A|;)\s*(?:truncate|alter|(?:create|drop)\b(?!\s+temp)|refresh|load\s+data
+      |copy\s+[^\s(]+\s*(?:\([^)]*\)\s*)?from)/ix
     SELECT = /#{LEAD}select\b/i
     # A function or procedure may write, and its call does not show whether it did.
-    CALL = /#{LEAD}(?:call\b|do\b|execute\b|select\s+(?:\*\s+from\s+)?(?!
-      (?:pg_\w+|\w*_lock|set_config|current_\w+|now|version|database|\w+val|count|sum|min|max|avg|exists|distinct|coalesce|
-      cast|lower|upper|date\w*|extract|round|(?:array|jsonb?|string|to|st|last)_\w+|generate_series|unnest)\b)[\w."]+\s*\((?!.*\bfrom\b))/imx
+    HARMLESS = /pg_\w+|\w*_lock|set_config|current_\w+|now|version|database|(?:next|curr|set|last)val
+      |count|sum|min|max|avg|exists|distinct|coalesce|cast|lower|upper|date(?:_trunc|_part)?|extract|round
+      |(?:array|jsonb?|string|to|st|last)_\w+|generate_series|unnest/ix
+    CALL = /#{LEAD}(?:call\b|do\b|execute\b
+      |select\s+(?:\*\s+from\s+)?(?!#{HARMLESS}\b)[\w."]+\s*\((?!.*\bfrom\b))/imx
     BEGINS = /\A\s*(?:begin|start\s+transaction)\b[^;]*;?\s*\z/i
     BEGINNINGS = ["B", "b", "START", "start", " ", "\n"].freeze
     ENDS = /\A\s*(?:(commit|end)|rollback(?!\s+to\b)|abort)\b/i
     TEXT = %r{'(?:[^']|'')*+'|/\*.*?\*/|--[^\n]*}m
+    MYSQL_TEXT = %r{'(?:[^'\\]|\\.|'')*+'|/\*.*?\*/|--[^\n]*}m
     VALUE = /\$\d+|\?|'[\w-]+'|\d+\b/
-    CONDITION = /(?:["`]?(\w+)["`]?\.)?["`]?\b(\w+)["`]?\s*(?:=\s*(#{VALUE})|\bin\s*\(((?:\s*(?:#{VALUE})\s*,?)+)\))/i
+    CONDITION = /(?:["`]?(\w+)["`]?\.)?["`]?\b(\w+)["`]?\s*(?:=\s*(#{VALUE})|\bin\s*\(((?>\s*#{VALUE}\s*,?)+)\))/i
     LONGEST = 20_000
 
     class << self
@@ -312,7 +336,8 @@ module Racekit
 
           slot = bare[0, match.begin(0)].count("?") - 1
           (match[3] || match[4]).scan(VALUE) do |text|
-            value = text == "?" ? binds[slot += 1] : text.start_with?("$") ? binds[text[1..].to_i - 1] : text.delete("'")
+            position = text == "?" ? slot += 1 : text[/\A\$(\d+)/, 1]&.to_i&.pred
+            value = position ? binds[position] : text.delete("'")
             keys << (value.respond_to?(:value) ? value.value : value).to_s
           end
         end
@@ -338,7 +363,7 @@ module Racekit
       end
 
       def without_text(sql)
-        sql.gsub(TEXT) { |text| /\A'[\w-]+'\z/.match?(text) ? text : " " }
+        sql.gsub(/\A[^']*`/.match?(sql) ? MYSQL_TEXT : TEXT) { |text| /\A'[\w-]+'\z/.match?(text) ? text : " " }
       end
     end
   end
@@ -406,8 +431,11 @@ module Racekit
       when Integer then keys << Key.new(value.to_s, name)
       when String then collect_text(value, name, keys)
       when Array then value.first(MOST_KEYS).each { |each| collect(each, name, keys, depth + 1) }
-      when Hash then value.first(MOST_KEYS).each { |key, each| collect(each, (key unless key.to_s == "args"), keys, depth + 1) }
-      when ActiveRecord::Base then keys << Key.new(value.id.to_s, nil, value.class.table_name.split(".").last) if value.id
+      when Hash
+        # A mailer's arguments are all under "args".
+        value.first(MOST_KEYS).each { |key, each| collect(each, (key unless key.to_s == "args"), keys, depth + 1) }
+      when ActiveRecord::Base
+        keys << Key.new(value.id.to_s, nil, value.class.table_name.split(".").last) if value.id
       end
     end
 
@@ -425,7 +453,8 @@ module Racekit
       job_class = loaded(name)
       return [] unless job_class.is_a?(Class) && job_class.method_defined?(:perform)
 
-      job_class.instance_method(:perform).parameters.take_while { |kind, _| %i[req opt].include?(kind) }.map { |_, name| name }
+      parameters = job_class.instance_method(:perform).parameters
+      parameters.take_while { |kind, _| %i[req opt].include?(kind) }.map { |_, name| name }
     end
 
     # Loading a class would run the application's code.
@@ -619,7 +648,9 @@ module Racekit
       while (statement = @unread.shift)
         sql = statement.sql = statement.sql.scrub
         writes = Sql.writes(sql).each { |table, state| write(Write.new(table, state, statement)) }
-        @doubt = "a transaction called a database function, which may have written" if writes.empty? && Sql::CALL.match?(sql)
+        next unless writes.empty? && Sql::CALL.match?(sql)
+
+        @doubt = "a transaction called a database function, which may have written"
       end
       self
     end
@@ -647,7 +678,8 @@ module Racekit
       @wanted.merge(keys)
       tell_earlier_writes(keys.flat_map { |key| written.fetch(key, []) }, keys) if earlier
       enter(enqueue.levels.find { |level| level.transaction.equal?(self) })
-      jobs.each { |job| enqueue.tell(job, transaction: @name, entity: job.entity(written), **enqueue.source, **@opener) }
+      shared = { transaction: @name, **enqueue.source, **@opener }
+      jobs.each { |job| enqueue.tell(job, entity: job.entity(written), **shared) }
     end
 
     # `ending` is :commit, :rollback, or :unknown. `since` is from just before COMMIT was sent.
@@ -733,7 +765,7 @@ module Racekit
 
       @name, @actor, @wanted, @tables_told = "t#{Log.current.number}", actor, Set.new, {}
       frame = Source.of_transaction(@stack)
-      @opener = { opened_at: frame&.site, opened_by: Source.name(frame) }
+      @opener = { opened_at: frame&.site, opened_by: Source.name_of(frame) }
       tell("begin", @began || @root.time, site: frame&.site, detail: @opener[:opened_by])
     end
 
@@ -761,7 +793,8 @@ module Racekit
         next if told[key] && !told[key].undone?
 
         told[key] = @level
-        write.states.each { |state| tell("write", write.time, table: write.table, entity: Job.entity(write.table, key), state: state) }
+        row = { table: write.table, entity: Job.entity(write.table, key) }
+        write.states.each { |state| tell("write", write.time, state: state, **row) }
       end
     end
 
@@ -812,16 +845,21 @@ module Racekit
       now, @answer = Racekit.now, nil
       write = Sql.writes(sql).first
       return worked("write", table: write.first) if write
-      return if (@statements += 1) > MOST_STATEMENTS || !(table = Sql.table_read(sql))
+      return if (@statements += 1) > MOST_STATEMENTS
 
-      keys = Sql.keys(sql, binds || [], table)
-      (keys & job.keys.map(&:value)).each do |key|
+      table = Sql.table_read(sql)
+      keys = table ? Sql.keys(sql, binds || [], table) : []
+      own = keys & job.keys.map(&:value)
+      # What it read before its row may have been old too, so its row can no longer clear it.
+      @read_other_rows = true if own.empty? && /\bfrom\b/i.match?(sql)
+      own.each do |key|
         entity = Job.entity(table, key)
         next if @read.include?(entity) || @read.size >= MOST_READS
 
         @read << entity
         @entity ||= entity
-        tell("read", { entity: entity, took: (now - since if since), locking: (true if Sql.locking?(sql)) }, now)
+        took = now - since if since && !@read_other_rows
+        tell("read", { entity: entity, took: took, locking: (true if Sql.locking?(sql)) }, now)
         @answer = [entity, sql, now] if keys.one?
       end
     end
@@ -837,7 +875,8 @@ module Racekit
 
       if result.rows.empty?
         tell("observed", { entity: entity, state: "missing" }, time) if Sql.only_by_key?(sql)
-      elsif result.rows.one? && Sql.one_table?(sql) && (column = result.columns.index("updated_at"))
+      elsif result.rows.one? && !@read_other_rows && Sql.one_table?(sql)
+        column = result.columns.index("updated_at") or return
         seen = ActiveRecord::Type::DateTime.new.deserialize(result.rows.first[column])
         tell("observed", { entity: entity, state: Write.version(seen, "current") }, time) if seen.acts_like?(:time)
       end
@@ -947,7 +986,9 @@ module Racekit
       # A job's row shows at its own commit, which follows those of the transactions inside it.
       exposed = open_transactions.take_while { |each| !each.connection.equal?(stored_on) }.each(&:catch_up)
       enqueue.levels = exposed.map(&:level)
-      enqueue.source = Source.of_enqueue(caller_locations(1), jobs.first.active_job) unless exposed.empty? && Racekit.limited?
+      return enqueue.safe if exposed.empty? && Racekit.limited?
+
+      enqueue.source = Source.of_enqueue(caller_locations, jobs.first.active_job)
       return enqueue.safe if exposed.empty?
 
       doubt = enqueue.doubt(exposed)
@@ -955,7 +996,7 @@ module Racekit
       return (writing.first || exposed.first).undecided(enqueue, doubt) if doubt
       return exposed.each { |each| each.hold(enqueue) } if writing.empty?
 
-      ((writing.find { |each| each.wrote_for?(jobs) } unless writing.one?) || writing.first).publish(enqueue)
+      (writing.find { |each| writing.one? || each.wrote_for?(jobs) } || writing.first).publish(enqueue)
     end
 
     private
@@ -1045,13 +1086,14 @@ module Racekit
       end
 
       def setup
-        versions = { ruby: RUBY_VERSION, rails: Rails.version, sidekiq: (::Sidekiq::VERSION if defined?(::Sidekiq::VERSION)) }
+        versions = { ruby: RUBY_VERSION, rails: Rails.version }
+        versions[:sidekiq] = ::Sidekiq::VERSION if defined?(::Sidekiq::VERSION)
         deferral = {}
         if defined?(ActiveJob) && !ActiveJob.autoload?(:Base)
           deferral[:enqueue_after_transaction_commit] = ActiveJob::Base.try(:enqueue_after_transaction_commit)
         end
         deferral[:transactional_push] = ::Sidekiq.try(:default_job_options)&.key?("client_class") if versions[:sidekiq]
-        { mode: Racekit.mode, versions: versions.compact, deferral: deferral.compact, problems: problems.presence }
+        { mode: Racekit.mode, versions: versions, deferral: deferral.compact, problems: problems.presence }
       end
 
       def problems
@@ -1063,8 +1105,8 @@ module Racekit
 
       # Wraps an Active Job adapter's call. Sidekiq's may defer the push, which shows by itself.
       def enqueue_through(adapter, jobs, &call)
-        kind = (adapter.is_a?(Module) ? adapter : adapter.class).ancestors.map(&:name).join(" ")
-        return yield if kind.include?("::SidekiqAdapter") || (kind.include?("InlineAdapter") && !Racekit.test?)
+        kind = Racekit.quietly { (adapter.is_a?(Module) ? adapter : adapter.class).ancestors.join(" ") }
+        return yield if kind.nil? || kind.include?("::SidekiqAdapter") || (kind.include?("InlineAdapter") && !Racekit.test?)
 
         jobs_of = -> { jobs.map { |job| Job.new(job.class.name, job.job_id, job.arguments, true) } }
         enqueue(jobs_of, kind, Racekit.quietly { doubt_of(kind, jobs) }, &call)
@@ -1073,7 +1115,7 @@ module Racekit
       def doubt_of(kind, jobs)
         if /::(Que|QueueClassic)Adapter/.match?(kind)
           "Que and queue_classic do not show which connection stores a job"
-        elsif kind.include?("InlineAdapter") && jobs.any? { |job| job.class.try(:enqueue_after_transaction_commit) == :default }
+        elsif kind.include?("InlineAdapter") && jobs.first.class.try(:enqueue_after_transaction_commit) == :default
           "the inline adapter never defers a job, where the real one may. Use the test adapter"
         end
       end
@@ -1154,7 +1196,7 @@ module Racekit
 
     # Both end the transaction before Active Record runs its callbacks.
     module Endings
-      REFUSALS = /TransactionRollbackError|RecordNotUnique|InvalidForeignKey|NotNullViolation|CheckViolation|ExclusionViolation/
+      REFUSALS = /TransactionRollbackError|RecordNotUnique|InvalidForeignKey|IntegrityConstraintViolation|RaiseException/
 
       attr_accessor :racekit_level
 
@@ -1265,8 +1307,7 @@ module Racekit
       private
 
       def raw_push(payloads)
-        # Sidekiq's own moving of a scheduled or failed job to its queue is no new enqueue.
-        return super if caller_locations(1, 12).any? { |at| at.path&.end_with?("sidekiq/scheduled.rb", "sidekiq/api.rb") }
+        return super if Racekit.quietly { Source.requeue?(caller_locations(1, Source::NEAREST)) }
 
         Hooks.enqueue(-> { payloads.map { |payload| Job.from_sidekiq(payload) } }) { super }
       end

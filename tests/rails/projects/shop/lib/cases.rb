@@ -120,6 +120,23 @@ example("one row read before the commit, and one after", "early user") do |order
   LateReadingJob.go_on
   worker.join
 end
+example("other rows read before the commit, and its own after", "latent order") do |order|
+  worker = transaction do
+    User.create!(name: "new")
+    pay(order)
+    BrowsingJob.perform_later(order.id)
+    start_work.tap { LateReadingJob::STARTED.pop }
+  end
+  LateReadingJob.go_on
+  worker.join
+end
+example("a quote in the text of a read", "safe") do |order|
+  transaction { Order.where("note = ?", "it's; UPDATE hunter2 SET").load; OrderJob.perform_later(order.id) }
+end
+example("enqueued while listing a queue", "safe", "latent order") do |order|
+  OrderWorker.perform_async(order.id)
+  transaction { pay(order); Sidekiq::Queue.new.each { OrderWorker.perform_in(60, order.id) } }
+end
 example("no prepared statements", "early order") do |order|
   Order.connection.unprepared_statement { transaction { Order.where(id: [0, order.id]).update_all(note: "it's; id = 1"); OrderJob.perform_later(order.id); work } }
 end

@@ -117,6 +117,13 @@ class PairJob < ApplicationJob
   end
 end
 
+class BrowsingJob < ApplicationJob
+  def perform(order_id)
+    User.exists?(name: "new")
+    LateReadingJob.new.perform(order_id)
+  end
+end
+
 class SharingJob < ApplicationJob
   def perform(user, order) = [user, order]
 end
