@@ -127,10 +127,13 @@ module Racekit
       @lock.synchronize { @number += 1 }
     end
 
+    def start
+      emit("setup", 1, Racekit.now, Hooks.setup) if @seq.zero? && @lock.synchronize { @seq.zero? && (@seq = 1) }
+    end
+
     def write(event, time, fields)
-      seq = @lock.synchronize { @seq += @seq.zero? ? 2 : 1 }
-      emit("setup", 1, Racekit.now, Hooks.setup) if seq == 2
-      emit(event, seq, time, fields)
+      start
+      emit(event, @lock.synchronize { @seq += 1 }, time, fields)
     end
 
     def blind_spot(problem)
@@ -1024,13 +1027,16 @@ module Racekit
   module Hooks
     class << self
       def install
-        ActiveSupport.on_load(:active_record) { Racekit.safely { Hooks.active_record } }
-        ActiveSupport.on_load(:active_job) { Racekit.safely { Hooks.active_job } }
+        # After other code's patches: one that aliases a method which is already wrapped never returns.
+        Rails.application.config.after_initialize do
+          ActiveSupport.on_load(:active_record) { Racekit.safely { Hooks.active_record } }
+          ActiveSupport.on_load(:active_job) { Racekit.safely { Hooks.active_job } }
+          Racekit.safely { Hooks.sidekiq }
+        end
         ActiveSupport::Notifications.subscribe("deliver.action_mailer") do
           Racekit.quietly { |context| context.run&.worked("effect", detail: "mail") }
         end
         Rails.application.executor.to_complete { Racekit.quietly(&:request_ended) }
-        Rails.application.config.after_initialize { Racekit.quietly { Hooks.sidekiq } }
         # Or Rails would name this file as the source of queries and enqueues.
         Rails.backtrace_cleaner.add_silencer { |line| line.include?("initializers/#{File.basename(__FILE__)}") }
         at_exit { Racekit.quietly { Log.current.report } } if Racekit.limited?
@@ -1077,6 +1083,8 @@ module Racekit
       end
 
       def adapter(adapter)
+        # Rails logs an enqueue before a deferred push, and the log must show that this was watched.
+        Log.current.start
         sidekiq
         return if adapter.is_a?(Adapter)
 
@@ -1093,14 +1101,8 @@ module Racekit
           deferral[:enqueue_after_transaction_commit] = ActiveJob::Base.try(:enqueue_after_transaction_commit)
         end
         deferral[:transactional_push] = ::Sidekiq.try(:default_job_options)&.key?("client_class") if versions[:sidekiq]
-        { mode: Racekit.mode, versions: versions, deferral: deferral.compact, problems: problems.presence }
-      end
-
-      def problems
-        databases = %w[Sequel Mongoid].select { |name| Object.const_defined?(name) }
-        queues = %w[Resque Shoryuken Sneakers Que Faktory Karafka].select { |name| Object.const_defined?(name) }
-        databases.map { |name| "#{name}'s transactions are not seen" } +
-          queues.map { |name| "#{name}'s jobs are seen only when Active Job enqueues them" }
+        problems = ["the application has no Active Record, so no transaction is seen"] unless defined?(ActiveRecord)
+        { mode: Racekit.mode, versions: versions, deferral: deferral.compact, problems: problems }
       end
 
       # Wraps an Active Job adapter's call. Sidekiq's may defer the push, which shows by itself.

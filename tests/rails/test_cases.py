@@ -86,7 +86,9 @@ def test_verdicts_on_postgresql(production):
 def test_verdicts_on_sqlite_among_debug_lines(redis_url, tmp_path):
     done = run(tmp_path, os.environ | {"REDIS_URL": redis_url}, SQLITE, LOG_LEVEL="debug")
     assert done.verdicts() == done.expected()
-    assert "racekit.rb" not in done.log.read_text(errors="replace")
+    text = done.log.read_text(errors="replace")
+    assert "racekit.rb" not in text
+    assert text.index('"event":"setup"') < text.index("Enqueued")
 
 
 def test_verdicts_on_mysql_at_the_level_error(mariadb, redis_url, tmp_path):
