@@ -1042,21 +1042,28 @@ module Racekit
         at_exit { Racekit.quietly { Log.current.report } } if Racekit.limited?
       end
 
+      # Only a class's own method needs `prepend`, which gets in the way of a test's stubs.
+      def wrap(owner, hooks)
+        names = hooks.instance_methods + hooks.private_instance_methods
+        own = owner.instance_methods(false) + owner.private_instance_methods(false)
+        (names & own).empty? ? owner.include(hooks) : owner.prepend(hooks)
+      end
+
       def active_record
         adapters = ActiveRecord::ConnectionAdapters
-        adapters::AbstractAdapter.include(Reads)
-        adapters::AbstractAdapter.include(JoinedTransactions) if Racekit.test?
-        adapters::TransactionManager.prepend(Beginnings)
+        wrap(adapters::AbstractAdapter, Reads)
+        wrap(adapters::AbstractAdapter, JoinedTransactions) if Racekit.test?
+        wrap(adapters::TransactionManager, Beginnings)
         %i[RealTransaction SavepointTransaction RestartParentTransaction].each do |name|
-          adapters.const_get(name).prepend(Endings) if adapters.const_defined?(name)
+          wrap(adapters.const_get(name), Endings) if adapters.const_defined?(name)
         end
-        ActiveRecord::Base.include(Saves)
+        wrap(ActiveRecord::Base, Saves)
         ActiveSupport::Notifications.subscribe("sql.active_record", Statements)
       end
 
       def active_job
-        ActiveJob::Base.prepend(Jobs)
-        ActiveJob::Base.extend(Executions)
+        wrap(ActiveJob::Base, Jobs)
+        wrap(ActiveJob::Base.singleton_class, Executions)
       end
 
       def sidekiq?
@@ -1088,9 +1095,8 @@ module Racekit
         sidekiq
         return if adapter.is_a?(Adapter)
 
-        # A test's stub must stay in front, and an adapter that is a module has its methods there too.
-        hooks = [Adapter, (BulkAdapter if adapter.respond_to?(:enqueue_all))].compact
-        adapter.is_a?(Module) ? adapter.singleton_class.prepend(*hooks) : adapter.extend(*hooks)
+        wrap(adapter.singleton_class, Adapter)
+        wrap(adapter.singleton_class, BulkAdapter) if adapter.respond_to?(:enqueue_all)
       end
 
       def setup
