@@ -191,9 +191,9 @@ def test_a_suite_whose_own_transaction_hides_the_applications_is_inconclusive(on
 
 def test_the_rate_limit_is_for_each_line_and_every_job_is_counted(on_postgres):
     done = on_postgres(script="lib/limits.rb", RACEKIT_MODE="unsafe", RACEKIT_PER_MINUTE="3")
-    assert [len(verdicts) for verdicts in done.verdicts().values()] == [3, 1, 3, 0]
+    assert [len(verdicts) for verdicts in done.verdicts().values()] == [3, 1, 3, 0, 3]
     lines = recorded(done.log.read_text())
-    assert only("dropped", lines)[-1]["total"] == (20 - 3) + (1200 - 3)
+    assert only("dropped", lines)[-1]["total"] == 2 * (20 - 3) + (1200 - 3)
     assert sum(line["jobs"] for line in only("safe", lines)) == 1200
 
 

@@ -6,7 +6,7 @@ require "action_mailer/railtie"
 require "sidekiq"
 require "sidekiq/api"
 require "delayed_job_active_record"
-# These two need a newer Ruby than Debian's, so their cases run only where they are installed.
+# These two are not in Debian, so their cases run only where they are installed.
 %w[solid_queue good_job].each do |queue|
   require queue
 rescue LoadError
