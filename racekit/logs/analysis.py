@@ -65,6 +65,7 @@ class Signal(StrEnum):
     ALL_SPANS = "all-spans"
     PARAMETERS = "parameters"
     ONE_CLOCK = "one-clock"
+    FINER_TIMES = "finer-times"
 
 
 class Seen(StrEnum):

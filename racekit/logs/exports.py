@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 from racekit.logs.analysis import FileProblem
 
 # DuckDB holds all of a part's documents in memory at once, at several times their size.
-_PART_CHARACTERS = 12_000_000
+_PART_CHARACTERS = 24_000_000
 _PIECE_CHARACTERS = 4_000_000
 _HEAD_CHARACTERS = 100_000
 
@@ -29,9 +29,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=bool)
 _UNREADABLE = {
     FileProblem.PROTOBUF: re.compile(r"\n(\x0cservice\.name|\x16telemetry\.sdk\.language)\x12"),
     FileProblem.PRINTED_SPANS: re.compile(
-        r" traceId: '[0-9a-f]{32}',|Trace ID {2,}: [0-9a-f]{32}|SDK::Trace::SpanData"
+        r" traceId: '[0-9a-f]{32}',\s+parent(Id|SpanContext):"
+        r"|Trace ID {2,}: [0-9a-f]{32}|SDK::Trace::SpanData"
     ),
-    FileProblem.ZIPKIN: re.compile(r'"localEndpoint": ?\{'),
+    FileProblem.ZIPKIN: re.compile(r'"localEndpoint": ?\{\s*"(serviceName|ipv[46])"'),
 }
 
 

@@ -119,6 +119,8 @@ class LogFile:
         self.unreadable_traces: FileProblem | None = None
         self.is_export = False
         """Whether it begins with a document of traces."""
+        self.has_pieces = False
+        """Whether some of it was read by the document, and not by the line."""
 
     def parts(self) -> Iterator[exports.Part]:
         """Like `blocks`, but no document of traces is cut short, however long its line."""
@@ -132,6 +134,7 @@ class LogFile:
             export = exports.Export(head, stream)
             for part in export.parts():
                 self._advance(raw, part.text)
+                self.has_pieces |= part.pieces
                 yield part
             self.lines = export.lines
 

@@ -187,8 +187,7 @@ class Loader:
                 FileCoverage(
                     file.name,
                     file.lines,
-                    # An export's documents are read whole, and not line by line.
-                    file.lines if file.is_export and len(counts) == 1 else counts.total(),
+                    file.lines if file.has_pieces else counts.total(),
                     formats=tuple(reader.name for reader, _ in counts.most_common()),
                     problem=file.unreadable_traces or (None if counts else file.problem),
                     same_as=None if original is file else original.name,

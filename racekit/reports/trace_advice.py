@@ -16,23 +16,25 @@ PROBLEMS = {
     "OTLP's or Jaeger's JSON, and were left out. Export it again, and do not edit it.",
 }
 
-_NO_COMMITS = (
-    "these traces have no spans for BEGIN and COMMIT, so only symptoms show, and not whether the "
-    "enqueue was inside a transaction."
-)
 _MISSING = "spans are missing. Add the traces of every service and of the minutes around."
+_ONE_TICK = (
+    "the enqueue and a BEGIN, COMMIT or ROLLBACK began within one tick of the clock, which in Node "
+    "is a millisecond. See in the code which comes first."
+)
 SENTENCES: Mapping[Doubt | Signal, str] = {
-    Doubt.NO_COMMIT_SPANS: _NO_COMMITS,
+    Doubt.NO_COMMIT_SPANS: "nothing points to a race, but with no spans for BEGIN and COMMIT, an "
+    "enqueue inside a transaction looks like one after it.",
     Doubt.PARTIAL_TRACE: _MISSING,
     Doubt.SAMPLED_TRACE: "each was safe, but its trace is marked as one of a sample, which says "
     "nothing of the rest. To confirm a fix, trace every request for a while.",
-    Doubt.OVERLAPPING_TRANSACTIONS: "work ran at the same time within one request, and no span "
-    "names its connection. Put a span of your own around each transaction.",
-    Doubt.COARSE_TIMES: "the enqueue and a BEGIN or COMMIT began within one tick of the clock, "
-    "which in Node is a millisecond. See in the code which comes first.",
+    Doubt.OVERLAPPING_TRANSACTIONS: "a transaction was open elsewhere in the trace, and no span "
+    "names its connection. See in the code whether the job needs what that transaction writes.",
+    Doubt.COARSE_TIMES: _ONE_TICK,
     Doubt.RAN_INLINE: "each ran within the call that enqueued it, as in an eager test mode. Give "
     "the traces of an application with real workers.",
-    Signal.COMMIT_SPANS: _NO_COMMITS,
+    Signal.COMMIT_SPANS: "these traces have no spans for BEGIN and COMMIT, so only symptoms show, "
+    "and not whether the enqueue was inside a transaction.",
+    Signal.FINER_TIMES: _ONE_TICK,
     Signal.ALL_SPANS: _MISSING,
     Signal.PARAMETERS: "the job read a table that its request wrote, but the spans do not show "
     "that it was the same row. Capture the statements' parameters, or check the row.",

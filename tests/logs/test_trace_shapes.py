@@ -204,6 +204,15 @@ def test_steps_within_one_of_nodes_milliseconds(traces, took, expected):
     assert traces.verdicts() == expected
 
 
+def test_a_symptom_makes_a_suspect_where_times_are_too_coarse(traces):
+    traces.language = "nodejs"
+    traces.request("BEGIN", UPDATE)
+    traces.job(traces.enqueue(traces.server, 20, took=0.4), 30)["status"] = {"code": 2}
+    traces.sql(traces.server, 20, "ROLLBACK", took=0.3)
+    assert traces.verdicts() == ["phantom suspect"]
+    assert traces.analysis.findings[0].evidence.needs == "finer-times"
+
+
 @pytest.mark.parametrize("failing", ["COMMIT", AUDIT])
 def test_a_commit_after_an_error_may_be_a_rollback(traces, failing):
     traces.job(traces.request("BEGIN", UPDATE, "enqueue", AUDIT, "COMMIT"), 200)
@@ -251,6 +260,34 @@ def test_one_hand_written_commit_does_not_vouch_for_a_python_driver(traces):
     traces.request("BEGIN", AUDIT, "COMMIT")
     traces.job(traces.request(UPDATE, "enqueue"), 30)
     assert traces.verdicts() == ["no-commit-spans"]
+
+
+def test_one_drivers_commit_does_not_vouch_for_anothers_write(traces):
+    traces.job(traces.request(0, 10, "BEGIN", AUDIT, "COMMIT", "enqueue"), 40)
+    traces.sql(traces.server, 2, UPDATE, scope={"name": "another driver"})
+    assert traces.verdicts() == ["no-commit-spans"]
+
+
+@pytest.mark.parametrize(("call", "expected"), [(20, ["overlapping-transactions"]), (150, CLEAN)])
+def test_a_transaction_may_be_open_in_the_service_that_called(traces, call, expected):
+    traces.request("BEGIN", UPDATE, 100, "COMMIT")
+    client = traces.span(3, call, call + 30, traces.server, {"http.method": "POST"})
+    callee = traces.span(2, call + 1, call + 29, client)
+    traces.job(traces.enqueue(callee, call + 2), call + 10)
+    assert traces.verdicts() == expected
+
+
+def test_the_same_key_in_another_database_proves_nothing(traces):
+    write, read = (UPDATE, {"db.name": "shard_1"}), (SELECT, {"db.name": "shard_2"})
+    traces.job(traces.request("BEGIN", write, "enqueue", 100, "COMMIT"), 30, read)
+    assert traces.verdicts() == ["early likely"]
+
+
+def test_preparing_a_statement_is_not_running_it(traces):
+    run = traces.job(traces.request(*RACY), 100, 0)
+    traces.sql(run, 101, SELECT, name="PREPARE shop")
+    traces.sql(run, 130, SELECT, name="EXECUTE shop")
+    assert traces.verdicts() == ["latent proven"]
 
 
 def test_a_job_that_enqueues_a_job(traces):

@@ -48,13 +48,14 @@ UPDATE verdicts SET
     at_risk = if(kind IS NULL AND traced.doubt IS NOT NULL, traced.at_risk, verdicts.at_risk),
     needs = CASE
         WHEN kind IS NULL OR NOT verdicts.at_risk OR (certainty = 'proven' AND kind <> 'latent') THEN NULL
-        WHEN judged_by = 'symptoms' THEN 'commit-spans'
+        WHEN judged_by = 'symptoms' THEN if(traced.doubt = 'coarse-times', 'finer-times', 'commit-spans')
         WHEN lossy THEN 'all-spans'
         WHEN kind = 'early' AND NOT same_row THEN 'parameters'
-        WHEN kind IN ('early', 'latent') AND NOT one_clock THEN 'one-clock'
+        WHEN NOT one_clock AND (kind = 'early' OR (kind = 'latent' AND read_overlap <= 0)) THEN 'one-clock'
         ELSE needs
-    END
-FROM traced_jobs AS traced
+    END,
+    context = list_append(context, culprit_id)
+FROM traced_jobs AS traced JOIN (SELECT job_key, read_overlap FROM facts) USING (job_key)
 WHERE verdicts.job_key = traced.job_key AND NOT logs_decide;
 
 -- A timeline names the table where no span shows the key.

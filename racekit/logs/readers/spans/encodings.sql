@@ -21,8 +21,8 @@ CREATE MACRO hex_id(id) AS nullif(ltrim(
     CASE WHEN ends_with(id, '=') THEN lower(hex(try(from_base64(translate(id, '-_', '+/'))))) ELSE lower(id) END,
     '0x'
 ), '');
-CREATE MACRO span_key(trace_id, span_id) AS
-    CASE WHEN hex_id(span_id) IS NOT NULL THEN hash(hex_id(trace_id) || '/' || hex_id(span_id)) END;
+CREATE MACRO hash_of(text) AS nullif(hash(text), hash(NULL::VARCHAR));
+CREATE MACRO span_key(trace, span) AS hash_of(trace || '/' || span);
 
 CREATE MACRO attribute(names, texts, name) AS texts[list_position(names, name)];
 CREATE MACRO otlp_texts(attributes) AS list_transform(attributes, lambda a: coalesce(
@@ -34,11 +34,11 @@ CREATE MACRO values_of(attributes) AS list_transform(attributes, lambda a: a.val
 CREATE MACRO origin(names, texts) AS {
     'service': hash(attribute(names, texts, 'service.name')),
     'language': attribute(names, texts, 'telemetry.sdk.language'),
-    'host': nullif(hash(nullif(coalesce(
+    'host': hash_of(nullif(coalesce(
         attribute(names, texts, 'k8s.node.name'), attribute(names, texts, 'host.name'),
         attribute(names, texts, 'host.id'), attribute(names, texts, 'hostname'),
         attribute(names, texts, 'k8s.pod.name')
-    ), 'localhost')), hash(NULL::VARCHAR)),
+    ), 'localhost')),
     'instance': hash(attribute(names, texts, 'service.instance.id'), attribute(names, texts, 'process.pid'))
 };
 
@@ -143,7 +143,7 @@ SELECT
         'type': list_filter(e.attributes, lambda a: a.key = 'exception.type')[1].value.stringValue,
         'message': list_filter(e.attributes, lambda a: a.key = 'exception.message')[1].value.stringValue
     })[1] AS exception,
-    list_transform(span.links, lambda link: span_key(link.traceId, link.spanId)) AS links,
+    list_transform(span.links, lambda link: span_key(hex_id(link.traceId), hex_id(link.spanId))) AS links,
     partial OR greatest(span.droppedAttributesCount, span.droppedEventsCount, span.droppedLinksCount) > 0
         AS dropped,
     span.traceState AS trace_state
@@ -215,7 +215,7 @@ SELECT
         'message': pair_value(log.fields, ['exception.message', 'error.object'])
     }), lambda e: coalesce(e.type, e.message) IS NOT NULL)[1] AS exception,
     list_transform(
-        list_filter(span.references, lambda r: r.spanID IS DISTINCT FROM parent_id), lambda r: span_key(r.traceID, r.spanID)
+        list_filter(span.references, lambda r: r.spanID IS DISTINCT FROM parent_id), lambda r: span_key(hex_id(r.traceID), hex_id(r.spanID))
     ) AS links,
     len(list_filter(span.tags, lambda tag: starts_with(tag.key, 'otel.dropped_') AND tag.value <> '0')) > 0 AS dropped,
     attribute(names, texts, 'w3c.tracestate') AS trace_state
@@ -239,7 +239,7 @@ SELECT
     list_transform(list_filter(span.events, lambda e: e.name = 'exception'), lambda e: {
         'type': e.attributes."exception.type", 'message': e.attributes."exception.message"
     })[1] AS exception,
-    list_transform(span.links, lambda link: span_key(link.context.trace_id, link.context.span_id)) AS links,
+    list_transform(span.links, lambda link: span_key(hex_id(link.context.trace_id), hex_id(link.context.span_id))) AS links,
     false AS dropped,
     regexp_replace(span.context.trace_state, 'key=ot, value=', ',ot=') AS trace_state
 FROM (
@@ -266,7 +266,7 @@ WITH decoded AS (
 ),
 described AS (
     SELECT
-        *,
+        * REPLACE (hex_id(trace_id) AS trace_id, hex_id(span_id) AS span_id, hex_id(parent_id) AS parent_id),
         coalesce(attribute(names, texts, 'db.system.name'), attribute(names, texts, 'db.system')) AS db_system,
         coalesce(attribute(names, texts, 'db.query.text'), attribute(names, texts, 'db.statement')) AS db_text,
         coalesce(
@@ -288,6 +288,8 @@ sorted AS (
                 'redis', 'valkey', 'memcached', 'mongodb', 'elasticsearch', 'opensearch', 'cassandra',
                 'clickhouse', 'dynamodb', 'aws.dynamodb', 'couchbase', 'couchdb', 'cosmosdb', 'neo4j'
             ) THEN 'other'
+            -- Some drivers give the text both when they prepare a statement and when they run it.
+            WHEN lower(split_part(name, ' ', 1)) IN ('prepare', 'sql.conn.prepare') THEN 'other'
             WHEN db_text IS NOT NULL THEN 'statement'
             WHEN db_system IS NOT NULL THEN if(ends_with(name, 'connect'), 'connect', 'statement')
             WHEN kind IS DISTINCT FROM 'client' THEN 'other'
@@ -302,10 +304,9 @@ sorted AS (
 SELECT
     file, line, role, began, origin.*, scope, dropped,
     greatest(began, ended) AS ended,
-    CASE WHEN began > 0 AND sorted.ended BETWEEN 1 AND 1e17 AND hex_id(trace_id) IS NOT NULL
-        THEN span_key(trace_id, span_id) END AS id,
+    CASE WHEN began > 0 AND sorted.ended BETWEEN 1 AND 1e17 THEN span_key(trace_id, span_id) END AS id,
     span_key(trace_id, parent_id) AS parent,
-    hash(hex_id(trace_id)) AS trace,
+    hash(trace_id) AS trace,
     coalesce(has_error OR exception IS NOT NULL OR celery_state IN ('RETRY', 'FAILURE') OR CASE WHEN role = 'server' THEN coalesce(
         attribute(names, texts, 'http.response.status_code'), attribute(names, texts, 'http.status_code')
     ) >= '400' END, false) AS failed,
@@ -322,19 +323,11 @@ SELECT
         attribute(names, texts, 'url.path'), attribute(names, texts, 'http.target'),
         attribute(names, texts, 'url.full'), attribute(names, texts, 'http.url')
     ) END AS path,
-    CASE WHEN role = 'statement' THEN CASE
-        -- Ruby gives the text both when it prepares a statement and when it runs it.
-        WHEN starts_with(name, 'PREPARE') OR name = 'sql.conn.prepare' THEN ''
-        -- JDBC's COMMIT has no text, and any instrumentation can be told to leave it out.
-        ELSE coalesce(db_text, concat_ws(
-            ' ',
-            coalesce(
-                attribute(names, texts, 'db.operation.name'), attribute(names, texts, 'db.operation'),
-                regexp_extract(name, '(?i)(?:^|[.:])(begin|commit|rollback)\b', 1)
-            ),
-            '/* no text */'
-        ))
-    END END AS statement,
+    -- JDBC's COMMIT has no text, and any instrumentation can be told to leave it out.
+    CASE WHEN role = 'statement' THEN coalesce(db_text, coalesce(
+        attribute(names, texts, 'db.operation.name'), attribute(names, texts, 'db.operation'),
+        regexp_extract(name, '(?i)(?:^|[.:])(begin|commit|rollback)(?:_tx)?\b', 1)
+    ) || ' /* no text */') END AS statement,
     CASE WHEN role = 'statement' THEN coalesce(
         attribute(names, texts, 'db.statement.parameters'),
         attribute(names, texts, 'db.postgresql.values'),
@@ -345,10 +338,10 @@ SELECT
             )
         ))::VARCHAR END
     ) END AS parameters,
-    CASE WHEN role = 'statement' THEN nullif(
-        hash(coalesce(attribute(names, texts, 'db.namespace'), attribute(names, texts, 'db.name'))), hash(NULL::VARCHAR)
+    CASE WHEN role = 'statement' THEN hash_of(
+        coalesce(attribute(names, texts, 'db.namespace'), attribute(names, texts, 'db.name'))
     ) END AS database,
-    CASE WHEN is_message THEN lpad(hex_id(trace_id), 32, '0') END AS trace_id,
+    CASE WHEN is_message THEN lpad(trace_id, 32, '0') END AS trace_id,
     CASE WHEN role = 'consumer' THEN links END AS links,
     CASE WHEN is_message THEN coalesce(
         attribute(names, texts, 'celery.task_name'), attribute(names, texts, 'bullmq.job.name'),

@@ -15,14 +15,14 @@ WITH steps AS (
             AS unbalanced,
         count(*) FILTER (kind = 'savepoint') > count(*) FILTER (kind IN ('release', 'rollback-to'))
             AS leaves_savepoint,
-        max(step) FILTER (kind = 'rollback-to') AS last_undoing
+        max(ended) FILTER (kind IN ('commit', 'rollback')) AS last_ending,
+        max(began) FILTER (kind IN ('rollback', 'rollback-to')) AS last_undoing
     FROM span_steps GROUP BY unit
 ),
 services AS (SELECT service, bool_or(shows_all) AS shows_all, bool_or(shows_begin) AS shows_begin FROM drivers GROUP BY service)
 SELECT
     units.*, steps.* EXCLUDE (unit, has_boundary, writes_in_view),
     has_boundary OR coalesce(writes_in_view, services.shows_all, false) AS shows_transactions,
-    has_boundary AND writes_in_view IS false AS some_writes_hidden,
     -- Rails sends BEGIN only with the first statement.
     language = 'ruby' OR NOT services.shows_begin AS begins_late
 FROM steps JOIN units USING (unit) LEFT JOIN services USING (service);
@@ -61,7 +61,7 @@ knotted AS (
     SELECT actor FROM stretches WHERE opened <> (ending IS NOT NULL) AND unit IN (SELECT unit FROM enqueuers WHERE is_tangled)
 )
 SELECT
-    push.id AS push, push.actor, push.step, push.began, push.ended, push.failed, push.file, push.line,
+    push.id AS push, push.trace, push.actor, push.step, push.began, push.ended, push.failed, push.file, push.line,
     coalesce(opened OR (begins_unseen AND first_write < push.step), false) AS inside,
     -- A queue that is a table stores its job with a statement of its own.
     push.id IN (SELECT producer FROM span_steps WHERE kind = 'write' AND producer IS NOT NULL)
@@ -79,7 +79,7 @@ SELECT
         -- With no BEGIN, a write that no COMMIT follows may or may not have committed by itself.
         WHEN first_write < push.step AND NOT EXISTS (FROM drivers WHERE service = enqueuer.service AND shows_begin)
             THEN 'unfinished-transaction'
-        WHEN first_write < push.step AND some_writes_hidden THEN 'no-commit-spans'
+        WHEN push.unit IN (SELECT unit FROM stretches WHERE hides_write) THEN 'no-commit-spans'
     END AS obstacle,
     inside AND NOT opened AS guessed_inside,
     -- The transaction may have ended before the enqueue, and another have begun after it.
@@ -96,29 +96,58 @@ JOIN messages ON messages.id = push.id;
 -- Each read by a job of a table that its enqueuer wrote, unless the keys show two different rows.
 CREATE TEMP TABLE job_reads AS
 WITH writes AS MATERIALIZED (
-    SELECT unit, type, key, step, inserted FROM span_steps
+    SELECT unit, type, key, step, inserted, database FROM span_steps
     WHERE kind = 'write' AND NOT failed AND type IS NOT NULL AND producer IS NULL
 ),
 tables AS (
     SELECT
         unit, type, count(*) AS writes, min(step) AS first_write, max(step) AS last_write,
-        bool_or(key IS NULL) AS some_keyless, bool_or(inserted) AS inserts, arg_max(key, step) AS last_key,
+        bool_or(key IS NULL) AS some_keyless, bool_or(inserted) AS inserts, bool_and(inserted) AS only_inserts,
+        arg_max(key, step) AS last_key,
         count(DISTINCT key) = 1 AND NOT some_keyless AS one_key
     FROM writes GROUP BY unit, type
 )
 SELECT
-    job.job_key, read.began, read.ended, read.file, read.line, read.locking, read.type, run.tick, run.host,
+    job.job_key, read.began, read.ended, read.file, read.line, read.locking, read.type, read.by_key, run.tick, run.host,
     tables.* EXCLUDE (unit, type, some_keyless, last_key, one_key),
-    exact.key IS NOT NULL AS same_row,
+    exact.key IS NOT NULL AND coalesce(exact.database = read.database, true) AS same_row,
     coalesce(exact.key, if(some_keyless, '?' || enqueuer, last_key)) AS matched_key,
     coalesce(read.key, if(one_key, last_key, NULL)) AS shown_key
 FROM span_statements AS read
 JOIN span_attempts AS run USING (unit)
 JOIN span_jobs AS job USING (job_key)
 JOIN tables ON tables.unit = job.enqueuer AND tables.type = read.type
-LEFT JOIN (SELECT DISTINCT unit, type, key FROM writes WHERE key IS NOT NULL) AS exact
+LEFT JOIN (
+    SELECT unit, type, key, min(database) AS database FROM writes WHERE key IS NOT NULL GROUP BY ALL
+) AS exact
     ON exact.unit = job.enqueuer AND exact.type = read.type AND exact.key = read.key
 WHERE read.kind = 'read' AND NOT read.failed AND (read.key IS NULL OR some_keyless OR exact.key IS NOT NULL);
+
+-- The jobs that read a table which some other part of their trace may have been writing at the
+-- enqueue, as when one service calls another from inside a transaction.
+CREATE TEMP TABLE amid_others AS
+WITH writers AS (
+    SELECT
+        trace, unit, list(DISTINCT type) FILTER (kind = 'write') AS types,
+        min(statement.began) FILTER (kind = 'write') AS since,
+        if(
+            bool_and(shows_all) FILTER (kind = 'write'),
+            max(statement.ended) FILTER (kind IN ('commit', 'rollback')),
+            any_value(units.ended)
+        ) AS until
+    FROM span_statements AS statement
+    JOIN units USING (unit)
+    JOIN drivers ON drivers.service = statement.service AND drivers.scope IS NOT DISTINCT FROM statement.scope
+    WHERE kind IN ('write', 'commit', 'rollback')
+    GROUP BY trace, unit
+)
+SELECT DISTINCT job.job_key
+FROM span_jobs AS job
+JOIN enqueues AS enqueue USING (push)
+JOIN writers ON writers.trace = enqueue.trace AND writers.unit <> job.enqueuer
+JOIN span_attempts AS run USING (job_key)
+JOIN span_statements AS read ON read.unit = run.unit AND read.unit <> writers.unit
+WHERE NOT inside AND enqueue.began BETWEEN since AND until AND list_contains(types, read.type);
 
 -- When each run first did something that others can see.
 CREATE TEMP TABLE span_work AS
@@ -158,6 +187,7 @@ WITH runs AS (
 reads AS (
     SELECT
         job_key, min(began) AS first_read, bool_and(same_row) AS same_row,
+        bool_and(only_inserts AND by_key IS true) AS loads_new_row,
         min(first_write) AS first_write, max(last_write) AS last_write,
         arg_min({
             'type': type, 'matched_key': matched_key, 'shown_key': shown_key, 'is_one_update': writes = 1 AND NOT inserts
@@ -182,9 +212,9 @@ gathered AS (
         coalesce(reads.row, if(shows_reads, NULL, lone_writes.row)) AS row,
         request.path, request.host, request.tick, request.shows_transactions, request.begins_late,
         request.leaves_savepoint,
-        request.ended AS request_ended,
+        if(obstacle = 'coarse-times', request.last_ending, request.ended) AS request_ended,
         request.writes AS request_writes,
-        request.failure IS NOT NULL OR (request.last_undoing > enqueue.step) IS true AS maybe_undone,
+        request.failure IS NOT NULL OR (request.last_undoing >= enqueue.began) IS true AS maybe_undone,
         top.language,
         top.sampled OR run_sampled IS true AS sampled,
         top.dropped OR run_lossy IS true OR short_batch OR span_loss.lossy AS lossy,
@@ -229,21 +259,26 @@ weighed AS (
 SELECT
     *,
     CASE
-        WHEN unreliable IS NOT NULL THEN NULL
-        WHEN shows_transactions THEN if(inside OR (gave_up AND first_read IS NOT NULL), 'transaction', NULL)
+        WHEN unreliable NOT IN ('coarse-times', 'no-commit-spans') THEN NULL
+        WHEN shows_transactions AND unreliable IS NULL
+            THEN if(inside OR (gave_up AND first_read IS NOT NULL), 'transaction', NULL)
         WHEN gave_up AND may_need_a_write AND NOT looked_after_request THEN 'symptoms'
     END AS judged_by,
     CASE
         WHEN unreliable IS NOT NULL THEN unreliable
+        WHEN job_key IN (FROM amid_others) THEN 'overlapping-transactions'
         WHEN NOT shows_transactions THEN 'no-commit-spans'
         WHEN NOT inside AND begins_late AND last_write > step AND NOT looked_after_request THEN 'before-next-write'
         WHEN lossy OR NOT ran THEN 'partial-trace'
         WHEN sampled THEN 'sampled-trace'
     END AS doubt,
     CASE
+        WHEN unreliable = 'coarse-times' THEN NOT looked_after_request
         WHEN unreliable IS NOT NULL OR lossy THEN true
         WHEN doubt = 'no-commit-spans' THEN request_writes AND NOT looked_after_request
-        ELSE doubt = 'before-next-write' OR inside
+            -- It loaded a new row and went on to do its work, so that row had been committed.
+            AND (loads_new_row AND first_worked AND NOT first_failed AND NOT maybe_undone) IS NOT true
+        ELSE doubt IN ('before-next-write', 'overlapping-transactions') OR inside
     END AS at_risk,
     CASE
         WHEN judged_by IS NULL THEN NULL

@@ -17,10 +17,7 @@ WITH tokens AS (
             list_transform(tokens, lambda token, place: if(regexp_full_match(token, '%(\(\w+\))?s|\?'), place, NULL)),
             lambda place: place IS NOT NULL
         ) AS marks
-    FROM (
-        -- A comment may differ from one trace to the next.
-        SELECT DISTINCT statement FROM sent
-    )
+    FROM (SELECT DISTINCT statement FROM sent)
 )
 SELECT
     hash(original) AS actor, 0 AS file, 0 AS line, false AS ahead,
@@ -59,10 +56,10 @@ texts AS (
 )
 SELECT
     records.actor AS text_key,
-    -- With no text, a ROLLBACK may be one to a savepoint.
     main.verb AS kind,
+    -- With no text, a ROLLBACK may be one to a savepoint.
     records.is_exotic OR is_mixed IS true OR (records.is_blank AND main.verb = 'savepoint') IS true AS muddles,
-    type, main.inserted AS inserted, main.deleted AS deleted, main.locking AS locking, main.label AS label,
+    main.token <> '' AS by_key, type, main.inserted AS inserted, main.deleted AS deleted, main.locking AS locking, main.label AS label,
     nullif(nullif(main.key.number || main.key.text, ''), '?') AS literal_key,
     if(starts_with(main.token, '$'), try_cast(main.token[2:] AS INTEGER), NULL) AS key_place,
     nullif(records.placeholders[key_place], '') AS key_name,
@@ -88,8 +85,8 @@ CREATE TEMP MACRO parameter_key(item) AS nullif(nullif(nullif(
 
 CREATE TEMP TABLE span_statements AS
 SELECT
-    unit, branch, producer, place, began, ended, failed, file, line, database, scope, service, language,
-    kind, muddles, type, inserted, deleted, locking, label,
+    trace, unit, branch, producer, place, began, ended, failed, file, line, database, scope, service, language,
+    kind, muddles, by_key, type, inserted, deleted, locking, label,
     coalesce(literal_key, CASE WHEN parameters IS NOT NULL AND key_place IS NOT NULL THEN list_transform(
         [parameter_items(parameters)],
         lambda items: parameter_key(CASE
@@ -135,7 +132,7 @@ own AS (
     JOIN drivers ON drivers.service = statement.service AND drivers.scope IS NOT DISTINCT FROM statement.scope
     WHERE unit IN (FROM enqueuers)
     UNION ALL BY NAME
-    SELECT unit, branch, place, began, ended, failed, file, line, id, if(role = 'connect', 'connect', 'published') AS kind
+    SELECT trace, unit, branch, place, began, ended, failed, file, line, id, if(role = 'connect', 'connect', 'published') AS kind
     FROM placed
     WHERE id IN (SELECT push FROM span_jobs) OR (role = 'connect' AND unit IN (FROM enqueuers))
 ),
@@ -163,8 +160,7 @@ acted AS (
 SELECT
     *,
     -- The steps from one boundary to the next. An ending is in the stretch that it ends.
-    hash(actor, sum(CASE WHEN kind = 'begin' THEN 1 ELSE 0 END + is_boundary::INTEGER * (kind <> 'begin')::INTEGER) OVER so_far
-        - (kind IN ('commit', 'rollback'))::INTEGER) AS stretch
+    hash(actor, count(*) FILTER (is_boundary) OVER so_far - (kind IN ('commit', 'rollback'))::INTEGER) AS stretch
 FROM acted
 WINDOW so_far AS (PARTITION BY actor ORDER BY step);
 
@@ -183,6 +179,8 @@ SELECT
     -- JDBC shows COMMIT and ROLLBACK, but no BEGIN.
     coalesce(bool_or(NOT shows_begin) FILTER (kind IN ('commit', 'rollback')), false) AS begins_unseen,
     min(step) FILTER (kind = 'write' AND NOT failed AND producer IS NULL) AS first_write,
+    -- A write that may be in a transaction which its driver does not show.
+    NOT bool_or(is_boundary) AND bool_or(kind = 'write' AND NOT shows_all) AS hides_write,
     max(step) FILTER (kind IN ('read', 'write') AND producer IS NULL) AS last_statement,
     -- After an error, PostgreSQL answers COMMIT with a rollback. A COMMIT that failed may have landed.
     ending = 'commit' AND coalesce(
