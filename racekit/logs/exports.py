@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 from racekit.logs.analysis import FileProblem
 
 # DuckDB holds all of a part's documents in memory at once, at several times their size.
-_PART_CHARACTERS = 24_000_000
+_PART_CHARACTERS = 16_000_000
 _PIECE_CHARACTERS = 4_000_000
 _HEAD_CHARACTERS = 100_000
 
@@ -81,7 +81,7 @@ class Export:
             for row in self._document():
                 rows.append(row)
                 size += len(row)
-                if size > _PART_CHARACTERS:
+                if size > 2 * _PIECE_CHARACTERS:
                     yield Part(0, "\n".join(rows), pieces=True)
                     rows, size = [], 0
         if rows:

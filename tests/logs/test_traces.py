@@ -195,9 +195,7 @@ def test_a_cut_file_says_so(tmp_path, encode):
     [
         (b"\n\x9a\x01\n\x1c\n\x1a\n\x0cservice.name\x12\n\n\x08shop-web\x12z\x00", "protobuf"),
         (
-            b"{\n  traceId: '"
-            + b"ab" * 16
-            + b"',\n  parentId: undefined,\n  name: 'POST',\n  kind: 1\n}\n",
+            b"{\n  traceId: '" + b"ab" * 16 + b"',\n  parentId: undefined,\n}\n",
             "console",
         ),
         (b'[{"traceId":"ab","id":"cd","localEndpoint":{"serviceName":"web"}}]', "Zipkin"),

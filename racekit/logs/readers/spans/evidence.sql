@@ -249,6 +249,7 @@ weighed AS (
             WHEN failed AND NOT ran THEN 'partial-trace'
             WHEN ran_inline AND (inside OR NOT shows_transactions) THEN 'ran-inline'
         END AS unreliable,
+        job_key IN (FROM amid_others) AS amid_another,
         -- The job reads a table that its request wrote, or its reads do not show.
         first_read IS NOT NULL OR (NOT shows_reads AND request_writes) AS may_need_a_write,
         -- A transaction is over when its request is. A symptom outweighs the order of two clocks.
@@ -266,7 +267,7 @@ SELECT
     END AS judged_by,
     CASE
         WHEN unreliable IS NOT NULL THEN unreliable
-        WHEN job_key IN (FROM amid_others) THEN 'overlapping-transactions'
+        WHEN amid_another THEN 'overlapping-transactions'
         WHEN NOT shows_transactions THEN 'no-commit-spans'
         WHEN NOT inside AND begins_late AND last_write > step AND NOT looked_after_request THEN 'before-next-write'
         WHEN lossy OR NOT ran THEN 'partial-trace'
