@@ -20,9 +20,11 @@ for line in open(sys.argv[1]):
     for batch in json.loads(line)["resourceSpans"]:
         for scoped in batch["scopeSpans"]:
             for span in scoped["spans"]:
-                traces[span["traceId"]].append(span)
+                traces[span["traceId"]].append(%s)
 print(len(traces))
 """
+# The second shows the cost of parsing alone, since it leaves the garbage collector no work.
+LOOPS = {"loop": LOOP % "span", "ids only": LOOP % 'span["spanId"]'}
 SPANS_IN_A_TRACE = 10
 TRACES_IN_A_BATCH = 50
 EPOCH_MS = 1_772_366_400_000
@@ -115,7 +117,7 @@ def main():
     parser.add_argument("--early", type=int, default=1, help="the percentage of jobs that are")
     options = parser.parse_args()
     racekit = Path(sys.executable).with_name("racekit")
-    jobs, costs = options.spans // SPANS_IN_A_TRACE, {"racekit": [], "loop": []}
+    jobs, costs = options.spans // SPANS_IN_A_TRACE, {name: [] for name in ("racekit", *LOOPS)}
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "traces.jsonl")
         write_traces(path, jobs, options.early)
@@ -126,9 +128,10 @@ def main():
             assert kinds == ["early"] * (jobs * options.early // 100)
             assert (found["summary"]["jobs"], found["summary"]["undecided"]) == (jobs, {})
             costs["racekit"].append(cost)
-            traces, cost = run([sys.executable, "-c", LOOP, path])
-            assert traces == jobs
-            costs["loop"].append(cost)
+            for name, source in LOOPS.items():
+                traces, cost = run([sys.executable, "-c", source, path])
+                assert traces == jobs
+                costs[name].append(cost)
     for name, rounds in costs.items():
         seconds, cpu, memory = map(statistics.median, zip(*rounds, strict=True))
         print(f"{name:8} {seconds:5.1f} s, {cpu:5.1f} CPU s, peak memory {memory:.2f} GB")

@@ -290,6 +290,13 @@ def test_preparing_a_statement_is_not_running_it(traces):
     assert traces.verdicts() == ["latent proven"]
 
 
+@pytest.mark.parametrize(("code", "expected"), [(0, "no-commit-spans"), (2, "early suspect")])
+def test_a_request_whose_sql_is_not_traced_may_have_written(traces, code, expected):
+    traces.job(traces.request("enqueue"), 30)["status"] = {"code": code}
+    assert traces.verdicts() == [expected]
+    assert traces.analysis.maybe_hit + len(traces.analysis.undecided_jobs) == 1
+
+
 def test_a_job_that_enqueues_a_job(traces):
     traces.job(traces.request(*SAFE), 30, "BEGIN", UPDATE, "enqueue", 20, "COMMIT", link=True)
     traces.job(traces.inner, 50, link=True)

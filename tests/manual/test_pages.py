@@ -1,5 +1,6 @@
 """Runs every command and every piece of code in the manual. Each test is named after its page."""
 
+import gzip
 import json
 import re
 import shlex
@@ -74,6 +75,12 @@ def test_rails(manual, rails_logs):
     manual.follow("--update-baseline", 0)
     assert "No new finding" in manual.type("racekit analyze log/test.log")
     manual.follow("log/production.log", 1)
+
+
+def test_traces(manual):
+    packed = SAMPLES.parent / "traces" / "node_bullmq" / "traces.jsonl.gz"
+    (manual.folder / "traces.jsonl").write_bytes(gzip.decompress(packed.read_bytes()))
+    manual.quotes("early (likely)", *manual.follow("racekit analyze", 1))
 
 
 def test_run(manual, server):

@@ -130,13 +130,13 @@ SELECT
     span.spanId AS span_id,
     span.parentSpanId AS parent_id,
     span.name AS name,
-    CASE span.kind
+    CASE split_part(span.kind, '.', 1)
         WHEN '2' THEN 'server' WHEN '3' THEN 'client' WHEN '4' THEN 'producer' WHEN '5' THEN 'consumer'
         ELSE lower(replace(span.kind, 'SPAN_KIND_', ''))
     END AS kind,
     span.startTimeUnixNano // 1000 AS began,
     span.endTimeUnixNano // 1000 AS ended,
-    span.status.code IN ('2', 'STATUS_CODE_ERROR') AS has_error,
+    span.status.code IN ('2', '2.0', 'STATUS_CODE_ERROR') AS has_error,
     keys_of(span.attributes) AS names,
     otlp_texts(span.attributes) AS texts,
     list_transform(list_filter(span.events, lambda e: e.name = 'exception'), lambda e: {

@@ -12,12 +12,13 @@ WITH logged AS (
         job_key AS log_key, any_value(job_id) AS job_id, list(DISTINCT job) AS classes,
         bool_or(kind = 'published' AND seq IS NOT NULL) AS recorded,
         bool_or(kind = 'published') AS published,
+        bool_or(kind IN ('observed', 'skip')) AS says_what_it_saw,
         min(entity) FILTER (entity NOT LIKE '=%' AND entity NOT LIKE '%=' AND kind NOT IN ('read', 'write')) AS entity
     FROM events WHERE job_key IS NOT NULL AND kind IS NOT NULL AND exact IS NOT true GROUP BY job_key
 )
 SELECT job_key, log_key, recorded OR push IS NULL OR (
     (unreliable IS NOT NULL OR NOT shows_transactions OR NOT ran)
-    AND EXISTS (FROM events WHERE kind = 'commit' OR in_transaction IS NOT NULL)
+    AND (says_what_it_saw OR EXISTS (FROM events WHERE kind = 'commit' OR in_transaction IS NOT NULL))
     AND (published OR NOT shows_transactions)
 ), logged.entity
 FROM span_evidence JOIN logged USING (job_id)

@@ -23,6 +23,7 @@ services AS (SELECT service, bool_or(shows_all) AS shows_all, bool_or(shows_begi
 SELECT
     units.*, steps.* EXCLUDE (unit, has_boundary, writes_in_view),
     has_boundary OR coalesce(writes_in_view, services.shows_all, false) AS shows_transactions,
+    services.service IS NULL AS hides_sql,
     -- Rails sends BEGIN only with the first statement.
     language = 'ruby' OR NOT services.shows_begin AS begins_late
 FROM steps JOIN units USING (unit) LEFT JOIN services USING (service);
@@ -213,7 +214,8 @@ gathered AS (
         request.path, request.host, request.tick, request.shows_transactions, request.begins_late,
         request.leaves_savepoint,
         if(obstacle = 'coarse-times', request.last_ending, request.ended) AS request_ended,
-        request.writes AS request_writes,
+        request.hides_sql,
+        request.writes OR request.hides_sql AS request_writes,
         request.failure IS NOT NULL OR (request.last_undoing >= enqueue.began) IS true AS maybe_undone,
         top.language,
         top.sampled OR run_sampled IS true AS sampled,
@@ -250,8 +252,8 @@ weighed AS (
             WHEN ran_inline AND (inside OR NOT shows_transactions) THEN 'ran-inline'
         END AS unreliable,
         job_key IN (FROM amid_others) AS amid_another,
-        -- The job reads a table that its request wrote, or its reads do not show.
-        first_read IS NOT NULL OR (NOT shows_reads AND request_writes) AS may_need_a_write,
+        -- The job reads a table that its request wrote, or the spans do not show that it does not.
+        first_read IS NOT NULL OR hides_sql OR (NOT shows_reads AND request_writes) AS may_need_a_write,
         -- A transaction is over when its request is. A symptom outweighs the order of two clocks.
         (coalesce(first_read, started) - if(gave_up, clock_lead, 0) > request_ended + tick
             AND NOT maybe_undone AND NOT lossy) IS true AS looked_after_request
