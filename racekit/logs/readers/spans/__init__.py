@@ -77,7 +77,7 @@ class SpanReader(Reader):
         for step in ("tree:units", "jobs", "steps:texts"):
             database.execute(_sql(step))
         database.execute(sql("readers/statements:parse"))
-        for step in ("steps:statements", "steps:order", "evidence", "events:own"):
+        for step in ("steps:statements", "steps:order", "evidence", "events:tables"):
             database.execute(_sql(step))
         if exists(database, "events WHERE job_id IS NOT NULL"):
             database.execute(_sql("events:shared_with_logs"))

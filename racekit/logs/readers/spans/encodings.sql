@@ -32,7 +32,7 @@ CREATE MACRO keys_of(attributes) AS list_transform(attributes, lambda a: a.key);
 CREATE MACRO values_of(attributes) AS list_transform(attributes, lambda a: a.value);
 
 CREATE MACRO origin(names, texts) AS {
-    'service': hash(attribute(names, texts, 'service.name')),
+    'service': hash(attribute(names, texts, 'service.name'), attribute(names, texts, 'telemetry.sdk.language')),
     'language': attribute(names, texts, 'telemetry.sdk.language'),
     'host': hash_of(nullif(coalesce(
         attribute(names, texts, 'k8s.node.name'), attribute(names, texts, 'host.name'),
@@ -304,7 +304,7 @@ sorted AS (
 SELECT
     file, line, role, began, origin.*, scope, dropped,
     greatest(began, ended) AS ended,
-    CASE WHEN began > 0 AND sorted.ended BETWEEN 1 AND 1e17 THEN span_key(trace_id, span_id) END AS id,
+    CASE WHEN began > 0 AND sorted.ended BETWEEN began - 1000000 AND 1e17 THEN span_key(trace_id, span_id) END AS id,
     span_key(trace_id, parent_id) AS parent,
     hash(trace_id) AS trace,
     coalesce(has_error OR exception IS NOT NULL OR celery_state IN ('RETRY', 'FAILURE') OR CASE WHEN role = 'server' THEN coalesce(

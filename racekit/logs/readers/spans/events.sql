@@ -1,6 +1,6 @@
 -- Writes down for the checker what the spans show.
 
--- name: own
+-- name: tables
 -- `log_key` is the job's key in the logs, if it is there too.
 CREATE TEMP TABLE shared_jobs (job_key UBIGINT, log_key UBIGINT, logs_decide BOOLEAN, entity VARCHAR);
 
