@@ -207,8 +207,8 @@ module Racekit
   module Source
     FOREIGN = %r{\A(vendor/|bin/\w*(rails|rake|spec|tests?|bundle|spring|sidekiq|puma|jobs)\z)|/gems/[^/]+-\h[^/]*/}
     TESTS = %r{\A((engines|packs|components|gems)/.+?/)?(test|spec|features)/}
-    # Every transaction pays for these frames, where only an unsafe one pays for the whole stack.
-    NEAREST = 24
+    BLOCK = /\A(\S+#)?within_new_transaction\z/
+    CALLBACKS = %w[commit_records rollback_records].freeze
     RUNNERS = %r{/(rspec/core/example|minitest/test)\.rb\z}
     ENQUEUE = %r{/active_job/enqueuing\.rb (\S+#)?enqueue\z}
     REQUEUE = %r{/sidekiq/(scheduled|api)\.rb\z}
@@ -245,12 +245,19 @@ module Racekit
         frame.test? ? "a test" : frame.function
       end
 
-      def of_transaction(nearest)
-        frames(nearest).first || begin
-          stack = caller_locations
-          block = stack.rindex { |at| at.base_label == "within_new_transaction" }
-          frames(stack.drop(block)).first if block
+      # With no stack from its beginning, it is the outermost block that has not got to its callbacks.
+      def of_transaction(stack)
+        return frames(stack).first if stack
+
+        stack, ended, outermost = caller_locations, false, nil
+        stack.each_with_index do |at, depth|
+          ended = true if CALLBACKS.include?(at.base_label) && at.path != __FILE__
+          next unless BLOCK.match?(at.label)
+
+          outermost = depth unless ended
+          ended = false
         end
+        frames(stack.drop(outermost)).first if outermost
       end
 
       # Whether a test's setup, or a block around the whole test, opened the transaction.
@@ -261,12 +268,11 @@ module Racekit
       end
 
       # A transactional test's own transaction is one that the application's cannot join.
-      def test_wrapper?(handle)
+      def test_wrapper?(handle, in_block)
         return false if handle.joinable?
 
-        stack = caller_locations
-        opener = frames(stack).first
-        opener.nil? || opener.test? || stack.first(NEAREST).none? { |at| at.base_label == "within_new_transaction" }
+        opener = frames(caller_locations).first
+        !in_block || opener.nil? || opener.test?
       end
 
       # Sidekiq's own moving of a scheduled or failed job to its queue is no new enqueue.
@@ -582,22 +588,18 @@ module Racekit
     MOST_WAITING = 1_000
     MOST_WANTED = 10_000
 
-    attr_reader :connection, :level
+    attr_reader :connection, :level, :raw
     attr_accessor :failed
 
     # `handle` is Active Record's object. There is none if the application sent BEGIN itself.
     def initialize(connection, handle, stack)
       @connection, @manager, @handle, @stack = connection, connection.transaction_manager, handle, stack
       @root = @level = Level.new(self, nil)
-      @unread = []
+      @raw, @unread = handle.nil?, []
     end
 
     def ended?
-      !@root.ending.nil?
-    end
-
-    def raw?
-      @handle.nil?
+      @level.nil?
     end
 
     def wrote?
@@ -612,7 +614,7 @@ module Racekit
     def abandoned?
       return true unless connection.transaction_manager.equal?(@manager)
 
-      raw? ? !connection.in_use? : !@manager.instance_variable_get(:@stack).include?(@handle)
+      raw ? !connection.in_use? : !@manager.instance_variable_get(:@stack).include?(@handle)
     end
 
     # PostgreSQL answers COMMIT with a rollback if a statement has failed. `raw_connection` would
@@ -625,7 +627,7 @@ module Racekit
     end
 
     def around_a_test?
-      Source.around_a_test?(Source.frames(@stack).first)
+      Source.around_a_test?(Source.of_transaction(@stack))
     end
 
     def savepoint
@@ -635,10 +637,7 @@ module Racekit
     # Most transactions enqueue nothing, so their statements are kept and never read.
     def note(statement)
       @unread << statement
-    end
-
-    def behind?
-      followed? || @unread.size >= MOST_RECENT
+      Racekit.quietly { catch_up } if @name || @waiting || @unread.size >= MOST_RECENT
     end
 
     def followed?
@@ -689,8 +688,9 @@ module Racekit
     def close(level, ending, since = nil)
       return if level.ending || ended?
 
-      level.ending, @level = ending, level.parent
-      return unless followed?
+      level.ending = ending
+      @level = level.parent
+      return unless @name || @waiting
 
       now = Racekit.now
       Racekit.aside do
@@ -908,11 +908,9 @@ module Racekit
     ISOLATION = (ActiveSupport::IsolatedExecutionState if defined?(ActiveSupport::IsolatedExecutionState))
 
     attr_accessor :busy, :owner, :transactions, :enqueue, :run, :saving, :stamp, :beginning, :since, :inline
-    # Set once the application has sent a BEGIN of its own, whose end shows only in the SQL.
-    attr_accessor :by_hand
 
     def self.current
-      if ISOLATION&.isolation_level == :fiber
+      if ISOLATION && ISOLATION.isolation_level == :fiber
         # ActionController::Live copies these variables to another thread.
         context = Thread.current[:racekit]
         context&.owner.equal?(Fiber.current) ? context : Thread.current[:racekit] = new(Fiber.current)
@@ -931,53 +929,53 @@ module Racekit
 
     def request_ended
       @actor = nil
-      open_transactions unless transactions.empty?
-      Log.current.tick if Racekit.limited?
+      @transactions.delete_if(&:ended?)
+      Racekit.quietly { open_transactions } unless @transactions.empty?
+      Racekit.quietly { Log.current.tick } if Racekit.limited?
     end
 
     def open_transactions
       # What a parent process began to tell, its child does not finish.
       @pid, @transactions, @actor = Process.pid, [], nil if @pid != Process.pid
-      transactions.each { |each| each.abandon if !each.ended? && each.abandoned? }
-      transactions.reject!(&:ended?)
-      transactions
+      return @transactions if @transactions.empty?
+
+      @transactions.each { |each| each.abandon if !each.ended? && each.abandoned? }
+      @transactions.delete_if(&:ended?)
     end
 
     def transaction_on(connection)
-      transactions.find { |each| each.connection.equal?(connection) && !each.ended? }
+      index = @transactions.rindex { |each| each.connection == connection && each.level }
+      @transactions[index] if index
     end
 
-    def began(connection, handle)
-      open_transactions
-      outer = transaction_on(connection)
+    def began(connection, handle, in_block = false)
+      outer = transaction_on(connection) unless open_transactions.empty?
       return outer.savepoint if outer
-      return if Racekit.test? && handle && Source.test_wrapper?(handle)
+      return if Racekit.test? && handle && Source.test_wrapper?(handle, in_block)
 
       Hooks.sidekiq unless Hooks.sidekiq?
-      transactions.push(Transaction.new(connection, handle, caller_locations(8, Source::NEAREST))).last.level
-    end
-
-    def watching?
-      !busy && (run || by_hand)
+      # A stack is costly, and the usual transaction can still be found in it when it has a job.
+      stack = caller_locations if Racekit.test? || !in_block || !@transactions.empty?
+      @transactions.push(Transaction.new(connection, handle, stack)).last.level
     end
 
     # This runs for every statement, so it does next to nothing until there is a job.
     def statement(payload)
       sql, name, connection = payload[:sql], payload[:name], payload[:connection]
-      return if busy || payload[:cached] || name == "SCHEMA" || !sql.is_a?(String) || !connection
+      return if @busy || payload[:cached] || name == "SCHEMA" || !(connection && sql.is_a?(String))
 
       transaction = transaction_on(connection)
-      if transaction ? transaction.raw? : !beginning && sql.start_with?(*Sql::BEGINNINGS)
+      if transaction ? transaction.raw : !@beginning && sql.start_with?(*Sql::BEGINNINGS)
         return if Racekit.quietly { controls_by_hand?(sql.scrub, payload, transaction) }
       end
       return if name == "TRANSACTION" || payload[:exception]
-      return Racekit.quietly { stored(sql.scrub, connection) } if enqueue
+      return Racekit.quietly { stored(sql.scrub, connection) } if @enqueue
 
-      Racekit.quietly { run.statement(sql.scrub, payload[:binds], since) } if run&.watching?
+      Racekit.quietly { run.statement(sql.scrub, payload[:binds], since) } if @run&.watching?
       return unless transaction
 
-      transaction.note(Statement.new(sql.dup, payload[:binds], transaction.level, Racekit.now, saving, stamp))
-      Racekit.quietly { transaction.catch_up } if transaction.behind?
+      statement = Statement.new(sql.frozen? ? sql : sql.dup, payload[:binds], transaction.level, Racekit.now, @saving, @stamp)
+      transaction.note(statement)
     end
 
     def published(enqueue)
@@ -1013,7 +1011,10 @@ module Racekit
     def controls_by_hand?(sql, payload, transaction)
       connection, error = payload[:connection], payload[:exception]
       if !transaction
-        self.by_hand = began(connection, nil) if !error && Sql::BEGINS.match?(sql) && !connection.transaction_open?
+        return false if error || connection.transaction_open? || !Sql::BEGINS.match?(sql)
+
+        Hooks::Statements.start_timing
+        began(connection, nil)
       elsif (ending = Sql::ENDS.match(sql))
         transaction.end_raw(ending[1] ? :commit : :rollback, since, error)
         true
@@ -1036,7 +1037,7 @@ module Racekit
         ActiveSupport::Notifications.subscribe("deliver.action_mailer") do
           Racekit.quietly { |context| context.run&.worked("effect", detail: "mail") }
         end
-        Rails.application.executor.to_complete { Racekit.quietly(&:request_ended) }
+        Rails.application.executor.to_complete { Context.current.request_ended }
         # Or Rails would name this file as the source of queries and enqueues.
         Rails.backtrace_cleaner.add_silencer { |line| line.include?("initializers/#{File.basename(__FILE__)}") }
         at_exit { Racekit.quietly { Log.current.report } } if Racekit.limited?
@@ -1158,6 +1159,7 @@ module Racekit
             context.enqueue.ran = context.inline = true
             context.enqueue, context.transactions = nil, []
           end
+          Statements.start_timing
           context.run = Run.new(job.call, attempt.call, !(context.inline || Racekit.test? || Racekit.limited?))
         end
         yield
@@ -1179,9 +1181,16 @@ module Racekit
     end
 
     module Statements
+      # Only a job's reads and a COMMIT sent by hand need the time at which they began.
+      def self.start_timing
+        @timing = true
+      end
+
       def self.start(_name, _id, _payload)
+        return unless @timing
+
         context = Context.current
-        context.since = Racekit.now if context.watching?
+        context.since = Racekit.now unless context.busy
       end
 
       def self.finish(_name, _id, payload)
@@ -1194,9 +1203,10 @@ module Racekit
       ruby2_keywords def begin_transaction(*)
         context = Context.current
         context.beginning = true
-        super.tap do |handle|
-          Racekit.quietly { handle.racekit_level = context.began(@connection, handle) }
-        end
+        handle = super
+        in_block = caller_locations(1, 1).first&.base_label == "within_new_transaction"
+        Racekit.safely { handle.racekit_level = context.began(@connection, handle, in_block) } unless context.busy
+        handle
       ensure
         context&.beginning = false
       end
@@ -1315,7 +1325,7 @@ module Racekit
       private
 
       def raw_push(payloads)
-        return super if Racekit.quietly { Source.requeue?(caller_locations(1, Source::NEAREST)) }
+        return super if Racekit.quietly { Source.requeue?(caller_locations(1, 24)) }
 
         Hooks.enqueue(-> { payloads.map { |payload| Job.from_sidekiq(payload) } }) { super }
       end

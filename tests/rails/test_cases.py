@@ -172,6 +172,19 @@ def test_an_enqueue_names_its_source(suite):
     assert (line["caller"], line["opened_by"]) == ("a test", "a test")
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        "a transaction in a commit callback",
+        "a savepoint's rollback callback",
+        "a second database's transaction",
+    ],
+)
+def test_the_transaction_is_found_among_others_on_the_stack(production, case):
+    (line,) = only("published", production.lines()[case])
+    assert line["opened_by"] == "lib/shop.rb::pay!"
+
+
 def test_a_suite_fails_until_its_findings_are_in_the_baseline(suite):
     status, found = analyze("log/test.log", folder=suite.folder)
     sites = [json.dumps(finding["site"]) for finding in found["findings"]]

@@ -24,6 +24,13 @@ example("after_commit", "safe") { transaction { PatientOrder.create! }; work }
 example("after_commit_everywhere", "safe") do |order|
   transaction { savepoint { pay(order); AfterCommit.call { OrderWorker.perform_async(order.id) } } }
 end
+example("a transaction in a commit callback", "latent order") do |order|
+  transaction { User.create!; AfterCommit.call { Checkout.pay!(order) } }
+end
+example("a savepoint's rollback callback", "latent order") do |order|
+  Checkout.pay!(order) { savepoint { RegretfulOrder.create!; undo } }
+end
+example("a second database's transaction", "latent order") { |order| Audit.transaction { Checkout.pay!(order) } }
 example("after_commit in a transaction that cannot be joined", "early order") do
   transaction(joinable: false) { PatientOrder.create!; work }
 end

@@ -41,6 +41,10 @@ class PatientOrder < Order
   after_commit { OrderJob.perform_later(id) }
 end
 
+class RegretfulOrder < Order
+  after_rollback { RecordJob.perform_later(Order.first) }
+end
+
 class ApplicationJob < ActiveJob::Base
   around_enqueue { |_job, enqueue| enqueue.call }
 
