@@ -207,7 +207,7 @@ module Racekit
   module Source
     FOREIGN = %r{\A(vendor/|bin/\w*(rails|rake|spec|tests?|bundle|spring|sidekiq|puma|jobs)\z)|/gems/[^/]+-\h[^/]*/}
     TESTS = %r{\A((engines|packs|components|gems)/.+?/)?(test|spec|features)/}
-    BLOCK = /\A(\S+#)?within_new_transaction\z/
+    BLOCK = %r{/abstract/transaction\.rb (\S+#)?within_new_transaction\z}
     CALLBACKS = %w[commit_records rollback_records].freeze
     RUNNERS = %r{/(rspec/core/example|minitest/test)\.rb\z}
     ENQUEUE = %r{/active_job/enqueuing\.rb (\S+#)?enqueue\z}
@@ -252,7 +252,7 @@ module Racekit
         stack, ended, outermost = caller_locations, false, nil
         stack.each_with_index do |at, depth|
           ended = true if CALLBACKS.include?(at.base_label) && at.path != __FILE__
-          next unless BLOCK.match?(at.label)
+          next unless BLOCK.match?("#{at.path} #{at.label}".b)
 
           outermost = depth unless ended
           ended = false
@@ -853,8 +853,9 @@ module Racekit
       table = Sql.table_read(sql)
       keys = table ? Sql.keys(sql, binds || [], table) : []
       own = keys & job.keys.map(&:value)
-      # What it read before its row may have been old too, so its row can no longer clear it.
-      @read_other_rows = true if own.empty? && /\bfrom\b/i.match?(sql)
+      # Only its first read can clear a job: before any later one, it may have read something old.
+      @read_other_rows = @has_read
+      @has_read ||= /\bfrom\b/i.match?(sql)
       own.each do |key|
         entity = Job.entity(table, key)
         next if @read.include?(entity) || @read.size >= MOST_READS
@@ -879,7 +880,8 @@ module Racekit
       if result.rows.empty?
         tell("observed", { entity: entity, state: "missing" }, time) if Sql.only_by_key?(sql)
       elsif result.rows.one? && !@read_other_rows && Sql.one_table?(sql)
-        column = result.columns.index("updated_at") or return
+        return unless (column = result.columns.index("updated_at"))
+
         seen = ActiveRecord::Type::DateTime.new.deserialize(result.rows.first[column])
         tell("observed", { entity: entity, state: Write.version(seen, "current") }, time) if seen.acts_like?(:time)
       end
