@@ -87,7 +87,9 @@ def test_verdicts_on_sqlite_among_debug_lines(redis_url, tmp_path):
     done = run(tmp_path, os.environ | {"REDIS_URL": redis_url}, SQLITE, LOG_LEVEL="debug")
     assert done.verdicts() == done.expected()
     text = done.log.read_text(errors="replace")
-    assert "racekit.rb" not in text
+    sources_of_queries = "".join(re.findall("↳.*", text))
+    assert "lib/cases.rb" in sources_of_queries
+    assert "racekit.rb" not in sources_of_queries
     assert text.index('"event":"setup"') < text.index("Enqueued")
 
 

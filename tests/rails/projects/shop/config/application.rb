@@ -23,6 +23,7 @@ module Shop
     config.log_level = ENV.fetch("LOG_LEVEL", Rails.env.test? ? "debug" : "info")
     config.active_job.queue_adapter = :sidekiq
     config.action_mailer.delivery_method = :test
+    config.active_record.verbose_query_logs = true
     config.active_record.maintain_test_schema = false
     config.active_support.isolation_level = :fiber if ENV["FIBERS"] && Rails::VERSION::MAJOR >= 7
   end
