@@ -176,3 +176,18 @@ def test_rails_coarse_lines_do_not_accuse_a_job_that_the_recorder_clears():
     (finding,) = log.report()[1]["findings"]
     assert (finding["kind"], finding["at_risk"]) == ("latent", False)
     assert {line["line"] for line in finding["evidence"]}.isdisjoint({4, 6, 8})
+
+
+def test_the_new_state_of_one_row_does_not_clear_an_early_read_of_another():
+    log, job = RailsLog(), {"job": "ReceiptJob", "job_id": job_id(1)}
+    log.record("begin", transaction="t1")
+    log.record("write", table="users", entity="user=9", transaction="t1")
+    log.record("write", table="orders", entity="order=5", state="status=paid", transaction="t1")
+    log.record("published", entity="user=9", transaction="t1", **job)
+    log.record("start", pid=8, **job)
+    log.record("read", pid=8, entity="user=9", took=10, **job)
+    log.record("commit", transaction="t1", took=10)
+    log.record("observed", pid=8, entity="order=5", state="status=paid", **job)
+    log.record("finish", pid=8, outcome="done", **job)
+    (finding,) = log.report()[1]["findings"]
+    assert (finding["kind"], finding["entity"], finding["at_risk"]) == ("early", "user=9", True)

@@ -128,6 +128,13 @@ attempts AS (
             OVER (PARTITION BY valued.job_key) < start.id AS second_try
     FROM valued ASOF LEFT JOIN (FROM runs WHERE kind = 'start') AS start
         ON start.job_key = valued.job_key AND valued.id >= start.id
+),
+by_row AS (
+    SELECT
+        *,
+        bool_or(has_value AND (NOT differs OR is_newer) AND second_try IS NOT true)
+            OVER (PARTITION BY job_key, row) IS true AS row_was_new
+    FROM attempts
 )
 SELECT
     job_key,
@@ -142,8 +149,10 @@ SELECT
     coalesce(bool_or(
         old AND trusted AND (keyed OR row_inserted) AND until <= commit_until + 1000000
     ), false) AS old_near_commit,
-    coalesce(bool_or(has_value AND (NOT differs OR is_newer) AND second_try IS NOT true), false)
-        AS saw_new,
+    -- The new state of one row does not clear an earlier read of another.
+    bool_or(row_was_new) AND bool_or(
+        NOT row_was_new AND timed AND coalesce(since, stamp) < commit_until
+    ) IS NOT true AS saw_new,
     coalesce(bool_or(NOT differs AND trusted AND until < commit_until - resolution), false)
         AS saw_new_before_commit_line,
     min(id) FILTER (timed) AS read_id,
@@ -160,5 +169,5 @@ SELECT
     max(commit_until - coalesce(since, stamp) + slack) FILTER (timed AND maybe_ahead) AS overlap_if_ahead,
     max(commit_until - coalesce(since, stamp) + if(trusted, 0, slack)) FILTER (timed)
         AS read_overlap
-FROM attempts
+FROM by_row
 GROUP BY job_key;
