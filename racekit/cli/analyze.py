@@ -29,7 +29,7 @@ def analyze(
         list[Path] | None,
         typer.Argument(
             metavar="PATH...",
-            help="Log files, archives, directories, glob patterns, or - for standard input.",
+            help="Logs, traces, archives, directories, glob patterns, or - for standard input.",
             readable=False,
         ),
     ] = None,
@@ -79,7 +79,7 @@ def analyze(
     ] = False,
     json: AsJson = False,
 ) -> None:
-    """Find jobs that ran before their commit, from logs alone."""
+    """Find jobs that ran before their commit, from logs or traces."""
     from dataclasses import replace
 
     from racekit import logs
