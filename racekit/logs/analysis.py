@@ -24,6 +24,7 @@ class FileProblem(StrEnum):
     PROTOBUF = "protobuf"
     PRINTED_SPANS = "printed-spans"
     ZIPKIN = "zipkin"
+    TRACE_SEARCH = "trace-search"
     BROKEN_SPANS = "broken-spans"
 
 

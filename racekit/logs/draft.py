@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from racekit.errors import RacekitError
-from racekit.logs import engine, files, tables, wrappers
+from racekit.logs import engine, exports, files, tables, wrappers
 from racekit.logs.readers.app import notes, values
 from racekit.logs.readers.app.held import Held
 from racekit.logs.readers.app.mapping import KINDS, Inference, NameMapping
@@ -17,6 +17,7 @@ from racekit.logs.readers.app.shapes import Shape
 from racekit.logs.readers.app.survey import is_foreign, survey
 from racekit.logs.readers.app.syntax import PREFIX_TIME, Csv, Json, Logfmt, Record, Syntax
 from racekit.logs.readers.base import Block
+from racekit.logs.readers.spans import SpanReader
 
 _MOST_EVENTS = 40
 _HINTS = {
@@ -47,13 +48,15 @@ def draft(paths: Sequence[Path]) -> Draft:
     records: list[Record] = []
     shapes: list[Shape] = []
     roles: dict[str, list[str]] = {role: [] for role in _HINTS}
+    has_traces = False
     with engine.connect() as database:
         held, numbers = Held("draft"), set()
         for number, file in enumerate(log for path in paths for log in files.logs_in(str(path))):
             numbers.add(number)
             _, text = next(file.blocks(), (0, ""))
+            has_traces = has_traces or bool(file.unreadable_traces or SpanReader.sign.search(text))
             # An indented JSON document that lies beside the logs would pass for logfmt.
-            if file.head[:1] in (["{"], ["["]):
+            if file.head[:1] in (["{"], ["["]) or exports.is_export(text):
                 continue
             cursor = engine.new_cursor(database)
             engine.create_block(cursor, 0, text)
@@ -72,6 +75,8 @@ def draft(paths: Sequence[Path]) -> Draft:
             shapes += seen.shapes
             for role, names in roles.items():
                 names += [name for name in seen.roles[role] if name not in [*names, PREFIX_TIME]]
+    if not records and has_traces:
+        raise RacekitError("traces need no mapping. Analyze them without --init.")
     if not records:
         raise RacekitError(
             "found no JSON Lines, logfmt or CSV records to map. A mapping is only for an "

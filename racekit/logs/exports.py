@@ -31,8 +31,10 @@ _UNREADABLE = {
     FileProblem.PRINTED_SPANS: re.compile(
         r" traceId: '[0-9a-f]{32}',\s+parent(Id|SpanContext):"
         r"|Trace ID {2,}: [0-9a-f]{32}|SDK::Trace::SpanData"
+        r'|Activity\.TraceId: +[0-9a-f]{32}|"SpanContext": ?\{\s*"TraceID"'
     ),
     FileProblem.ZIPKIN: re.compile(r'"localEndpoint": ?\{\s*"(serviceName|ipv[46])"'),
+    FileProblem.TRACE_SEARCH: re.compile(r'"traceID": ?"\w+",\s*"rootServiceName"'),
 }
 
 

@@ -9,8 +9,10 @@ from racekit.logs.analysis import Doubt, FileProblem, Signal
 _AS_JSON = "Export OTLP JSON, as the Collector's file exporter does with `format: json`."
 PROBLEMS = {
     FileProblem.PROTOBUF: f"It holds traces in protobuf, which racekit does not read. {_AS_JSON}",
-    FileProblem.PRINTED_SPANS: "It holds spans as Node's or Ruby's console exporter or the "
-    f"Collector's debug exporter prints them, which is not JSON. {_AS_JSON}",
+    FileProblem.PRINTED_SPANS: "It holds spans as a console exporter or the Collector's debug "
+    f"exporter prints them, and of those only Python's is read. {_AS_JSON}",
+    FileProblem.TRACE_SEARCH: "It holds the results of a search in Tempo, which leave out most "
+    "spans. Download each trace by its id, from /api/traces/ID.",
     FileProblem.ZIPKIN: f"It holds traces in Zipkin's format, which is not read. {_AS_JSON}",
     FileProblem.BROKEN_SPANS: "Some of its spans are cut short, damaged, or not laid out as in "
     "OTLP's or Jaeger's JSON, and were left out. Export it again, and do not edit it.",
@@ -39,7 +41,8 @@ SENTENCES: Mapping[Doubt | Signal, str] = {
     Signal.PARAMETERS: "the job read a table that its request wrote, but the spans do not show "
     "that it was the same row. Capture the statements' parameters, or check the row.",
     Signal.ONE_CLOCK: "the spans do not show that the request and the job share a clock. On one "
-    "host, set host.name in OTEL_RESOURCE_ATTRIBUTES. Otherwise check the row.",
+    "host, set host.name in OTEL_RESOURCE_ATTRIBUTES. Grafana's download merges a service's "
+    "hosts, so use Tempo's API. Otherwise check the row.",
 }
 IN_PLACE_OF_LOGS: Mapping[Doubt | Signal, str] = {
     Doubt.NO_ENQUEUE: "no one producer span is the parent or the link of its consumer. Add the "
@@ -51,7 +54,7 @@ IN_PLACE_OF_LOGS: Mapping[Doubt | Signal, str] = {
     Doubt.MAYBE_DEFERRED: "each was enqueued inside a transaction, but no job is seen to get out "
     "before its commit. That is safe if the queue waits for the commit, or is a table on the same "
     "connection.",
-    Doubt.BEFORE_NEXT_WRITE: "a write to a table that the job reads follows the enqueue, and no "
+    Doubt.BEFORE_NEXT_WRITE: "a write that the job may need follows the enqueue, and no "
     "span shows when its transaction began. See in the code whether the enqueue is inside it.",
     Signal.WORKER_LOG: "these traces do not show the job run. Add the worker's traces.",
     Signal.READS: "the spans do not show what the job read. Instrument the worker's database "
@@ -65,12 +68,15 @@ _FOR_COMMITS = {
     "python": "racekit.record()  # Python: in the settings and in the worker; then add their logs",
     "ruby": "racekit init rails  # Rails; then add its logs",
     "java": "-Dotel.instrumentation.jdbc.experimental.transaction.enabled=true  # Java",
+    "go": "otelpgx.NewTracer()  // Go: or otelsql, and pass the request's context to BeginTx",
+    "dotnet": 'span?.SetTag("db.query.text", "BEGIN");  // .NET: own span; COMMIT and ROLLBACK too',
     "nodejs": "new PgInstrumentation()  // Node: from @opentelemetry/instrumentation-pg",
 }
 _FOR_PARAMETERS = {
     "python": "AsyncPGInstrumentor(capture_parameters=True).instrument()  # Python",
     "ruby": _FOR_COMMITS["ruby"],
     "java": "-Dotel.instrumentation.jdbc.experimental.capture-query-parameters=true  # Java",
+    "go": "otelpgx.NewTracer(otelpgx.WithIncludeQueryParameters())  // Go with pgx",
     "nodejs": "new PgInstrumentation({ enhancedDatabaseReporting: true })  // Node",
 }
 _SETTINGS: Mapping[Doubt | Signal, Mapping[str, str]] = {

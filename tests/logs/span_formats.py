@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 RUNS = Path(__file__).parent / "traces"
@@ -68,6 +68,11 @@ def otlp_indented(spans):
     return json.dumps({"resourceSpans": _batches(spans)}, indent=2)
 
 
+def java_log(spans):
+    prefix = "[otel.javaagent] INFO OtlpJsonLoggingSpanExporter - "
+    return "".join(f"{prefix}{json.dumps(batch)}\n" for batch in _batches(spans))
+
+
 def tempo_old(spans):
     names = "instrumentationLibrarySpans", "instrumentationLibrary"
     return json.dumps({"batches": _batches(map(_as_protobuf_prints, spans), *names)}, indent=2)
@@ -82,6 +87,26 @@ def tempo_joined(spans):
     """As `cat` joins downloads, which end with no line break."""
     batches = _batches(map(_as_protobuf_prints, spans))
     return "".join(json.dumps({"batches": [batch]}) for batch in batches)
+
+
+def grafana(spans):
+    """Each trace by itself. A service's first span gives the resource and the scope of them all."""
+
+    def rounded(span):
+        times = {key: int(float(span[key])) for key in ("startTimeUnixNano", "endTimeUnixNano")}
+        events = [event | {"name": ""} for event in span.get("events", ())]
+        return span | times | {"kind": f"SPAN_KIND_{KINDS[span['kind']]}", "events": events}
+
+    traces = {}
+    for span in spans:
+        service = _plain(span["resource"]["attributes"])["service.name"]
+        own = traces.setdefault(span["traceId"], {}).setdefault(service, [])
+        own.append(rounded(span) | {key: (own or [span])[0][key] for key in ("resource", "scope")})
+    names = "instrumentationLibrarySpans", "instrumentationLibrary"
+    return "".join(
+        json.dumps({"batches": _batches(chain(*trace.values()), *names)}, indent=2)
+        for trace in traces.values()
+    )
 
 
 def _jaeger_traces(spans):
@@ -180,6 +205,7 @@ ENCODINGS = [
     tempo_old,
     tempo_v2,
     tempo_joined,
+    grafana,
     jaeger_api,
     jaeger_indented,
     jaeger_array,

@@ -91,10 +91,10 @@ class Traces:
         self.inner = self.steps(run, start + 1, steps or [SELECT])
         return run
 
-    def verdicts(self, *others):
+    def verdicts(self, *others, encode=otlp_lines):
         """Each finding and each doubt. With neither, the result must be an all-clear."""
         path = self.folder / "traces.jsonl"
-        path.write_text(otlp_lines(self.spans))
+        path.write_text(encode(self.spans))
         self.analysis = found = analyze([path, *others], AnalysisOptions(list_undecided=True))
         said = [*(f"{f.kind} {f.certainty}" for f in found.findings), *found.undecided]
         assert (found.exit_status is ExitStatus.NOTHING_FOUND) == (not said)

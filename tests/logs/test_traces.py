@@ -142,7 +142,7 @@ def test_spans_may_be_repeated_and_spread_over_files_and_encodings(tmp_path):
     assert verdicts(analyzed(tmp_path)) == verdicts(original(NODE))
 
 
-@pytest.mark.parametrize("encode", [otlp_lines, span_formats.python_console])
+@pytest.mark.parametrize("encode", [otlp_lines, span_formats.python_console, span_formats.java_log])
 def test_spans_may_be_among_a_containers_lines(tmp_path, encode):
     lines = ["Listening on :8000", *encode(recorded(NODE)).splitlines()]
     lines.insert(20, "GET /health 200")
@@ -199,6 +199,9 @@ def test_a_cut_file_says_so(tmp_path, encode):
             "console",
         ),
         (b'[{"traceId":"ab","id":"cd","localEndpoint":{"serviceName":"web"}}]', "Zipkin"),
+        (b'{"Name":"a","SpanContext":{"TraceID":"ab","SpanID":"cd"}}\n', "console"),
+        (b"Activity.TraceId:            " + b"ab" * 16 + b"\n", "console"),
+        (b'{"traces":[{"traceID":"ab","rootServiceName":"web"}]}', "a search in Tempo"),
         (b'{"resource_spans": [{"scope_spans": []}]}\n', "not laid out as in"),
         (b'{"resourceSpans": [{"scopeSpans": [{"spans": [{"name": 7}]}]}]}', "damaged"),
     ],

@@ -52,14 +52,17 @@ CREATE TABLE store.spans (
     id UBIGINT,
     parent UBIGINT,
     trace UBIGINT,
-    -- A `call` goes to another service, and `connect` takes a connection to the database.
-    role ENUM ('server', 'producer', 'consumer', 'statement', 'connect', 'call', 'other'),
+    -- A `call` goes to another service, `connect` takes a connection to the database, and a `block`
+    -- is the code that Active Record runs in a transaction.
+    role ENUM ('server', 'producer', 'consumer', 'statement', 'connect', 'block', 'call', 'other'),
     began BIGINT,
     ended BIGINT,
     service UBIGINT,
     language VARCHAR,
     host UBIGINT,
     instance UBIGINT,
+    -- Grafana's download gives all of a service's spans the host of the first.
+    pooled BOOLEAN,
     scope VARCHAR,
     failed BOOLEAN,
     -- The error's type. Its message may quote a parameter, so only `not_found` is kept of that.
@@ -86,7 +89,7 @@ CREATE TABLE store.spans (
 
 -- name: otlp
 WITH batches AS (
-    SELECT file, line, partial, unnest(coalesce(try(json_transform(standard, '{"resourceSpans": [{
+    SELECT file, line, partial, pooled, unnest(coalesce(try(json_transform(standard, '{"resourceSpans": [{
         "resource": {"attributes": $attributes},
         "scopeSpans": [{"scope": {"name": "VARCHAR"}, "spans": [{
             "@line": "BIGINT", "traceId": "VARCHAR", "spanId": "VARCHAR", "parentSpanId": "VARCHAR",
@@ -102,7 +105,13 @@ WITH batches AS (
             file, line,
             starts_with(text, '{"resourceSpans"') AND NOT contains(text, 'LibrarySpans"') AS is_standard,
             CASE WHEN is_standard THEN false ELSE regexp_matches(text, '"status":\s*"PARTIAL"') END AS partial,
-            CASE WHEN is_standard THEN text ELSE '{"resourceSpans":' || replace(replace(
+            CASE WHEN is_standard THEN false
+                ELSE contains(text, 'LibrarySpans"') AND regexp_matches(text, '"startTimeUnixNano":\s*\d')
+            END AS pooled,
+            CASE WHEN is_standard THEN text
+            -- Java's logging exporter writes each batch by itself.
+            WHEN starts_with(text, '{"resource":') THEN '{"resourceSpans":[' || text || ']}'
+            ELSE '{"resourceSpans":' || replace(replace(
                 list_filter(try(json_extract_string(
                     text, ['resourceSpans', 'batches', '/trace/resourceSpans', '/trace/batches', '/result/resourceSpans']
                 )), lambda found: found IS NOT NULL)[1],
@@ -113,19 +122,19 @@ WITH batches AS (
 ),
 scopes AS (
     SELECT
-        file, line, partial,
+        file, line, partial, pooled,
         origin(keys_of(batch.resource.attributes), otlp_texts(batch.resource.attributes)) AS origin,
         unnest(CASE WHEN batch IS NULL THEN [NULL] ELSE batch.scopeSpans END) AS scoped
     FROM batches
 ),
 listed AS (
     SELECT
-        file, line, partial, origin, scoped.scope.name AS scope,
+        file, line, partial, pooled, origin, scoped.scope.name AS scope,
         unnest(CASE WHEN scoped IS NULL THEN [NULL] ELSE scoped.spans END) AS span
     FROM scopes
 )
 SELECT
-    file, coalesce(span."@line", line) AS line, origin, scope,
+    file, coalesce(span."@line", line) AS line, origin, pooled, scope,
     span.traceId AS trace_id,
     span.spanId AS span_id,
     span.parentSpanId AS parent_id,
@@ -139,7 +148,10 @@ SELECT
     span.status.code IN ('2', '2.0', 'STATUS_CODE_ERROR') AS has_error,
     keys_of(span.attributes) AS names,
     otlp_texts(span.attributes) AS texts,
-    list_transform(list_filter(span.events, lambda e: e.name = 'exception'), lambda e: {
+    -- Grafana's download may leave out the events' names.
+    list_transform(list_filter(span.events, lambda e: e.name = 'exception' OR (
+        e.name = '' AND list_has_any(keys_of(e.attributes), ['exception.type', 'exception.message'])
+    )), lambda e: {
         'type': list_filter(e.attributes, lambda a: a.key = 'exception.type')[1].value.stringValue,
         'message': list_filter(e.attributes, lambda a: a.key = 'exception.message')[1].value.stringValue
     })[1] AS exception,
@@ -199,6 +211,7 @@ SELECT
         ['service.name', if(contains(span.warnings, 'were adjusted'), 'k8s.node.name', '')] || coalesce(keys_of(process.tags), []),
         [process.serviceName, 'adjusted'] || coalesce(values_of(process.tags), [])
     ) AS origin,
+    false AS pooled,
     coalesce(attribute(names, texts, 'otel.scope.name'), attribute(names, texts, 'otel.library.name')) AS scope,
     span.traceID AS trace_id,
     span.spanID AS span_id,
@@ -225,6 +238,7 @@ FROM placed
 SELECT
     file, line,
     origin(json_keys(resource), resource ->> '$.*') AS origin,
+    false AS pooled,
     NULL::VARCHAR AS scope,
     span.context.trace_id AS trace_id,
     span.context.span_id AS span_id,
@@ -268,7 +282,14 @@ described AS (
     SELECT
         * REPLACE (hex_id(trace_id) AS trace_id, hex_id(span_id) AS span_id, hex_id(parent_id) AS parent_id),
         coalesce(attribute(names, texts, 'db.system.name'), attribute(names, texts, 'db.system')) AS db_system,
-        coalesce(attribute(names, texts, 'db.query.text'), attribute(names, texts, 'db.statement')) AS db_text,
+        coalesce(attribute(names, texts, 'db.query.text'), attribute(names, texts, 'db.statement')) AS db_words,
+        -- Ruby puts a notice in the place of a long statement.
+        CASE WHEN db_words <> '' AND NOT starts_with(db_words, 'SQL ') THEN db_words END AS db_text,
+        -- These spans need not name a database.
+        CASE name
+            WHEN 'sql.conn.begin_tx' THEN 'BEGIN' WHEN 'sql.tx.commit' THEN 'COMMIT' WHEN 'sql.tx.rollback' THEN 'ROLLBACK'
+            WHEN 'prisma:client:start_transaction' THEN 'BEGIN'
+        END AS boundary,
         coalesce(
             attribute(names, texts, 'messaging.operation.type'), attribute(names, texts, 'messaging.operation')
         ) AS operation
@@ -290,8 +311,12 @@ sorted AS (
             ) THEN 'other'
             -- Some drivers give the text both when they prepare a statement and when they run it.
             WHEN lower(split_part(name, ' ', 1)) IN ('prepare', 'sql.conn.prepare') THEN 'other'
-            WHEN db_text IS NOT NULL THEN 'statement'
-            WHEN db_system IS NOT NULL THEN if(ends_with(name, 'connect'), 'connect', 'statement')
+            -- A Go driver that declines a statement is given it again, prepared.
+            WHEN starts_with(exception.message, 'driver: skip fast-path') THEN 'other'
+            WHEN db_text IS NOT NULL OR boundary IS NOT NULL THEN 'statement'
+            WHEN db_system IS NOT NULL
+                THEN if(regexp_matches(name, '(?i)(connect|connection|acquire)$|^connect\b'), 'connect', 'statement')
+            WHEN name = 'ActiveRecord.transaction' THEN 'block'
             WHEN kind IS DISTINCT FROM 'client' THEN 'other'
             WHEN operation IN ('send', 'publish') THEN 'producer'
             WHEN list_has_any(names, ['http.request.method', 'http.method', 'rpc.system', 'rpc.system.name']) THEN 'call'
@@ -302,7 +327,7 @@ sorted AS (
     FROM described
 )
 SELECT
-    file, line, role, began, origin.*, scope, dropped,
+    file, line, role, began, origin.*, pooled, scope, dropped,
     greatest(began, ended) AS ended,
     CASE WHEN began > 0 AND sorted.ended BETWEEN began - 1000000 AND 1e17 THEN span_key(trace_id, span_id) END AS id,
     span_key(trace_id, parent_id) AS parent,
@@ -324,13 +349,14 @@ SELECT
         attribute(names, texts, 'url.full'), attribute(names, texts, 'http.url')
     ) END AS path,
     -- JDBC's COMMIT has no text, and any instrumentation can be told to leave it out.
-    CASE WHEN role = 'statement' THEN coalesce(db_text, coalesce(
+    CASE WHEN role = 'statement' THEN coalesce(db_text, boundary, coalesce(
         attribute(names, texts, 'db.operation.name'), attribute(names, texts, 'db.operation'),
         regexp_extract(name, '(?i)(?:^|[.:])(begin|commit|rollback)(?:_tx)?\b', 1)
     ) || ' /* no text */') END AS statement,
     CASE WHEN role = 'statement' THEN coalesce(
         attribute(names, texts, 'db.statement.parameters'),
         attribute(names, texts, 'db.postgresql.values'),
+        attribute(names, texts, 'pgx.query.parameters'),
         CASE WHEN list_has_any(names, ['db.query.parameter.0', 'db.query.parameter.1']) THEN to_json(list_transform(
             range(len(list_filter(names, lambda name: starts_with(name, 'db.query.parameter.')))),
             lambda place: attribute(

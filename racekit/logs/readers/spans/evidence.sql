@@ -16,6 +16,7 @@ WITH steps AS (
         count(*) FILTER (kind = 'savepoint') > count(*) FILTER (kind IN ('release', 'rollback-to'))
             AS leaves_savepoint,
         max(ended) FILTER (kind IN ('commit', 'rollback')) AS last_ending,
+        max(ended) FILTER (kind <> 'published') AS last_statement_ended,
         max(began) FILTER (kind IN ('rollback', 'rollback-to')) AS last_undoing
     FROM span_steps GROUP BY unit
 ),
@@ -58,6 +59,16 @@ amid AS (
     WHERE push.is_tangled AND turn.step < push.step AND turn.is_boundary
     GROUP BY push.id HAVING sum(if(turn.kind = 'begin', 1, -1)) > 0
 ),
+-- A BEGIN that was given no context, as by Go's db.Begin(), is a trace by itself.
+adrift AS (
+    SELECT push.id
+    FROM (SELECT id, pushes.began, service, host, instance, units.began AS since FROM pushes JOIN units USING (unit)) AS push
+    ASOF JOIN (
+        SELECT hash(service, host, instance) AS process, began FROM spans
+        WHERE role = 'statement' AND parent IS NULL AND upper(statement[:5]) IN ('BEGIN', 'START')
+    ) AS stray ON stray.process = hash(push.service, push.host, push.instance) AND push.began >= stray.began
+    WHERE stray.began >= since
+),
 knotted AS (
     SELECT actor FROM stretches WHERE opened <> (ending IS NOT NULL) AND unit IN (SELECT unit FROM enqueuers WHERE is_tangled)
 )
@@ -77,16 +88,19 @@ SELECT
         WHEN inside THEN if(first_write IS NULL, 'no-write', NULL)
         -- An ending follows whose BEGIN is missing.
         WHEN ending IS NOT NULL AND NOT begins_unseen AND first_write IS NOT NULL THEN 'partial-trace'
+        WHEN first_write IS NOT NULL AND push.id IN (FROM adrift) THEN 'partial-trace'
         -- With no BEGIN, a write that no COMMIT follows may or may not have committed by itself.
         WHEN first_write < push.step AND NOT EXISTS (FROM drivers WHERE service = enqueuer.service AND shows_begin)
             THEN 'unfinished-transaction'
         WHEN push.unit IN (SELECT unit FROM stretches WHERE hides_write) THEN 'no-commit-spans'
     END AS obstacle,
     inside AND NOT opened AS guessed_inside,
+    -- Hibernate holds its writes back until the commit.
+    begins_unseen AND first_write > push.step AS before_flush,
     -- The transaction may have ended before the enqueue, and another have begun after it.
     inside AND last_statement > push.step AS may_be_two,
     inside AND (
-        takes_connection OR runs_in_parallel IS true OR push.is_tangled
+        takes_connection OR stretches.backdated IS true OR runs_in_parallel IS true OR push.is_tangled
         OR (ending = 'commit' AND push.ended > ending_began + push.tick) IS true
     ) AS is_blurred
 FROM pushes AS push
@@ -213,14 +227,16 @@ gathered AS (
         coalesce(reads.row, if(shows_reads, NULL, lone_writes.row)) AS row,
         request.path, request.host, request.tick, request.shows_transactions, request.begins_late,
         request.leaves_savepoint,
-        if(obstacle = 'coarse-times', request.last_ending, request.ended) AS request_ended,
+        -- Its code may go on after the response.
+        if(obstacle = 'coarse-times', request.last_ending, greatest(request.ended, request.last_statement_ended)) AS request_ended,
         request.hides_sql,
         request.writes OR request.hides_sql AS request_writes,
         request.failure IS NOT NULL OR (request.last_undoing >= enqueue.began) IS true AS maybe_undone,
         top.language,
         top.sampled OR run_sampled IS true AS sampled,
         top.dropped OR run_lossy IS true OR short_batch OR span_loss.lossy AS lossy,
-        (on_one_host AND worker.host = request.host) IS true AS one_clock,
+        (on_one_host AND worker.host = request.host AND NOT (request.pooled AND worker.service = request.service))
+            IS true AS one_clock,
         -- No job starts before its enqueue, so the shortest wait bounds the lead of a worker's clock.
         if(one_clock, 0, greatest(0, min(started - enqueue.began) OVER (
             PARTITION BY request.service, request.host, worker.service, worker.host
@@ -271,7 +287,7 @@ SELECT
         WHEN unreliable IS NOT NULL THEN unreliable
         WHEN amid_another THEN 'overlapping-transactions'
         WHEN NOT shows_transactions THEN 'no-commit-spans'
-        WHEN NOT inside AND begins_late AND last_write > step AND NOT looked_after_request THEN 'before-next-write'
+        WHEN NOT inside AND (begins_late AND last_write > step OR before_flush AND NOT shows_reads) THEN 'before-next-write'
         WHEN lossy OR NOT ran THEN 'partial-trace'
         WHEN sampled THEN 'sampled-trace'
     END AS doubt,
@@ -281,7 +297,8 @@ SELECT
         WHEN doubt = 'no-commit-spans' THEN request_writes AND NOT looked_after_request
             -- It loaded a new row and went on to do its work, so that row had been committed.
             AND (loads_new_row AND first_worked AND NOT first_failed AND NOT maybe_undone) IS NOT true
-        ELSE doubt IN ('before-next-write', 'overlapping-transactions') OR inside
+        WHEN doubt = 'before-next-write' THEN NOT looked_after_request
+        ELSE doubt = 'overlapping-transactions' OR inside
     END AS at_risk,
     CASE
         WHEN judged_by IS NULL THEN NULL

@@ -3,7 +3,7 @@
 CREATE TEMP TABLE messages AS
 WITH RECURSIVE own AS MATERIALIZED (
     SELECT
-        id, parent, role, unit, producer, began, ended, service, host, instance, failed, file, line,
+        id, parent, role, unit, producer, sender, began, ended, service, host, instance, failed, file, line,
         trace_id, links, job, job_id, backend_id, batch_size, outcome, may_hold,
         -- A short id is a counter, which other queues use too.
         if(length(job_id) >= 16, job_id, NULL) AS unique_id
@@ -23,6 +23,9 @@ linked AS (
     LEFT JOIN producers ON producers.id = link
     GROUP BY consumer.id
 ),
+receipts AS (
+    SELECT id, parent AS producer FROM placed WHERE role = 'other' AND parent IN (SELECT id FROM producers)
+),
 -- Active Job's span may end long before its backend's begins. Only its consumer has both ids.
 wrapped AS (
     SELECT backend_id AS unique_id, min(first.id) AS id
@@ -37,9 +40,12 @@ ties AS MATERIALIZED (
         -- One library's span around another's, as opposed to a job that calls another inline.
         WHEN above.role = 'consumer' AND (above.job_id = span.job_id OR above.job_id = span.backend_id
             OR above.job_id IS NULL OR span.job_id IS NULL OR above.job = span.job) THEN above.id
+        -- A span for the sending or for the receipt may stand between the two.
+        WHEN linked.id IS NULL THEN coalesce(span.sender, receipts.producer)
     END AS earlier
     FROM consumers AS span
     LEFT JOIN own AS above ON above.id = span.parent
+    LEFT JOIN receipts ON receipts.id = span.parent
     LEFT JOIN linked ON linked.id = span.id
     LEFT JOIN first_producers AS first ON first.unique_id = span.unique_id
     UNION ALL
@@ -63,7 +69,7 @@ walk AS (
     UNION ALL
     SELECT tie.id, walk.first FROM later_ties AS tie JOIN walk ON walk.id = tie.earlier
 )
-SELECT own.* EXCLUDE (links, parent), coalesce(first, id) AS first FROM own LEFT JOIN walk USING (id);
+SELECT own.* EXCLUDE (links, parent, sender), coalesce(first, id) AS first FROM own LEFT JOIN walk USING (id);
 
 -- Each span of a consumer, with its job. One producer with no id may send many jobs.
 CREATE TEMP TABLE consumptions AS

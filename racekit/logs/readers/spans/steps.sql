@@ -1,18 +1,32 @@
 -- Reads the statements of the units that enqueue or run a job, and puts each enqueuer's in order.
 
 -- name: texts
--- An ORM's span may enclose its driver's, for the same statement.
+-- An ORM's span may enclose its driver's, for the same statement. A child that comes later, or that
+-- names no statement, is something else.
 CREATE TEMP VIEW sent AS
-FROM placed
-WHERE role = 'statement'
-    AND id NOT IN (SELECT parent FROM placed WHERE role = 'statement' AND parent IS NOT NULL);
+SELECT span.* FROM placed AS span
+ANTI JOIN (FROM placed WHERE role = 'statement' AND statement <> ' /* no text */') AS child
+    ON child.parent = span.id AND child.began <= span.ended
+WHERE span.role = 'statement';
+
+-- Puts other dialects' statements in words that the reader of SQL logs knows.
+CREATE TEMP MACRO reworded(statement) AS list_reduce([
+    -- Ruby's obfuscation turns a comment into ?, and $1 into $?.
+    ['^(\?\s*)+', ''],
+    ['\$\?', '?'],
+    -- Prisma writes this where the driver ends the transaction.
+    ['^-- Implicit "(\w+)" query.*', '\1'],
+    ['(?i)^\s*(\{[\s?=]*call|EXEC)\b', 'CALL'],
+    ['(?i)^\s*UPSERT\b', 'MERGE'],
+    ['([\s.(,])\[([A-Za-z_]\w*)\]', '\1"\2"']
+], lambda text, rule: [regexp_replace(text[1], rule[1], rule[2], 'g')], [statement])[1];
 
 -- Each distinct text as the reader of SQL logs takes it, with $1 for every kind of placeholder.
 CREATE TEMP TABLE records AS
 WITH tokens AS (
     SELECT
         statement AS original,
-        regexp_extract_all(statement, '(?s)''[^'']*''|"[^"]*"|/\*.*?\*/|%\(\w+\)s|%[s%]|\?|[^''"%?/]+|.') AS tokens,
+        regexp_extract_all(reworded(statement), '(?s)''[^'']*''|"[^"]*"|/\*.*?\*/|%\(\w+\)s|%[s%]|\?|[^''"%?/]+|.') AS tokens,
         list_filter(
             list_transform(tokens, lambda token, place: if(regexp_full_match(token, '%(\(\w+\))?s|\?'), place, NULL)),
             lambda place: place IS NOT NULL
@@ -45,14 +59,17 @@ types AS (
     ) AS type
     FROM tables
 ),
+-- A text stands for each of its writes, or else for its first statement of note.
 texts AS (
     SELECT
-        actor,
-        arg_min(part, [(part.verb = 'read')::INTEGER, part.place]) AS main,
+        actor, part AS main,
         -- The spans cannot show where, within one text, a transaction ended.
-        count(*) FILTER (part.verb <> 'read') > 1
-            AND bool_or(part.verb NOT IN ('read', 'write')) AS is_mixed
-    FROM parsed_statements AS part GROUP BY actor
+        count(*) FILTER (part.verb <> 'read') OVER text > 1
+            AND bool_or(part.verb NOT IN ('read', 'write')) OVER text AS is_mixed
+    FROM parsed_statements AS part
+    WINDOW text AS (PARTITION BY actor)
+    QUALIFY row_number() OVER (PARTITION BY actor ORDER BY part.verb = 'read', part.place) = 1
+        OR part.verb = 'write' AND row_number() OVER (PARTITION BY actor, part.verb, part.table_name, part.token ORDER BY part.place) = 1
 )
 SELECT
     records.actor AS text_key,
@@ -86,7 +103,7 @@ CREATE TEMP MACRO parameter_key(item) AS nullif(nullif(nullif(
 CREATE TEMP TABLE span_statements AS
 SELECT
     trace, unit, branch, producer, place, began, ended, failed, file, line, database, scope, service, language,
-    kind, muddles, by_key, type, inserted, deleted, locking, label,
+    kind, muddles, false AS backdated, by_key, type, inserted, deleted, locking, label,
     coalesce(literal_key, CASE WHEN parameters IS NOT NULL AND key_place IS NOT NULL THEN list_transform(
         [parameter_items(parameters)],
         lambda items: parameter_key(CASE
@@ -100,6 +117,23 @@ FROM sent JOIN meanings ON text_key = hash(statement)
 WHERE kind IS NOT NULL OR muddles;
 
 -- name: order
+-- Rails sends BEGIN only with the first statement, so an enqueue before that may be inside too. The
+-- block's end says nothing, since the callbacks that follow the commit run within it.
+UPDATE span_statements SET began = lazy.began, ended = lazy.began, backdated = true
+FROM (
+    SELECT turn.place, min(block.began) AS began
+    FROM (
+        SELECT unit, place, kind, began, lag(began, 1, 0) OVER (PARTITION BY unit ORDER BY began) AS previous
+        FROM span_statements WHERE kind IN ('begin', 'commit', 'rollback') AND producer IS NULL AND language = 'ruby'
+    ) AS turn
+    JOIN (FROM placed WHERE role = 'block') AS block USING (unit)
+    JOIN (FROM messages WHERE role = 'producer') AS push USING (unit)
+    WHERE turn.kind = 'begin' AND block.began > previous AND block.ended > turn.began
+        AND block.began < push.began AND push.began < turn.began
+    GROUP BY turn.place
+) AS lazy
+WHERE span_statements.place = lazy.place;
+
 -- What each service's instrumentations show of transactions. One hand-written COMMIT must not vouch
 -- for a Python driver that hides its own.
 CREATE TEMP TABLE drivers AS
@@ -125,7 +159,7 @@ WITH enqueuers AS MATERIALIZED (SELECT DISTINCT enqueuer AS unit FROM span_jobs)
 own AS (
     SELECT
         unit, branch, producer, place, began, ended, failed, file, line, database, muddles, type, key,
-        inserted, deleted, label, shows_begin, shows_all,
+        inserted, deleted, label, backdated, shows_begin, shows_all,
         -- A BEGIN is of no use where no ending ever shows, as with Django on SQLite.
         if(kind = 'begin' AND NOT shows_end, 'read', coalesce(kind, 'read')) AS kind
     FROM span_statements AS statement
@@ -170,6 +204,7 @@ SELECT
     any_value(unit) AS unit,
     any_value(actor) AS actor,
     bool_or(kind = 'begin') AS opened,
+    bool_or(backdated) AS backdated,
     any_value(branch) FILTER (kind = 'begin') AS opening_branch,
     any_value(database) FILTER (is_boundary) AS database,
     any_value(kind) FILTER (kind IN ('commit', 'rollback')) AS ending,

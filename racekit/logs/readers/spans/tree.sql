@@ -53,6 +53,7 @@ SELECT
     if(is_top, spans.id, coalesce(above.unit, spans.id)) AS unit,
     if(is_top, spans.id, coalesce(above.branch, spans.id)) AS branch,
     if(is_top, NULL, above.producer) AS producer,
+    above.producer AS sender,
     -- Spans that are each other's parents have no top.
     is_orphan OR (NOT is_top AND above.id IS NULL) AS is_orphan
 FROM (SELECT place, is_top, is_orphan FROM nodes) AS node
@@ -86,7 +87,7 @@ WITH contents AS (
 ),
 torn AS (SELECT DISTINCT trace, service FROM placed WHERE is_orphan)
 SELECT
-    contents.*, role, began, ended, service, language, host, instance, path, job_id, file, line, tick,
+    contents.*, role, began, ended, service, language, host, instance, pooled, path, job_id, file, line, tick,
     torn.trace IS NOT NULL AS torn
 FROM contents
 JOIN placed AS top ON top.id = contents.unit
