@@ -909,7 +909,7 @@ module Racekit
   class Context
     ISOLATION = (ActiveSupport::IsolatedExecutionState if defined?(ActiveSupport::IsolatedExecutionState))
 
-    attr_accessor :busy, :owner, :transactions, :enqueue, :run, :saving, :stamp, :beginning, :since, :inline
+    attr_accessor :busy, :owner, :transactions, :enqueue, :run, :saving, :stamp, :beginning, :inline
 
     def self.current
       if ISOLATION && ISOLATION.isolation_level == :fiber
@@ -962,7 +962,8 @@ module Racekit
     end
 
     # This runs for every statement, so it does next to nothing until there is a job.
-    def statement(payload)
+    def statement(payload, started)
+      @statement_began = started
       sql, name, connection = payload[:sql], payload[:name], payload[:connection]
       return if @busy || payload[:cached] || name == "SCHEMA" || !(connection && sql.is_a?(String))
 
@@ -1004,6 +1005,11 @@ module Racekit
 
     private
 
+    # When the latest statement began, by the clock of the lines.
+    def since
+      Racekit.now - ((Process.clock_gettime(Process::CLOCK_MONOTONIC) - @statement_began) * 1e6).ceil
+    end
+
     # What an enqueue call writes is the job's own row.
     def stored(sql, connection)
       Sql.writes(sql).each { |table, state| enqueue.inserts << [connection, table] if state == "present" }
@@ -1015,7 +1021,6 @@ module Racekit
       if !transaction
         return false if error || connection.transaction_open? || !Sql::BEGINS.match?(sql)
 
-        Hooks::Statements.start_timing
         began(connection, nil)
       elsif (ending = Sql::ENDS.match(sql))
         transaction.end_raw(ending[1] ? :commit : :rollback, since, error)
@@ -1061,7 +1066,9 @@ module Racekit
           wrap(adapters.const_get(name), Endings) if adapters.const_defined?(name)
         end
         wrap(ActiveRecord::Base, Saves)
-        ActiveSupport::Notifications.subscribe("sql.active_record", Statements)
+        ActiveSupport::Notifications.monotonic_subscribe("sql.active_record") do |_name, started, _ended, _id, payload|
+          Context.current.statement(payload, started)
+        end
       end
 
       def active_job
@@ -1161,7 +1168,6 @@ module Racekit
             context.enqueue.ran = context.inline = true
             context.enqueue, context.transactions = nil, []
           end
-          Statements.start_timing
           context.run = Run.new(job.call, attempt.call, !(context.inline || Racekit.test? || Racekit.limited?))
         end
         yield
@@ -1179,24 +1185,6 @@ module Racekit
         yield
       ensure
         context.saving, context.stamp = outer_record, outer_stamp if context
-      end
-    end
-
-    module Statements
-      # Only a job's reads and a COMMIT sent by hand need the time at which they began.
-      def self.start_timing
-        @timing = true
-      end
-
-      def self.start(_name, _id, _payload)
-        return unless @timing
-
-        context = Context.current
-        context.since = Racekit.now unless context.busy
-      end
-
-      def self.finish(_name, _id, payload)
-        Context.current.statement(payload)
       end
     end
 

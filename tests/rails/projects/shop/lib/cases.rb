@@ -63,8 +63,8 @@ end
 example("update_all by key", "early order") do |order|
   transaction { Order.where(id: order.id).update_all(status: "paid"); OrderJob.perform_later(order.id); work }
 end
-example("update_all by another column", "latent order") do |order|
-  transaction { Order.where(status: "pending").update_all(status: "paid"); OrderJob.perform_later(order.id); work }
+example("update_all by another column", "latent") do |order|
+  transaction { Order.where(status: "pending").update_all(status: "paid"); OrderJob.perform_later(order.id) }
 end
 example("update_columns", "early order") { |order| transaction { order.update_columns(status: "paid"); OrderJob.perform_later(order.id); work } }
 example("destroy", "early order") { |order| transaction { order.destroy!; OrderJob.perform_later(order.id); work } }
