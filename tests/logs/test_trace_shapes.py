@@ -277,8 +277,9 @@ def test_a_transaction_may_be_open_in_the_service_that_called(traces, call, expe
     assert traces.verdicts() == expected
 
 
-def test_the_same_key_in_another_database_proves_nothing(traces):
-    write, read = (UPDATE, {"db.name": "shard_1"}), (SELECT, {"db.name": "shard_2"})
+@pytest.mark.parametrize("name", ["db.name", "server.address", "net.peer.name"])
+def test_the_same_key_in_another_database_proves_nothing(traces, name):
+    write, read = (UPDATE, {name: "shard_1"}), (SELECT, {name: "shard_2"})
     traces.job(traces.request("BEGIN", write, "enqueue", 100, "COMMIT"), 30, read)
     assert traces.verdicts() == ["early likely"]
 

@@ -364,9 +364,12 @@ SELECT
             )
         ))::VARCHAR END
     ) END AS parameters,
-    CASE WHEN role = 'statement' THEN hash_of(
-        coalesce(attribute(names, texts, 'db.namespace'), attribute(names, texts, 'db.name'))
-    ) END AS database,
+    -- Shards often share a name, and differ only in their server.
+    CASE WHEN role = 'statement' THEN hash_of(nullif(concat_ws(
+        ' ',
+        coalesce(attribute(names, texts, 'db.namespace'), attribute(names, texts, 'db.name')),
+        coalesce(attribute(names, texts, 'server.address'), attribute(names, texts, 'net.peer.name'))
+    ), '')) END AS database,
     CASE WHEN is_message THEN lpad(trace_id, 32, '0') END AS trace_id,
     CASE WHEN role = 'consumer' THEN links END AS links,
     CASE WHEN is_message THEN coalesce(
