@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from types import FrameType
 from typing import Protocol
 
@@ -85,7 +85,8 @@ class Scheduler:
         self._host, self._start, self._choose, self._timeout = host, start, choose, timeout
         self._actors: dict[str, Actor] = {}
         self._latest_alike: dict[Hashable, str] = {}
-        self._stopped: SimpleQueue[None] = SimpleQueue()
+        # Not a SimpleQueue: its `get` waits for ever if a short timeout has already passed.
+        self._stopped = threading.Semaphore(0)
         self._transition = threading.Condition()
         self._deadlock: Deadlock | None = None
         self._abandoned = False
@@ -183,7 +184,7 @@ class Scheduler:
     def _stop(self, actor: Actor, state: State) -> None:
         with self._transition:
             actor.state = state
-        self._stopped.put(None)
+        self._stopped.release()
         if state is not State.DONE:
             actor.turn.get()
 
@@ -222,11 +223,7 @@ class Scheduler:
             del self._actors[actor.name]
 
     def _has_stopped(self, timeout: float) -> bool:
-        try:
-            self._stopped.get(timeout=timeout)
-        except Empty:
-            return False
-        return True
+        return self._stopped.acquire(timeout=timeout)
 
     def _wake_blocked(self) -> None:
         """Statements that the last step set free finish as part of that step."""
