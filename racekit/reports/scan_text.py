@@ -251,7 +251,12 @@ def warnings(summary: ScanSummary) -> list[str]:
 
 def not_observed(summary: ScanSummary) -> list[str]:
     entries = [f"{file}: {reason}" for file, reason in summary.scan.unread]
-    if not summary.has_files:
+    if summary.is_rails:
+        entries.append(
+            "This is a Rails application, and the scan reads only Python. Run `racekit init "
+            "rails`, your tests, and then `racekit analyze log/test.log`."
+        )
+    elif not summary.has_files:
         entries.append(
             f"There is no Python file to scan in {summary.scope.path}. Tests, migrations, hidden "
             "folders and virtual environments are left out. Name the application's folder."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -42,10 +43,14 @@ class ScanSummary:
         return self.has_files and bool(self.scan.enqueues) and not self.scan.unread
 
     @property
+    def is_rails(self) -> bool:
+        return os.path.lexists(self.scope.path / "config" / "application.rb")
+
+    @property
     def exit_status(self) -> ExitStatus:
         if self.new_of(Certainty.LIKELY):
             return ExitStatus.FOUND
-        if self.new or not self.saw_everything:
+        if self.new or not self.saw_everything or self.is_rails:
             return ExitStatus.INCONCLUSIVE
         return ExitStatus.NOTHING_FOUND
 

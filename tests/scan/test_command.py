@@ -75,6 +75,13 @@ def test_an_unread_file_is_never_clean(shop):
     assert [entry["file"] for entry in shop.json("shop", status=3)["unread"]] == ["views.py"]
 
 
+def test_a_rails_application_is_sent_to_its_recorder_and_is_never_clean(shop):
+    shop.scan("--update-baseline", status=0)
+    (shop.root / "config").mkdir()
+    shop.write("config/application.rb", "class Application < Rails::Application; end")
+    assert "racekit init rails" in shop.scan(status=3).words
+
+
 def test_no_enqueue_and_no_file_are_inconclusive(shop):
     shop.write("shop/mail.py", "def notify(order): ...")
     assert "[tool.racekit] enqueue =" in shop.scan(status=3).words
