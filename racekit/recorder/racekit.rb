@@ -1033,6 +1033,9 @@ module Racekit
 
   # Every method of Rails and Sidekiq that the recorder wraps. Each calls the original exactly once.
   module Hooks
+    # Queues and databases that have no hook here. The report names those that are loaded.
+    UNSEEN = %w[Resque Shoryuken Sneakers SuckerPunch Bunny Karafka Sequel Mongoid].freeze
+
     class << self
       def install
         # After other code's patches: one that aliases a method which is already wrapped never returns.
@@ -1118,7 +1121,8 @@ module Racekit
         end
         deferral[:transactional_push] = ::Sidekiq.try(:default_job_options)&.key?("client_class") if versions[:sidekiq]
         problems = ["the application has no Active Record, so no transaction is seen"] unless defined?(ActiveRecord)
-        { mode: Racekit.mode, versions: versions, deferral: deferral.compact, problems: problems }
+        unseen = UNSEEN.select { |name| Object.const_defined?(name) }.presence
+        { mode: Racekit.mode, versions: versions, deferral: deferral.compact, problems: problems, unseen: unseen }
       end
 
       # Wraps an Active Job adapter's call. Sidekiq's may defer the push, which shows by itself.

@@ -222,3 +222,11 @@ def test_bad_settings_and_bad_loggers_are_warnings(on_postgres):
         "cannot write to Rails.logger",
     ):
         assert done.warnings.count(words) == 1
+
+
+def test_the_report_names_a_library_that_it_cannot_see(redis_url, tmp_path):
+    script = tmp_path / "with_resque.rb"
+    script.write_text('module Resque; end\nrequire "./lib/cases"\n')
+    environment = os.environ | {"REDIS_URL": redis_url}
+    done = run(tmp_path / "shop", environment, SQLITE, str(script))
+    assert any("loads Resque." in notice for notice in logs.analyze([done.log]).notices)

@@ -20,7 +20,7 @@ class TraceReader(Reader):
 
     def __init__(self, options: AnalysisOptions, names: Sequence[str]) -> None:
         super().__init__(options, names)
-        self._own_lines: list[tuple[str, int | None, list[str] | None]] = []
+        self._own_lines: list[tuple[str, int | None, list[str] | None, list[str] | None]] = []
         self._safe_counts: set[tuple[str, int, int | None, int]] = set()
         self._processes: list[tuple[object, ...]] = []
         self._tests: list[tuple[object, ...]] = []
@@ -48,11 +48,16 @@ class TraceReader(Reader):
     def finish(self, database: Database) -> None:
         self._refuse_clashes(database)
         dropped: Counter[str] = Counter()
-        for process, total, _ in self._own_lines:
+        for process, total, *_ in self._own_lines:
             dropped[process] = max(dropped[process], total or 0)
         self.undecided[Doubt.RATE_LIMITED] = dropped.total()
-        problems = {problem for _, _, said in self._own_lines for problem in said or () if problem}
+        problems = {problem for *_, said, _ in self._own_lines for problem in said or () if problem}
         self.notices += [f"The recorder had a blind spot: {one}" for one in sorted(problems)]
+        if unseen := {name for *_, names in self._own_lines for name in names or () if name}:
+            self.notices.append(
+                f"The application loads {', '.join(sorted(unseen))}. The recorder sees only Active "
+                "Record's transactions, and the jobs of Active Job and Sidekiq."
+            )
         self._count_safe_jobs()
         if self._processes:
             database.execute(sql("readers/trace:tables"))

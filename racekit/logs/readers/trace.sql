@@ -67,14 +67,15 @@ LIMIT 1
 
 -- name: notices
 -- What the recorder says of itself: the jobs that it left out, and the libraries that it cannot see.
-SELECT r.process, r.total, r.problems
+SELECT r.process, r.total, r.problems, r.unseen
 FROM (
     SELECT try(json_transform(
         regexp_extract(text, '\{[^{]*"racekit":.*\}'),
-        '{"event": "VARCHAR", "process": "VARCHAR", "total": "BIGINT", "problems": ["VARCHAR"]}'
+        '{"event": "VARCHAR", "process": "VARCHAR", "total": "BIGINT", "problems": ["VARCHAR"],
+        "unseen": ["VARCHAR"]}'
     )) AS r
     FROM block
-    WHERE contains(text, '"dropped"') OR contains(text, '"problems"')
+    WHERE contains(text, '"dropped"') OR contains(text, '"problems"') OR contains(text, '"unseen"')
 )
 WHERE r.event IN ('dropped', 'setup');
 
