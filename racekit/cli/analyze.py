@@ -100,8 +100,8 @@ def analyze(
     if csv:
         _refuse_to_replace_a_log(csv)
     selection = Selection(*parse_period(since, until, timezone), job or (), entity or ())
-    if update_baseline and (job or entity):
-        raise RacekitError("--update-baseline needs every finding. Leave out --job and --entity.")
+    if update_baseline and selection:
+        raise RacekitError("--update-baseline needs every finding. Leave out the filters.")
     found_mapping = DEFAULT_MAPPING if mapping is None and DEFAULT_MAPPING.is_file() else None
     with reading() as progress:
         options = logs.AnalysisOptions(

@@ -41,7 +41,9 @@ def review(analysis: Analysis, known: Baseline, *, update: bool = False) -> Suit
         else:
             others.append(finding)
     found = {_path(finding) for findings in by_site.values() for finding in findings}
-    change = known.replace(found) if update else ""
+    # An entry that the log does not show may be among the jobs that it could not judge.
+    kept = known.own if analysis.undecided or analysis.blind else set()
+    change = known.replace(found | kept) if update else ""
     sites = [_site(findings, known) for findings in by_site.values()]
     new = [*(site.finding for site in sites if site.is_new), *others]
     shown = {finding.evidence.lines for finding in new}

@@ -191,3 +191,16 @@ def test_the_new_state_of_one_row_does_not_clear_an_early_read_of_another():
     log.record("finish", pid=8, outcome="done", **job)
     (finding,) = log.report()[1]["findings"]
     assert (finding["kind"], finding["entity"], finding["at_risk"]) == ("early", "user=9", True)
+
+
+def test_an_update_drops_no_entry_that_it_could_not_see():
+    whole, blind = RailsLog(test=True), RailsLog(test=True)
+    whole.enqueue(1)
+    whole.analyze("--update-baseline")
+    written = Path("racekit-baseline.json").read_text()
+    assert "filters" in str(whole.analyze("--update-baseline", "--since", "2030-01-01").exception)
+    blind.enqueue(1, ending=None)
+    blind.record("setup", problems=["an event could not be recorded"])
+    blind.analyze("--update-baseline")
+    assert "ReceiptJob" in written
+    assert Path("racekit-baseline.json").read_text() == written

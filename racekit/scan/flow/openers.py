@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from racekit.scan.flow.state import Summary
@@ -135,7 +136,23 @@ class Openers:
             if found.opened and not opened:
                 words = f"the decorator on {scope.qualified_name}"
                 opened = _placed(found.opened, words, scope, line, ends=False)
-        return Wrapping(opened, defers, reason)
+        return Wrapping(opened or self._wrapped_by_a_call.get(scope), defers, reason)
+
+    @cached_property
+    def _wrapped_by_a_call(self) -> dict[Scope, Opened]:
+        """`atomic(function)` is the decorator, written as a call."""
+        found = {}
+        for outline in self._resolver.codebase.outlines.values():
+            for call, scope in outline.wiring:
+                if type(call) is not Invoke or call.name != "atomic" or not call.arguments:
+                    continue
+                frame = self._resolver.frame_of(scope)
+                for given in self._resolver.value(call.arguments[0], frame):
+                    if type(given) is Function and (
+                        opened := self.of_block(call, call.line, frame)
+                    ):
+                        found[given.scope] = opened
+        return found
 
     def of_decorator(self, decorator: Expression, frame: Frame) -> Wrapping:
         if type(decorator) is Invoke and decorator.name == "method_decorator":

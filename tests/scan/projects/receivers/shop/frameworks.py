@@ -75,3 +75,10 @@ def announce(label):
 @transaction.atomic
 def through_a_setting():
     import_string(settings.ON_LABEL)(Label.objects.create())
+
+
+def _wrapped_later():
+    sync.delay(Label.objects.create().pk)  # likely
+
+
+wrapped_later = transaction.atomic(_wrapped_later)
