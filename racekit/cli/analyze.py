@@ -86,6 +86,7 @@ def analyze(
     from racekit.logs.files import DEFAULT_MAPPING
     from racekit.logs.options import Selection, parse_period
     from racekit.reports import analysis as report
+    from racekit.reports import analysis_exports
     from racekit.reports import suite_log as suite_report
     from racekit.reports.console import reading
     from racekit.reports.html.analysis import as_html
@@ -121,12 +122,12 @@ def analyze(
     suite = _as_a_guard(analysis, baseline, update=update_baseline)
     analysis = suite.analysis if suite else analysis
     if csv:
-        write_text(csv, report.as_csv(analysis.findings, analysis.undecided_jobs))
+        write_text(csv, analysis_exports.as_csv(analysis.findings, analysis.undecided_jobs))
     if html:
         write_text(html, as_html(analysis))
     if json:
         report.show_notices(analysis)
-        print_json(suite_report.as_json(suite) if suite else report.as_json(analysis))
+        print_json(suite_report.as_json(suite) if suite else analysis_exports.as_json(analysis))
     elif suite and not suite.others:
         print(*suite_report.lines(suite), sep="\n")
     else:
@@ -152,7 +153,7 @@ def _as_a_guard(analysis: Analysis, baseline: Path | None, *, update: bool) -> S
 
 def _refuse_to_replace_a_log(csv: Path) -> None:
     """A log may be a CSV file too, so its suffix does not make it safe to replace."""
-    from racekit.reports.analysis import is_export
+    from racekit.reports.analysis_exports import is_export
 
     if csv.is_file() and csv.stat().st_size and not is_export(csv):
         raise RacekitError(f"--csv would overwrite {csv}, which may be a log. Name a new file.")

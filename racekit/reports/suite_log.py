@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from racekit.findings import ExitStatus
 from racekit.guard.suite_log import SuiteLog, UnsafeSite
 from racekit.reports import analysis as report
+from racekit.reports import analysis_advice, analysis_exports
 from racekit.reports import source_text as text
 from racekit.text import count, printable
 
@@ -22,8 +23,8 @@ def lines(log: SuiteLog) -> Iterator[str]:
     new = [site for site in log.sites if site.is_new]
     for site in new:
         yield from (text.joined(_site(site)), "")
-    fixes = report.fixes(analysis, [site.finding.kind for site in new])
-    for label, sentence, code, _ in (*fixes, *report.open_questions(analysis)):
+    fixes = analysis_advice.fixes(analysis, [site.finding.kind for site in new])
+    for label, sentence, code, _ in (*fixes, *analysis_advice.open_questions(analysis)):
         yield printable(text.wrapped(f"{label}: {sentence}").lstrip())
         yield from (f"    {line}" for line in code)
         yield ""
@@ -61,7 +62,7 @@ def _verdict(log: SuiteLog, new: int) -> str:
 
 def as_json(log: SuiteLog) -> dict[str, object]:
     sites = [
-        report.finding_as_json(site.finding)
+        analysis_exports.finding_as_json(site.finding)
         | {
             "status": "new" if site.is_new else "baseline",
             "enqueues": len(site.enqueues),
@@ -69,7 +70,7 @@ def as_json(log: SuiteLog) -> dict[str, object]:
         }
         for site in log.sites
     ]
-    return report.as_json(log.analysis) | {
-        "findings": [*sites, *map(report.finding_as_json, log.others)],
+    return analysis_exports.as_json(log.analysis) | {
+        "findings": [*sites, *map(analysis_exports.finding_as_json, log.others)],
         "baseline_gone": [path._asdict() for path in log.gone],
     }

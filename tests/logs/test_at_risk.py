@@ -13,6 +13,7 @@ from benchmarks.accuracy import logs_of, score
 from racekit.findings import ExitStatus
 from racekit.logs import AnalysisOptions, analyze
 from racekit.reports import analysis as report
+from racekit.reports import analysis_advice, analysis_exports
 from tests.logs.rails_histories import JOB_ID, REQUEST, rails_log
 
 MODERN = Path(__file__).with_name("rails_modern")
@@ -37,7 +38,9 @@ def verdicts(analysis):
 
 def advice(analysis):
     return "\n".join(
-        line for remark in report.remarks(analysis) for line in (remark.sentence, *remark.code)
+        line
+        for remark in analysis_advice.remarks(analysis)
+        for line in (remark.sentence, *remark.code)
     )
 
 
@@ -205,7 +208,7 @@ def test_no_harm_needs_evidence(analyzed):
 
 def test_an_undecided_job_stays_on_the_list(analyzed):
     analysis = analyzed(rails_log("enqueue; w start; w done; completed"))
-    (row,) = csv.DictReader(io.StringIO(report.as_csv([], analysis.undecided_jobs)))
+    (row,) = csv.DictReader(io.StringIO(analysis_exports.as_csv([], analysis.undecided_jobs)))
     assert (row["job_id"], row["at_risk"], row["needs"]) == (JOB_ID, "true", "no-transactions")
     assert analyzed(rails_log("enqueue; completed; w start; w done")).undecided_jobs == []
 

@@ -17,7 +17,7 @@ from racekit.logs import AnalysisOptions, analyze, files
 from racekit.logs.analysis import Analysis, Doubt, FileCoverage, LogEvidence
 from racekit.logs.options import Selection
 from racekit.reports import analysis as report
-from racekit.reports import console
+from racekit.reports import analysis_exports, console
 from tests.logs.histories import EARLY, RUN_NEW, analyze_files, trace, verdicts
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -184,7 +184,7 @@ def test_csv_lists_findings_and_may_be_written_again(two_races, tmp_path):
 def test_csv_keeps_formulas_as_text():
     time = datetime(2026, 3, 1, tzinfo=UTC)
     finding = Finding(Kind.EARLY, Certainty.LIKELY, "=SUM(1,2)", LogEvidence(time=time), "@a", "+b")
-    _, row = csv.reader(report.as_csv([finding]).splitlines())
+    _, row = csv.reader(analysis_exports.as_csv([finding]).splitlines())
     assert row[:3] == ["'=SUM(1,2)", "'@a", "'+b"]
 
 

@@ -14,7 +14,7 @@ from racekit.events import Site
 from racekit.findings import Certainty, Finding, Kind
 from racekit.logs import AnalysisOptions, analyze
 from racekit.logs.analysis import Analysis, FileCoverage, LogEvidence
-from racekit.reports.analysis import as_csv
+from racekit.reports.analysis_exports import as_csv
 from racekit.reports.html import log_details
 from racekit.reports.html.analysis import as_html
 from tests.logs.rails_histories import JOB_ID, rails_log

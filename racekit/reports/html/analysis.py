@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from racekit.findings import Certainty, ExitStatus, Kind
 from racekit.logs.analysis import Analysis, LogFinding, UndecidedJob, surely_hit
 from racekit.reports import analysis as terminal
+from racekit.reports import analysis_advice, analysis_exports
 from racekit.reports.html import log_charts, log_details
 from racekit.reports.html.markup import (
     Content,
@@ -76,7 +77,7 @@ def _parts(analysis: Analysis) -> Iterator[Content]:
     if analysis.findings:
         charts = log_charts.over_time(analysis.findings), log_charts.start_gaps(analysis.start_gaps)
         yield tag("div", charts, class_="side-by-side")
-    for label, sentence, code, _ in terminal.remarks(analysis):
+    for label, sentence, code, _ in analysis_advice.remarks(analysis):
         yield labelled(label, sentence), tag("pre", "\n".join(code)) if code else None
     if analysis.examples:
         yield tag("h2", "The clearest finding of each kind")
@@ -111,7 +112,7 @@ def _findings_table(analysis: Analysis) -> Markup:
     data = {
         "files": list(files.values()),
         "paths": list(files),
-        "columns": terminal.as_csv([]).strip().split(","),
+        "columns": analysis_exports.as_csv([]).strip().split(","),
         "fields": _FIELDS,
         "rows": [
             *(_row(finding, numbers) for finding in analysis.findings),
