@@ -232,6 +232,8 @@ class Outline:
     """What its dictionaries and assignments give for the keys that the scan asked about."""
     stashes: dict[str, list[tuple[Expression, Scope]]] = field(default_factory=dict)
     """Callbacks that are appended to a list, by the list's name or key."""
+    registries: dict[str, set[str]] = field(default_factory=dict)
+    """By a container's name, the functions that put their argument in it, as a decorator may."""
     wiring: list[tuple[Invoke | Store, Scope]] = field(default_factory=list)
     """The calls and assignments that set things up for the whole project, such as `connect`."""
 

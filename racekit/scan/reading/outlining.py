@@ -144,6 +144,9 @@ class _Outliner:
             self._bind(container, Operation("[]", (item,)))
         elif type(container) is str and container == self._scope.other_keywords:
             self._bind(container, None)
+        elif type(container) is str and item in self._scope.parameter_names:
+            names = {self._scope.name, self._scope.parent.name if self._scope.parent else ""}
+            self._file.registries.setdefault(container, set()).update(names - {""})
         elif type(item) is Scope or called_name(item) == "partial":
             key = (
                 container.argument(0)

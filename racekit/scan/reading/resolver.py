@@ -172,7 +172,7 @@ class Resolver:
         elif name == scope.other_keywords:
             found.insert(0, frame.bound.get(name, UNKNOWN))
         elif not scope.is_function:
-            found.append(self._stashed(name, frame))
+            found += self._stashed(name, frame), self._registered(name, scope.file)
         values = found[0] if len(found) == 1 and len(found[0]) == 1 else _union(found)
         if not scope.is_function and not isinstance(getattr(values[0], "value", ""), str):
             # A flag of a module or a class is a setting, which something else may change.
@@ -425,6 +425,14 @@ class Resolver:
         return (
             Items(tuple(replace(v, guessed=True) if type(v) is Function else v for v in found)),
         )
+
+    def _registered(self, container: str, file: str) -> Values:
+        """The functions that a decorator puts in it. Which one a lookup gives is a guess."""
+        if not (decorators := self.codebase.outlines[file].registries.get(container)):
+            return ()
+        scopes = (each for each in self.codebase.scopes() if each.has_decorator(*decorators))
+        found = tuple(Function(each, guessed=True) for each in scopes if each.is_function)
+        return (Items(found),) if found else ()
 
     def _item(self, item: Item, frame: Frame) -> Values:
         if last_name(item.container) in _UNIONS:

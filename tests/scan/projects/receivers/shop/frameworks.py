@@ -82,3 +82,24 @@ def _wrapped_later():
 
 
 wrapped_later = transaction.atomic(_wrapped_later)
+
+
+HANDLERS = {}
+
+
+def handles(event):
+    def register(function):
+        HANDLERS[event] = function
+        return function
+
+    return register
+
+
+@handles("made")
+def when_made(label):
+    sync.delay(label.pk)  # likely
+
+
+@transaction.atomic
+def through_a_registry(event):
+    HANDLERS[event](Label.objects.create())
